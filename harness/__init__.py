@@ -1,0 +1,1 @@
+"""Says whether an attention implementation is right and, if not, why."""

@@ -1,0 +1,1 @@
+"""The catalogue of pitfalls: one TOML file each, and their loader."""

@@ -1,0 +1,1 @@
+"""What must hold of an implementation, and the inputs on which it is tried."""
