@@ -1,0 +1,78 @@
+"""Ready-made layers."""
+
+import math
+from typing import Any, Protocol
+
+import numpy as np
+import tinyllm.autograd.functional as F
+from numpy.typing import ArrayLike, NDArray
+from tinyllm.autograd.tensor import Tensor, from_op
+from tinyllm.nn.module import Module
+from tinyllm.num.rng import PCG32
+
+
+class _Draw(Protocol):
+    def uniform(self) -> float: ...
+
+
+def _normals(rng: _Draw, n: int) -> NDArray[np.float64]:
+    """Standard normal draws by the Box-Muller transform, two uniforms each."""
+    draws = rng.uniforms(2 * n) if hasattr(rng, "uniforms") else [rng.uniform() for _ in range(2 * n)]
+    u = np.asarray(draws, dtype=np.float64)
+    normals: NDArray[np.float64] = np.sqrt(-2 * np.log(1 - u[::2])) * np.cos(2 * np.pi * u[1::2])
+    return normals
+
+
+class Linear(Module):
+    """`x @ weight.T + bias` on the last axis of `x`."""
+
+    def __init__(self, in_f: int, out_f: int, bias: bool = True, rng: _Draw | None = None) -> None:
+        super().__init__()
+        if in_f < 1 or out_f < 1:
+            raise ValueError(f"Linear needs sizes of at least 1, got {in_f} and {out_f}")
+        draws = _normals(PCG32(0).substream("init") if rng is None else rng, out_f * in_f)
+        self.weight = Tensor(draws.reshape(out_f, in_f) / math.sqrt(in_f), requires_grad=True)
+        self.bias = Tensor(np.zeros(out_f), requires_grad=True) if bias else None
+
+    def forward(self, x: Tensor | ArrayLike) -> Tensor:
+        weight = self.weight.data
+        out_f, in_f = weight.shape
+        if not isinstance(x, Tensor):
+            x = Tensor(x, dtype=weight.dtype)
+        shape = x.shape
+        if shape[-1:] != (in_f,):
+            raise ValueError(f"Linear expects a last axis of {in_f}, got shape {shape}")
+        rows = x.data.reshape(-1, in_f)  # one matrix product, however many leading axes there are
+
+        def vjp(g: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+            g = g.reshape(-1, out_f)
+            return (g @ weight).reshape(shape), g.T @ rows
+
+        y = from_op((rows @ weight.T).reshape(*shape[:-1], out_f), (x, self.weight), vjp, "linear")
+        return y if self.bias is None else y + self.bias
+
+
+class Tanh(Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return F.tanh(x)
+
+
+class Sequential(Module):
+    """Applies its layers in turn. They are registered as "0", "1" and so on."""
+
+    def __init__(self, *layers: Module) -> None:
+        super().__init__()
+        self._layers = layers
+        for position, layer in enumerate(layers):
+            setattr(self, str(position), layer)
+
+    def __len__(self) -> int:
+        return len(self._layers)
+
+    def __getitem__(self, position: int) -> Module:
+        return self._layers[position]
+
+    def forward(self, x: Tensor) -> Tensor:
+        for layer in self._layers:
+            x = layer(x)
+        return x

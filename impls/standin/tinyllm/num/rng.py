@@ -1,0 +1,63 @@
+"""The PCG32 generator (XSH RR): a 64-bit linear congruential state with a scrambled 32-bit output."""
+
+from __future__ import annotations
+
+import zlib
+from functools import cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+_MULTIPLIER = 6364136223846793005
+_LOW_64 = 2**64 - 1
+_LOW_32 = 2**32 - 1
+
+
+@cache
+def _jumps(log_size: int) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
+    """After i steps the state is `powers[i] * state + sums[i] * increment`; uint64 wraps as needed."""
+    factors = np.full(2**log_size, _MULTIPLIER, dtype=np.uint64)
+    factors[0] = 1
+    powers = np.cumprod(factors)
+    return powers, np.cumsum(powers) - powers
+
+
+class PCG32:
+    def __init__(self, seed: int, seq: int = 54) -> None:
+        self._seed = int(seed)
+        self._increment = (2 * int(seq) + 1) & _LOW_64
+        self._state = ((self._seed + self._increment) * _MULTIPLIER + self._increment) & _LOW_64
+
+    def next_u32(self) -> int:
+        state = self._state
+        self._state = (state * _MULTIPLIER + self._increment) & _LOW_64
+        word, turn = ((state >> 18 ^ state) >> 27) & _LOW_32, state >> 59
+        return (word >> turn | word << 32 - turn) & _LOW_32
+
+    def uniform(self) -> float:
+        """A float in [0, 1)."""
+        return self.next_u32() / 2**32
+
+    def uniforms(self, n: int) -> NDArray[np.float64]:
+        """What `n` calls of `uniform` would give, computed at once."""
+        if n < 0:
+            raise ValueError(f"cannot draw {n} numbers")
+        powers, sums = _jumps(int(n).bit_length())
+        states = powers[: n + 1] * self._state + sums[: n + 1] * self._increment
+        self._state, states = int(states[n]), states[:n]
+        words, turns = ((states >> 18 ^ states) >> 27) & _LOW_32, states >> 59
+        draws: NDArray[np.float64] = ((words >> turns | words << 32 - turns) & _LOW_32) / 2.0**32
+        return draws
+
+    def below(self, n: int) -> int:
+        """An integer in [0, n), each equally likely."""
+        if not 1 <= n <= 2**32:
+            raise ValueError(f"n must be between 1 and 2**32, got {n}")
+        uneven = 2**32 % n  # these few outputs would favour the small results
+        while (word := self.next_u32()) < uneven:
+            pass
+        return word % n
+
+    def substream(self, purpose: str) -> PCG32:
+        """A separate generator for a named purpose, whatever this one has drawn so far."""
+        return PCG32(self._seed, self._increment << 32 ^ zlib.crc32(purpose.encode()))
