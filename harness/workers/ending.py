@@ -1,0 +1,76 @@
+"""Why a worker stopped, in words for the author of the code that it ran."""
+
+import json
+import re
+import signal
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NamedTuple, TypeAlias
+
+Kind: TypeAlias = Literal["timeout", "exit", "signal", "memory", "output", "protocol"]
+Stack: TypeAlias = list[tuple[str, int, str]]
+
+SIGNALS = {
+    "SIGSEGV": "crashed with a segmentation fault",
+    "SIGBUS": "crashed with a bus error",
+    "SIGFPE": "crashed with an arithmetic fault",
+    "SIGILL": "crashed with an illegal instruction",
+    "SIGABRT": "aborted the process",
+    "SIGSYS": "made a forbidden system call",
+}
+DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d{1,9}) in (.*)$', re.MULTILINE)
+DUMPED_ESCAPE = re.compile(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5})")
+
+
+class WorkerEnded(Exception):
+    """The message completes the sentence "The code ...". The stack is outermost first."""
+
+    def __init__(self, kind: Kind, message: str, stack: Stack) -> None:
+        super().__init__(kind, message, stack)
+        self.kind = kind
+        self.message = message
+        self.stack = stack
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class LastWords(NamedTuple):
+    """What a worker wrote down as it ended. `cause` is empty where only a stack is known."""
+
+    cause: str
+    message: str
+    stack: Stack
+
+
+def read_last_words(path: Path) -> LastWords:
+    """The worker's own note or, failing that, the stack that faulthandler dumped."""
+    try:
+        with path.open(encoding="ascii", errors="replace") as file:
+            text = file.read(1 << 18)
+    except FileNotFoundError:
+        text = ""
+    for note in re.findall(r"^\[.*", text, re.MULTILINE):
+        with suppress(ValueError, TypeError, OverflowError, RecursionError):
+            cause, message, frames = json.loads(note)
+            stack = [(str(file), int(line), str(function)) for file, line, function in frames]
+            return LastWords(str(cause), str(message)[:2000], stack)
+    dumped = DUMPED_FRAME.findall(text)
+    return LastWords(
+        "", "", [(_unescape(file), int(line), _unescape(name)) for file, line, name in dumped][::-1]
+    )
+
+
+def describe_status(status: int) -> tuple[Kind, str]:
+    """`status` is an exit code or, if negative, a signal."""
+    if status >= 0:
+        return "exit", f"ended the process with exit code {status}"
+    try:
+        name = signal.Signals(-status).name
+    except ValueError:
+        name = str(-status)
+    return "signal", SIGNALS.get(name, f"was ended by the signal {name}")
+
+
+def _unescape(text: str) -> str:
+    return DUMPED_ESCAPE.sub(lambda match: chr(int(match[1][1:], 16)), text)

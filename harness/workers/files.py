@@ -1,0 +1,79 @@
+"""Which files a confined worker may use, enforced by Landlock."""
+
+import os
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+
+import py_landlock as landlock
+from py_landlock import AccessFs
+from py_landlock.abi import get_supported_fs, get_supported_net, get_supported_scope
+
+LIST = int(AccessFs.READ_DIR)
+READ_FILE = int(AccessFs.READ_FILE)
+READ = LIST | READ_FILE
+DEVICE = int(AccessFs.READ_FILE | AccessFs.WRITE_FILE | AccessFs.TRUNCATE)
+SCRATCH = int(~(AccessFs.EXECUTE | AccessFs.MAKE_CHAR | AccessFs.MAKE_BLOCK | AccessFs.IOCTL_DEV))
+
+SYSTEM = (
+    *("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/etc/ld.so.cache"),
+    *("/etc/localtime", "/usr/share/zoneinfo", "/dev/urandom", "/dev/zero"),
+    *("/proc/cpuinfo", "/proc/meminfo", "/sys/devices/system/cpu"),
+)
+
+
+class FileRules:
+    """Worked out once in the server, and applied in each worker."""
+
+    def __init__(self) -> None:
+        abi = landlock.get_abi_version()
+        self._handled = int(get_supported_fs(abi))
+        self._ruleset = landlock.RulesetAttr(self._handled, get_supported_net(abi), get_supported_scope(abi))
+        libraries = (*SYSTEM, f"{sys.prefix}/lib", f"{sys.base_prefix}/lib", *sys.path)
+        roots = {Path(path).resolve() for path in libraries}
+        outermost = [root for root in roots if roots.isdisjoint(root.parents)]
+        self._common = [*_readable([*outermost, _package("harness.impls") / "standin"]), (os.devnull, DEVICE)]
+
+    def apply(self, scratch: str, readable: Iterable[str]) -> None:
+        own = [
+            ("/proc/self", READ),
+            (scratch, SCRATCH),
+            *_readable(Path(path).resolve() for path in readable),
+        ]
+        ruleset = landlock.create_ruleset(self._ruleset)
+        for path, access in (*self._common, *own):
+            with suppress(FileNotFoundError, PermissionError):
+                opened = os.open(path, os.O_PATH)
+                landlock.add_rule(ruleset, landlock.PathBeneathAttr(access & self._handled, opened))
+                os.close(opened)
+        landlock.restrict_self(ruleset, None)
+        os.close(ruleset)
+
+
+def _readable(paths: Iterable[Path]) -> Iterator[tuple[str, int]]:
+    """Rules for these paths without our own package. Landlock cannot deny, so its neighbours are listed."""
+    for path in paths:
+        if path in _private() or not os.access(path, os.R_OK):
+            continue
+        if any(path in folder.parents for folder in _private()):
+            yield str(path), LIST
+            yield from _readable(child for child in path.iterdir() if not child.is_symlink())
+        else:
+            yield str(path), READ if path.is_dir() else READ_FILE
+
+
+@cache
+def _private() -> frozenset[Path]:
+    """In a checkout these are five folders side by side; in an installed wheel, one holds the rest."""
+    return frozenset(
+        _package(f"harness{part}") for part in ("", ".impls", ".mutants", ".properties", ".spec")
+    )
+
+
+def _package(name: str) -> Path:
+    spec = find_spec(name)
+    assert spec is not None and spec.origin is not None
+    return Path(spec.origin).resolve().parent
