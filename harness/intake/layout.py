@@ -1,0 +1,40 @@
+"""Where a family expects a student's work to be."""
+
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+
+@dataclass(frozen=True)
+class Layout:
+    module: str
+    class_name: str
+    package: str  # holds the module in a course repository
+    tests_folder: str  # holds this chapter's tests in a course repository
+    # The module's other graded names. A notebook is cut down to the class and these, so list them all.
+    functions: tuple[str, ...] = ()
+
+    @property
+    def engine(self) -> str:
+        """The course's top-level package."""
+        return self.package.partition(".")[0]
+
+    @property
+    def file_name(self) -> str:
+        return f"{self.module}.py"
+
+    @property
+    def course_folder(self) -> PurePosixPath:
+        return PurePosixPath(*self.package.split("."))
+
+    @property
+    def course_module(self) -> str:
+        return f"{self.package}.{self.module}"
+
+    @property
+    def graded_names(self) -> tuple[str, ...]:
+        return (self.class_name, *self.functions)
+
+    def course_base(self, path: PurePosixPath) -> PurePosixPath | None:
+        """The folder that holds the engine, when `path` is a file in the course's package."""
+        wanted = self.course_folder.parts
+        return path.parents[len(wanted)] if path.parent.parts[-len(wanted) :] == wanted else None

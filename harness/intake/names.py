@@ -1,0 +1,37 @@
+"""What a file's name says, after browsers, editors and course platforms have changed it."""
+
+import re
+from pathlib import PurePosixPath
+
+_JUNK = {"__MACOSX", "__pycache__", "node_modules", "site-packages", "venv", "Thumbs.db", "desktop.ini"}
+ENVIRONMENT_MARKERS = {"pyvenv.cfg", "conda-meta"}
+
+_CODE_SUFFIX = re.compile(r"(\.py|\.ipynb)(?:[ -]?\(?\d+\)?)?(?:\.py|\.txt|\.json)*$", re.IGNORECASE)
+_COPY_MARKS = re.compile(r"^(?:copy[ _]of[ _])+|(?:[ _+]?\(\d+\)|[- ]\d+| - copy| copy){1,8}$", re.IGNORECASE)
+
+
+def is_junk(name: str) -> bool:
+    """Whether a file or folder was put there by a tool rather than by the student."""
+    return name in _JUNK or name.startswith(".") or name.endswith((".pyc", ".egg-info"))
+
+
+def code_suffix(name: str) -> str | None:
+    """`.py` or `.ipynb`, seeing through `.PY` and `.py.txt`."""
+    match = _CODE_SUFFIX.search(name)
+    return match[1].lower() if match else None
+
+
+def original_stem(name: str) -> str:
+    """`model` for `model-2.py`, `model (1).py`, `Copy of model.ipynb` and `model.py.txt`."""
+    stem = _CODE_SUFFIX.sub("", name) if code_suffix(name) else PurePosixPath(name).stem
+    return _COPY_MARKS.sub("", stem) or stem
+
+
+def is_test_name(name: str) -> bool:
+    stem = original_stem(name).lower()
+    return stem.startswith(("test_", "test-", "tests_")) or stem.endswith(("_test", "_tests"))
+
+
+def printable(name: object) -> str:
+    """A name that is safe to put in a message: no control characters and no undecodable bytes."""
+    return "".join(character if character.isprintable() else "\ufffd" for character in str(name))
