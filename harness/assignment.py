@@ -1,0 +1,73 @@
+"""The assignment file: what an instructor may change about grading."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from harness.mutants.mutant import Tier
+from harness.spec.errors import UsageError
+from harness.spec.toml_file import read_toml
+from harness.workers.limits import Limits
+
+FORMAT = 1
+Weight = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
+Feedback = Literal["count", "hint", "name", "diff"]  # each reveals all that the ones before it do
+Flavour = Literal["tinyllm", "torch", "numpy"]
+
+
+class Weights(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    code: Weight = 0.6
+    tests: Weight = 0.4
+
+
+class Tiers(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Mutants to move into a tier, or to leave out: each entry is an id or the name of a whole tier."""
+
+    required: tuple[str, ...] = ()
+    scored: tuple[str, ...] = ()
+    stretch: tuple[str, ...] = ()
+    off: tuple[str, ...] = ()
+
+    def of(self, mutant_id: str, own: Tier) -> Tier | Literal["off"]:
+        for entry in (mutant_id, own):
+            for tier in ("required", "scored", "stretch", "off"):
+                if entry in getattr(self, tier):
+                    return tier
+        return own
+
+
+class Assignment(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    format: Annotated[int, msgspec.Meta(ge=1)] = FORMAT
+    family: str = "additive"
+    title: str = "Attention"
+    points: Annotated[float, msgspec.Meta(gt=0, le=1e6)] = 100.0
+    canvas_id: int | None = None
+    flavour: Flavour | None = None  # by default, whichever the submission uses
+    weights: Weights = Weights()
+    checks: dict[str, Weight] = {}  # 1 by default; 0 leaves a check out
+    threshold: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.8
+    tiers: Tiers = Tiers()
+    mutants: tuple[str, ...] = ()  # folders; absolute once loaded
+    seed: int | str = 0
+    limits: Limits = Limits()
+    feedback: Feedback = "name"
+    allowed_imports: tuple[str, ...] | None = None  # replaces the course's list
+
+
+def load_assignment(path: Path | None) -> Assignment:
+    """Read and check an assignment file. Without one, the defaults hold."""
+    if path is None:
+        return Assignment()
+    assignment = read_toml(path, Assignment, FORMAT)
+    folders = tuple(
+        str((path.parent / Path(folder.replace("\\", "/")).expanduser()).resolve())
+        for folder in assignment.mutants
+    )
+    assignment = msgspec.structs.replace(assignment, mutants=folders)
+    if assignment.weights.code + assignment.weights.tests == 0:
+        raise UsageError(f"{path}: both `weights` are 0. Give at least one part a weight.")
+    from harness.families import check_names  # late: it imports numpy
+
+    check_names(assignment, str(path))
+    return assignment

@@ -1,0 +1,126 @@
+"""A report as data. Its JSON is a stored format: add keys, with defaults, and never change one."""
+
+from typing import Literal
+
+import msgspec
+
+from harness.mutants.mutant import Tier
+
+SCHEMA = 1
+Status = Literal["passed", "failed", "hazard", "inconclusive", "skipped", "blocked", "timeout", "crashed"]
+FAILING: tuple[Status, ...] = ("failed", "blocked", "timeout", "crashed")
+Number = float | Literal["nan", "inf", "-inf"]  # JSON has no such numbers
+
+
+class Grid(msgspec.Struct):
+    """An array, flattened. `values` is cut short when it is too large to read."""
+
+    name: str
+    axes: list[str]
+    shape: list[int]
+    values: list[Number]
+    boolean: bool = False
+
+
+class HeatMap(msgspec.Struct):
+    """Attention weights, a row for each query."""
+
+    expected: list[list[Number]]
+    got: list[list[Number]]
+    readable: list[list[bool]]
+
+
+class Example(msgspec.Struct):
+    """The smallest input found on which a check fails."""
+
+    sizes: dict[str, int]
+    settings: dict[str, str]
+    inputs: list[Grid]
+    expected: Grid | None = None
+    got: Grid | None = None
+    weights: HeatMap | None = None
+
+
+class Location(msgspec.Struct):
+    file: str
+    line: str  # "12", or a notebook's cell and line
+    code: str = ""
+
+
+class Check(msgspec.Struct, omit_defaults=True):
+    id: str
+    status: Status
+    trials: int
+    message: str
+    claim: str = ""
+    hint: str = ""
+    weight: float = 1.0
+    location: Location | None = None
+    example: Example | None = None
+    pitfalls: list[str] = []  # ids in the report's diagnosis
+    blocked_by: str = ""
+    saved: str = ""  # the counterexample's file
+
+
+class Pitfall(msgspec.Struct):
+    id: str
+    title: str = ""
+    symptom: str = ""
+    hint: str = ""
+
+
+class MutantResult(msgspec.Struct):
+    id: str
+    tier: Tier
+    status: Literal["killed", "survived", "timeout", "error"]
+    killed_by: list[str] = []
+    title: str = ""
+    hint: str = ""
+    diff: str = ""
+
+
+class DroppedTest(msgspec.Struct):
+    test: str
+    reason: str
+    message: str = ""
+
+
+class Mutation(msgspec.Struct):
+    score: float
+    passed: bool
+    mutants: list[MutantResult]
+    killed: int = 0
+    counted: int = 0
+    threshold: float = 0.8
+    message: str = ""
+    valid_tests: int = 0
+    dropped: list[DroppedTest] = []
+
+
+class Code(msgspec.Struct):
+    score: float
+    passed: bool
+
+
+class Report(msgspec.Struct, kw_only=True):
+    schema: int = SCHEMA
+    passed: bool
+    score: float
+    checks: list[Check] = []
+    diagnosis: list[Pitfall] = []
+    mutation: Mutation | None = None
+    code: Code | None = None
+    command: Literal["grade", "fuzz"] = "grade"
+    subject: str = ""
+    family: str = ""
+    flavour: str = ""
+    version: str = ""
+    corpus: str = ""  # a hash of the inputs that a grade ran on
+    seed: int | None = None  # of a fuzz run
+    strict: bool = False
+    protections: dict[str, bool] = {}
+    notes: list[str] = []
+    not_tested: list[str] = []
+    # The same for submissions whose wrong outputs are the same; empty if every failure has a name.
+    fingerprint: str = ""
+    seconds: float = 0.0

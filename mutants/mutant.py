@@ -1,0 +1,67 @@
+"""A mutant: a few exact find-and-replace edits that put one pitfall into a reference implementation."""
+
+from collections.abc import Iterable
+from typing import Annotated, Literal
+
+import msgspec
+
+FORMAT = 1
+Tier = Literal["required", "scored", "stretch"]
+TIERS: tuple[Tier, ...] = ("required", "scored", "stretch")
+ID_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z"
+
+
+class Edit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    find: Annotated[str, msgspec.Meta(min_length=1)]
+    replace: str
+    reference: str = ""  # a flavour; by default, each reference that the family's mutants edit
+    variant: str = ""  # edits without one belong to every variant
+
+
+class Mutant(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    id: Annotated[str, msgspec.Meta(pattern=ID_PATTERN)]
+    title: str
+    edits: Annotated[tuple[Edit, ...], msgspec.Meta(min_length=1)]
+    format: Annotated[int, msgspec.Meta(ge=1)] = FORMAT
+    family: str = ""  # by default, the family that it is loaded for
+    tier: Tier = "scored"
+    symptom: str = ""
+    hint: str = ""  # how to fix code that behaves like it
+    test_hint: str = ""  # the kind of test that kills it
+    generated: bool = False  # by mutmut: it grades tests, and is never named as a pitfall
+
+    @property
+    def variants(self) -> tuple["Variant", ...]:
+        names = dict.fromkeys(edit.variant for edit in self.edits if edit.variant) or {"": None}
+        return tuple(Variant(self, name) for name in names)
+
+
+class Variant(msgspec.Struct, frozen=True):
+    """One reading of a mutant."""
+
+    mutant: Mutant
+    name: str
+
+    @property
+    def label(self) -> str:
+        return f"{self.mutant.id}.{self.name}" if self.name else self.mutant.id
+
+    def edits_on(self, flavour: str) -> list[Edit]:
+        """Empty if this variant is not written for that reference."""
+        edits = [edit for edit in self.mutant.edits if edit.reference in ("", flavour)]
+        if self.name and not any(edit.variant == self.name for edit in edits):
+            return []
+        return [edit for edit in edits if edit.variant in ("", self.name)]
+
+
+class DoesNotApply(Exception):
+    """An edit's `find` is not in the source exactly once."""
+
+
+def apply_edits(source: str, edits: Iterable[Edit]) -> str:
+    for edit in edits:
+        if (count := source.count(edit.find)) != 1:
+            advice = "Add text around it" if count else "Copy it exactly from the reference"
+            raise DoesNotApply(f"find = {edit.find!r} matches {count} times, and must match once. {advice}")
+        source = source.replace(edit.find, edit.replace)
+    return source

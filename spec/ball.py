@@ -1,0 +1,125 @@
+"""Arrays that carry a value and a radius: how far a right implementation's rounding may move it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from harness.spec.precision import Array, Precision
+
+# The bound is tested, not proved, so a result passes within this many radii.
+RADII_ALLOWED = 2.0
+
+
+@dataclass(frozen=True, slots=True)
+class Ball:
+    value: Array
+    radius: Array
+    precision: Precision
+
+    @classmethod
+    def exact(cls, value: Array | float, precision: Precision) -> Ball:
+        array = np.asarray(value, np.float64)
+        return cls(array, np.zeros(array.shape), precision)
+
+    @property
+    def reach(self) -> Array:
+        """The largest magnitude inside the ball."""
+        reach: Array = np.abs(self.value) + self.radius
+        return reach
+
+    def moved(self, move: Callable[[Array], Array]) -> Ball:
+        """Apply something that only moves or copies elements, such as a reshape."""
+        return Ball(move(self.value), move(self.radius), self.precision)
+
+    def __getitem__(self, index: object) -> Ball:
+        return self.moved(lambda array: array[index])  # type: ignore[call-overload]
+
+    def __neg__(self) -> Ball:
+        return Ball(-self.value, self.radius, self.precision)
+
+    def __add__(self, other: Ball | float) -> Ball:
+        other = self._lift(other)
+        # Rounding is charged on the operands, which admits any order of a longer sum.
+        rounding = self._step * (self.reach + other.reach)
+        return Ball(self.value + other.value, self.radius + other.radius + rounding, self.precision)
+
+    def __sub__(self, other: Ball | float) -> Ball:
+        return self + -self._lift(other)
+
+    def __rsub__(self, other: float) -> Ball:
+        return -self + other
+
+    def __mul__(self, other: Ball | float) -> Ball:
+        other = self._lift(other)
+        value, reach = self.value * other.value, self.reach * other.reach
+        radius = reach - np.abs(value) + self._step * reach + self.precision.tiny * (reach > 0)
+        return Ball(value, radius, self.precision)
+
+    def sum(self, axis: int | tuple[int, ...], keepdims: bool = False) -> Ball:
+        value = self.value.sum(axis, keepdims=keepdims)
+        terms = self.value.size // max(value.size, 1)
+        rounding = (terms * self.precision.unit + self.precision.storage) * self.reach
+        return Ball(value, (self.radius + rounding).sum(axis, keepdims=keepdims), self.precision)
+
+    def tanh(self) -> Ball:
+        value = np.tanh(self.value)
+        moved = np.abs(value) - np.tanh(np.abs(self.value) - self.radius)
+        # An absolute term, since tanh through a sigmoid loses the low bits of a small result.
+        return Ball(value, moved + 4 * self.precision.unit + 2 * self.precision.storage, self.precision)
+
+    def softmax(self, readable: Array) -> Ball:
+        """Softmax over the readable part of the last axis. All else, an empty row too, is exactly 0."""
+        readable = np.broadcast_to(readable, self.value.shape)
+        length = readable.sum(-1, keepdims=True)
+        top = np.where(length > 0, self.value.max(-1, keepdims=True, where=readable, initial=-np.inf), 0)
+        shifted = np.where(readable, self.value - top, 0)
+        slack = np.minimum(np.where(readable, self.radius, 0) + 2 * self._step * np.abs(shifted), 300)
+        middle, up, down = (np.exp(shifted + move) * readable for move in (0, slack, -slack))
+        value = _share(middle, middle.sum(-1, keepdims=True))
+        highest = _share(up, up + np.maximum(down.sum(-1, keepdims=True) - down, 0))
+        lowest = _share(down, down + (up.sum(-1, keepdims=True) * (1 + 1e-15) - up))
+        logsumexp = 2 * self._step * (np.abs(top) + np.log(np.maximum(length, 1)))
+        relative = (length + 9) * self.precision.unit + 3 * self.precision.storage + logsumexp
+        radius = np.maximum(highest - value, value - lowest) + relative * highest + self.precision.tiny
+        return Ball(value, radius * readable, self.precision)
+
+    def distance(self, got: Array) -> Array:
+        """How many radii each element of `got` lies from the value. NaN lies infinitely far."""
+        with np.errstate(all="ignore"):
+            error = np.abs(got - self.value)
+            return np.where(error == 0, 0.0, np.where(np.isnan(error), np.inf, error / self.radius))
+
+    @property
+    def _step(self) -> float:
+        return self.precision.unit + self.precision.storage
+
+    def _lift(self, other: Ball | float) -> Ball:
+        return other if isinstance(other, Ball) else Ball.exact(other, self.precision)
+
+
+def einsum(subscripts: str, left: Ball, right: Ball, joined_terms: int = 0) -> Ball:
+    """A matrix product, summed in any order, perhaps in one run with `joined_terms` further terms."""
+    operands, result = subscripts.split("->")
+    lengths = dict(zip(operands.replace(",", ""), left.value.shape + right.value.shape, strict=True))
+    terms = joined_terms + 1
+    terms += int(np.prod([length for axis, length in lengths.items() if axis not in result]))
+    value = np.einsum(subscripts, left.value, right.value)
+    size = reach = np.einsum(subscripts, np.abs(left.value), np.abs(right.value))
+    if left.radius.any() or right.radius.any():
+        reach = np.einsum(subscripts, left.reach, right.reach)
+    precision = left.precision
+    rounding = (terms * precision.unit + precision.storage) * reach + precision.storage * np.abs(value)
+    return Ball(value, reach - size + rounding + terms * precision.tiny * (reach > 0), precision)
+
+
+def softmax_backward(weights: Ball, upstream: Ball) -> Ball:
+    """The gradient of the scores, from the gradient of their softmax."""
+    return weights * upstream - weights * (weights * upstream).sum(-1, keepdims=True)
+
+
+def _share(part: Array, whole: Array) -> Array:
+    share: Array = part / np.where(whole > 0, whole, 1)
+    return share

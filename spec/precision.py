@@ -1,0 +1,44 @@
+"""The floating-point formats that a subject may compute in."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Precision:
+    """How much each operation may round."""
+
+    unit: float  # relative error of arithmetic and of each step of an accumulation
+    storage: float  # further relative error when a result is stored in a narrower format
+    tiny: float  # absolute error from underflow
+
+
+SINGLE = Precision(unit=2.0**-24, storage=0.0, tiny=2.0**-126)
+
+# Finer than float32 can reach, yet coarse enough to admit a 1e-9 guard in a denominator.
+BEYOND_SINGLE = Precision(unit=2.0**-34, storage=0.0, tiny=2.0**-126)
+
+# Right modules often compute in float32 inside a float64 call, so float64 is judged as float32.
+JUDGED_AS = {
+    "float64": SINGLE,
+    "float32": SINGLE,
+    "float16": Precision(unit=2.0**-24, storage=2.0**-11, tiny=2.0**-24),
+    "bfloat16": Precision(unit=2.0**-24, storage=2.0**-8, tiny=2.0**-126),
+}
+HALF_DTYPES = ("float16", "bfloat16")
+LARGEST = {"float64": 1.7e308, "float32": 3.3e38, "float16": 65504.0, "bfloat16": 3.3e38}
+
+
+def rounded(values: Array, dtype: str) -> Array:
+    """The nearest numbers that `dtype` can hold, as float64."""
+    if dtype != "bfloat16":
+        return np.asarray(values, dtype).astype(np.float64)
+    single = np.array(values, np.float32)
+    bits = single.view(np.uint32).astype(np.uint64)
+    to_even = (bits + 0x7FFF + ((bits >> 16) & 1)) & 0xFFFF0000
+    return np.where(np.isnan(single), single, to_even.astype(np.uint32).view(np.float32)).astype(np.float64)

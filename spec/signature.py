@@ -1,0 +1,84 @@
+"""A family's arrays and their named axes. Slicing, layouts and shared laws are all derived from it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from math import prod
+from typing import Literal
+
+import numpy as np
+
+from harness.spec.case import Case, Scalar, base_name
+from harness.spec.precision import Array
+
+Axes = tuple[str, ...]
+Role = Literal["batch", "queries", "source", "heads", "width"]
+
+# The same in every family that has them. Masks are True where a position may be read.
+BATCH, QUERIES, SOURCE = "B", "T", "S"
+MASK = "mask"  # padding, [B, S]
+PAIR_MASK = "pair_mask"  # which query may read which position; an axis may have length 1
+WEIGHTS = "weights"
+
+
+@dataclass(frozen=True)
+class Signature:
+    roles: dict[str, Role]  # the independent axes
+    inputs: dict[str, Axes]  # have gradients
+    parameters: dict[str, Axes]
+    constants: dict[str, Axes]  # masks, positions: no gradients
+    outputs: dict[str, Axes]
+    largest: Axes  # the axes of the biggest intermediate, for the memory budget
+    products: dict[str, Axes] = field(default_factory=dict)  # an axis that is several, slowest first
+    options: dict[str, tuple[Scalar, ...]] = field(default_factory=dict)  # the values tried, default first
+    optional: tuple[str, ...] = ()  # inputs and parameters that a binding may leave out
+
+    def axes(self, name: str) -> Axes:
+        name = base_name(name)
+        for group in (self.inputs, self.parameters, self.constants, self.outputs):
+            if name in group:
+                return group[name]
+        raise KeyError(name)
+
+    def factors(self, axes: Iterable[str]) -> Axes:
+        """`axes` with each product spelt out in independent axes."""
+        return tuple(
+            factor
+            for axis in axes
+            for factor in (self.factors(self.products[axis]) if axis in self.products else (axis,))
+        )
+
+    def with_products(self, sizes: Mapping[str, int]) -> dict[str, int]:
+        derived = {axis: prod(sizes[f] for f in self.factors([axis])) for axis in self.products}
+        return {**sizes, **derived}
+
+    def shape(self, name: str, sizes: Mapping[str, int]) -> tuple[int, ...]:
+        return tuple(sizes[axis] for axis in self.axes(name))
+
+    def take_array(self, name: str, array: Array, sizes: Mapping[str, int], axis: str, at: Array) -> Array:
+        """Index one independent axis of an array, wherever it occurs and is not broadcast."""
+        for position, outer in enumerate(self.axes(name)):
+            factors = self.factors([outer])
+            if axis in factors and array.shape[position] == sizes[outer]:
+                before, after = array.shape[:position], array.shape[position + 1 :]
+                split = array.reshape(*before, *(sizes[factor] for factor in factors), *after)
+                kept = np.take(split, at, position + factors.index(axis))
+                array = kept.reshape(*before, sizes[outer] // sizes[axis] * len(at), *after)
+        return array
+
+    def take(self, case: Case, axis: str, at: Iterable[int]) -> Case:
+        """The case with `axis` reordered, cut or repeated."""
+        indices = np.fromiter(at, int)
+        arrays = {n: self.take_array(n, a, case.sizes, axis, indices) for n, a in case.arrays.items()}
+        return replace(case, arrays=arrays, sizes=self.with_products({**case.sizes, axis: len(indices)}))
+
+    def spread(self, array: Array, axes: Axes, onto: Axes) -> Array:
+        """Give `array`, whose `axes` all occur in `onto` in order, unit axes for the rest."""
+        return array[tuple(slice(None) if axis in axes else None for axis in onto)]
+
+    def readable(self, case: Case) -> Array:
+        """Where the case's masks let a query read, in the shape of the weights."""
+        readable = np.ones(self.shape(WEIGHTS, case.sizes), bool)
+        for name in (MASK, PAIR_MASK):
+            if name in case.arrays:
+                readable &= self.spread(case.arrays[name], self.axes(name), self.axes(WEIGHTS))
+        return readable
