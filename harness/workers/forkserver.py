@@ -26,8 +26,7 @@ def serve() -> NoReturn:
     def stop(*_: object) -> NoReturn:
         for pid in list(workers):
             _reap(pid)
-        if settings["parent"] != os.getppid():
-            shutil.rmtree(settings["folder"], ignore_errors=True)
+        shutil.rmtree(settings["folder"], ignore_errors=True)
         _exit(0)
 
     signal.signal(signal.SIGTERM, stop)
@@ -36,7 +35,6 @@ def serve() -> NoReturn:
     gc.disable()  # imports make little garbage, and looking for it is a tenth of their time
     with suppress(ConnectionError, EOFError):
         _obey(socket.socket(fileno=os.dup(0)), workers)
-    shutil.rmtree(settings["folder"], ignore_errors=True)
     stop()
 
 

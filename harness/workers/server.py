@@ -27,11 +27,9 @@ class Server:
     """Starts warming up at once, in the background. One server can serve any number of submissions."""
 
     def __init__(self, preload: Sequence[str] = (), *, fork: bool = hasattr(os, "fork")) -> None:
-        self._folder = Path(tempfile.mkdtemp(prefix="harness-")).resolve()
-        self._preloaded: list[str] = []
-        self._forks = ForkServer(self._folder) if fork else None
-        self._closed = False
-        self.preload(["numpy", *preload])
+        self._fork = fork
+        self._preloaded = list(dict.fromkeys(["numpy", *preload]))
+        self._open()
 
     def preload(self, modules: Sequence[str]) -> None:
         """Has later workers start with these modules imported. A failure is raised by the next `start`."""
@@ -52,10 +50,9 @@ class Server:
             raise HarnessError("A worker was asked of a server that is closed.")
         try:
             return self._start(entry, limits, readable, confined)
-        except ServerDied:
-            self._folder.mkdir(mode=0o700, exist_ok=True)
-            self._forks = ForkServer(self._folder)
-            self._forks.tell({"preload": self._preloaded})
+        except (ServerDied, FileNotFoundError):  # a server that is told to stop removes its folder
+            self.close()
+            self._open()
             return self._start(entry, limits, readable, confined)
 
     def close(self) -> None:
@@ -69,6 +66,13 @@ class Server:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _open(self) -> None:
+        self._closed = False
+        self._folder = Path(tempfile.mkdtemp(prefix="harness-")).resolve()
+        self._forks = ForkServer(self._folder) if self._fork else None
+        if self._forks:
+            self._forks.tell({"preload": self._preloaded})
 
     def _start(self, entry: str, limits: Limits, readable: Sequence[Path], confined: bool) -> Worker:
         with ExitStack() as on_failure:

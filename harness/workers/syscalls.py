@@ -12,7 +12,7 @@ import tempfile
 import termios
 from contextlib import suppress
 
-import pyseccomp as seccomp
+import pyseccomp as seccomp  # type: ignore[import-untyped]
 
 ALLOWED = """
     read readv pread64 preadv preadv2 write writev pwrite64 pwritev pwritev2 lseek sendfile

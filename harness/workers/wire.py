@@ -34,7 +34,8 @@ class Malformed(Exception):
 
 
 def encode(header: Header, arrays: Arrays) -> bytes:
-    layout, chunks, size = [], [], 0
+    chunks: list[bytes] = []
+    layout, size = [], 0
     for name, array in arrays.items():
         dtype = array.dtype.str
         if dtype not in NUMERIC:
