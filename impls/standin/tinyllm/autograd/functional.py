@@ -185,7 +185,7 @@ def masked_fill(x: _Value, mask: ArrayLike, value: float) -> Tensor:
 def gather(x: _Value, idx: ArrayLike, axis: int) -> Tensor:
     """Take the elements that `idx` names along `axis`; for axis 1, `out[i, j] = x[i, idx[i, j]]`."""
     chosen = np.asarray(idx)
-    index = list(np.indices(chosen.shape, sparse=True))
+    index: list[_Array] = list(np.indices(chosen.shape, sparse=True))
     index[axis] = chosen
     return _tensor(x)[tuple(index)]
 

@@ -18,8 +18,8 @@ def _jumps(log_size: int) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
     """After i steps the state is `powers[i] * state + sums[i] * increment`; uint64 wraps as needed."""
     factors = np.full(2**log_size, _MULTIPLIER, dtype=np.uint64)
     factors[0] = 1
-    powers = np.cumprod(factors)
-    return powers, np.cumsum(powers) - powers
+    powers = np.cumprod(factors, dtype=np.uint64)
+    return powers, np.cumsum(powers, dtype=np.uint64) - powers
 
 
 class PCG32:
