@@ -50,6 +50,11 @@ class Member:
         with readable(self.name), self.open() as stream:
             return stream.read(self.size if at_most is None else at_most)
 
+    def chunks(self) -> Iterator[bytes]:
+        with readable(self.name), self.open() as stream:
+            while chunk := stream.read(limits.MB):
+                yield chunk
+
 
 def has_archive_name(name: str) -> bool:
     return name.lower().endswith(_SUFFIXES)

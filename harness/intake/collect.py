@@ -117,7 +117,7 @@ class Collector:
                 raise refusal(self._name, f"it unpacks to more than {limits.UNPACKED_BYTES // limits.MB} MB")
             if self._unpacked_files > limits.FILES:
                 raise refusal(self._name, f"it holds more than {limits.FILES:,} files")
-            if any(under / member.path in self.tree.files for member in members):
+            if any(self._clashes(member, under / member.path) for member in members):
                 under /= f"{PurePosixPath(name).name}.d"
             self.add_members(members, under, shown, depth)
 
@@ -181,6 +181,11 @@ class Collector:
             self._data_files += 1
             self._data_bytes += member.size
             self.tree.add(path, File(member.read(), shown))
+
+    def _clashes(self, member: Member, path: PurePosixPath) -> bool:
+        """Whether the tree has other code under this name, so that the two sets of files must not mix."""
+        source = self.tree.source(path) if code_suffix(path.name) == ".py" else None
+        return source is not None and source != decode(member.read(limits.SOURCE_BYTES))
 
     def _has_work(self) -> bool:
         definition = f"class {self._layout.class_name}".encode()

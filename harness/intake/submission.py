@@ -114,15 +114,21 @@ def _collect(path: Path, name: str, layout: Layout) -> tuple[Tree, PurePosixPath
 
 def _write(tree: Tree, root: Path, name: str) -> None:
     for path, file in tree.files.items():
-        try:
+        with saving(name, file.shown):
             (root / path.parent).mkdir(parents=True, exist_ok=True)
             (root / path).write_bytes(file.data)
-        except OSError as error:
-            if error.errno in _BAD_NAME:
-                raise refusal(
-                    name, f"{file.shown} cannot be saved under its name ({error.strerror})"
-                ) from error
-            raise HarnessError(f"Cannot copy the submission to a temporary folder: {error}") from error
+
+
+@contextmanager
+def saving(submission: str, file: str) -> Iterator[None]:
+    """Tells a name that no file can have, which is the student's to fix, from a full disk, which is not."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in _BAD_NAME:
+            reason = f"{printable(file)} cannot be saved under its name ({error.strerror})"
+            raise refusal(submission, reason) from error
+        raise HarnessError(f"Cannot make a working copy of the submission: {error}") from error
 
 
 def _digest(tree: Tree, remarks: tuple[str, ...]) -> str:
