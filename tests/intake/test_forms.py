@@ -172,7 +172,7 @@ def test_only_this_chapters_tests_are_taken(path, stage):
     files = {
         COURSE: PLAIN,
         "python/tinyllm/nn/layers.py": "",
-        f"{chapter}/deep/mask_test.py": "import tinyllm.nn.layers, common\nfrom tinyllm.seq2seq import additive",
+        f"{chapter}/deep/mask_test.py": "import tinyllm.nn.layers, common, tinyllm.seq2seq.additive",
         f"{chapter}/case.json": "{}",
         "python/tests/common.py": "",
         "python/tests/conftest.py": "",
