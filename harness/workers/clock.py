@@ -2,9 +2,9 @@
 
 import os
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
+from time import monotonic, process_time
 
 TICK = 0.05
 
@@ -14,12 +14,12 @@ class Clock:
 
     def __init__(self, pid: int) -> None:
         self._tasks = Path(f"/proc/{pid}/task")
-        self._last = time.monotonic()
+        self._last = monotonic()
         self._threads: dict[str, tuple[int, int]] | None = None
         self._wall = self._running = self._queued = 0.0
 
     def charged(self) -> float:
-        now = time.monotonic()
+        now = monotonic()
         if now - self._last >= TICK:
             self._advance(now - self._last)
             self._last = now
@@ -50,6 +50,14 @@ class Clock:
                     if running:
                         times[task.name] = (running, queued)
         return times
+
+
+def own_time() -> float:
+    """This process's clock, stopped while it waits for a core."""
+    try:
+        return monotonic() - int(Path("/proc/self/schedstat").read_bytes().split()[1]) / 1e9
+    except OSError:
+        return process_time()
 
 
 def _load_per_core() -> float:

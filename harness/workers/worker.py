@@ -51,6 +51,7 @@ class Worker:
     ) -> None:
         self.scratch = scratch
         self.pid = process.pid
+        self.charged = 0.0  # seconds for the last reply, to within a tick
         self._process = process
         self._connection = connection
         self._output = output
@@ -92,7 +93,8 @@ class Worker:
         clock = Clock(self.pid)
         try:
             while (size := wire.reply_size(self._incoming)) is None or len(self._incoming) < size:
-                if clock.charged() > seconds:
+                self.charged = clock.charged()
+                if self.charged > seconds:
                     self._stop_for_time(seconds)
                 self._exchange()
             if len(self._incoming) == size:

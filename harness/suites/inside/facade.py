@@ -1,0 +1,74 @@
+"""The module that tests import. It looks the same for every version, and passes calls on to the loaded one."""
+
+import inspect
+import marshal
+from collections.abc import Callable
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+
+class Facade:
+    def __init__(self, name: str, surface: dict[str, list[str] | None]) -> None:
+        self.module = ModuleType(name)
+        self.calls = 0  # made by the tests, not by the module itself
+        self._depth = 0
+        self._surface = surface
+        self._loaded: dict[str, Any] = {}
+        self._classes: dict[str, type] = {}
+
+    def load(self, bytecode: bytes) -> None:
+        """What the tests have already imported now leads to this version."""
+        first = not self._loaded
+        self._loaded = {"__name__": self.module.__name__}
+        exec(marshal.loads(bytecode), self._loaded)
+        for name, cls in self._classes.items():
+            cls.__bases__ = (self._loaded[name],)
+        if first:
+            for name, members in self._surface.items():
+                shown = self._class(name, members) if members is not None else self._function(name)
+                setattr(self.module, name, shown)
+
+    def _function(self, name: str) -> Callable[..., Any]:
+        return self._forwarder(name, lambda: self._loaded[name])
+
+    def _class(self, name: str, members: list[str]) -> type:
+        body: dict[str, Any] = {"__module__": self.module.__name__}
+        for member in members:
+            find = partial(self._member, name, member)
+            is_method = inspect.isfunction(getattr(self._loaded[name], member, None))
+            body[member] = self._forwarder(member, find) if is_method else _Attribute(self._count, find)
+        self._classes[name] = type(name, (self._loaded[name],), body)
+        return self._classes[name]
+
+    def _member(self, name: str, member: str) -> Any:
+        return getattr(self._loaded[name], member)
+
+    def _count(self) -> None:
+        self.calls += self._depth == 0
+
+    def _forwarder(self, name: str, find: Callable[[], Any]) -> Callable[..., Any]:
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            self._count()
+            self._depth += 1
+            try:
+                return find()(*args, **kwargs)
+            finally:
+                self._depth -= 1
+
+        forward.__name__ = forward.__qualname__ = name
+        forward.__module__ = self.module.__name__
+        vars(forward)["__signature__"] = inspect.signature(find())
+        return forward
+
+
+class _Attribute:
+    """A class attribute. Reading it is a use of the module, just as a call is."""
+
+    def __init__(self, count: Callable[[], None], find: Callable[[], Any]) -> None:
+        self._count = count
+        self._find = find
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        self._count()
+        return self._find()

@@ -1,0 +1,1 @@
+"""Right versions of the references, written differently. A fair test passes on these too."""
