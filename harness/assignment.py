@@ -5,9 +5,10 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from harness.mutants.mutant import Tier
+from harness.families import DEFAULT, family_names, load_family
+from harness.mutants.mutant import TIERS, Tier
 from harness.spec.errors import UsageError
-from harness.spec.toml_file import read_toml
+from harness.spec.toml_file import nearest, read_toml
 from harness.workers.limits import Limits
 
 FORMAT = 1
@@ -39,7 +40,7 @@ class Tiers(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 class Assignment(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     format: Annotated[int, msgspec.Meta(ge=1)] = FORMAT
-    family: str = "additive"
+    family: str = DEFAULT
     title: str = "Attention"
     points: Annotated[float, msgspec.Meta(gt=0, le=1e6)] = 100.0
     canvas_id: int | None = None
@@ -67,7 +68,34 @@ def load_assignment(path: Path | None) -> Assignment:
     assignment = msgspec.structs.replace(assignment, mutants=folders)
     if assignment.weights.code + assignment.weights.tests == 0:
         raise UsageError(f"{path}: both `weights` are 0. Give at least one part a weight.")
-    from harness.families import check_names  # late: it imports numpy
-
-    check_names(assignment, str(path))
+    try:
+        _check_names(assignment)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
     return assignment
+
+
+def _check_names(assignment: Assignment) -> None:
+    if assignment.family not in family_names():
+        raise UsageError(
+            f"`family` cannot be {assignment.family!r}. {nearest(assignment.family, family_names())}"
+        )
+    family = load_family(assignment.family)
+    checks = [law.id for law in family.graded]
+    for name in assignment.checks:
+        if name not in checks:
+            raise UsageError(f"unknown key `checks.{name}`. {nearest(name, checks)}")
+    if not any(assignment.checks.get(name, 1) for name in checks):
+        raise UsageError("every weight in `checks` is 0. To grade only tests, set `weights.code = 0`.")
+    mutants = [*TIERS, *family.catalogue(assignment.mutants).files]
+    placed: dict[str, str] = {}
+    for tier, entries in msgspec.structs.asdict(assignment.tiers).items():
+        for entry in entries:
+            if entry not in mutants:
+                raise UsageError(
+                    f"`tiers.{tier}` names `{entry}`, which is no mutant. {nearest(entry, mutants)}"
+                )
+            if placed.setdefault(entry, tier) != tier:
+                raise UsageError(
+                    f"`{entry}` is in both `tiers.{placed[entry]}` and `tiers.{tier}`. Keep one."
+                )

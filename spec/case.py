@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from harness.spec.expressions import evaluate
 from harness.spec.precision import Array
 
 Scalar = bool | int | float | str | None
@@ -31,6 +32,10 @@ class Case:
     def wants_gradients(self) -> bool:
         return any(name.startswith(UPSTREAM) for name in self.arrays)
 
+    def option(self, name: str, default: Scalar = None) -> Any:
+        """An option may be an expression over the sizes, so that it follows them as they shrink."""
+        return evaluate(self.options.get(name, default), self.sizes)
+
     def with_arrays(self, changed: Mapping[str, Array]) -> Case:
         return replace(self, arrays={**self.arrays, **changed})
 
@@ -46,7 +51,7 @@ class Mode:
     reuse: bool = False  # keep the last run's module and tensors, and write the new values into them
     interrupted: bool = False  # call the module on other inputs before the results are read
     inference: bool = False  # eval mode, no gradient recording
-    strided: bool = False  # inputs and upstream gradients are not contiguous
+    strided: str = ""  # not contiguous: "rows" keeps the last axis dense, "all" does not
     watch: bool = False  # also return each input as the call left it
     verbatim: bool = False  # pass arrays as they are, whatever their shape
     lists: bool = False  # pass masks and lengths as Python lists

@@ -30,11 +30,14 @@ class Signature:
     largest: Axes  # the axes of the biggest intermediate, for the memory budget
     products: dict[str, Axes] = field(default_factory=dict)  # an axis that is several, slowest first
     options: dict[str, tuple[Scalar, ...]] = field(default_factory=dict)  # the values tried, default first
-    optional: tuple[str, ...] = ()  # inputs and parameters that a binding may leave out
+    # Inputs and parameters that a binding may leave out, each with the input that then takes its place.
+    optional: dict[str, str | None] = field(default_factory=dict)
+    steps: dict[str, Axes] = field(default_factory=dict)  # intermediate results that get compared
+    stands_for: dict[str, tuple[str, ...]] = field(default_factory=dict)  # what an input makes needless
 
     def axes(self, name: str) -> Axes:
         name = base_name(name)
-        for group in (self.inputs, self.parameters, self.constants, self.outputs):
+        for group in (self.inputs, self.parameters, self.constants, self.outputs, self.steps):
             if name in group:
                 return group[name]
         raise KeyError(name)

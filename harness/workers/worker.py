@@ -51,6 +51,7 @@ class Worker:
     ) -> None:
         self.scratch = scratch
         self.pid = process.pid
+        self.charged = 0.0  # seconds, over all answered requests
         self.charged = 0.0  # seconds for the last reply, to within a tick
         self._process = process
         self._connection = connection
@@ -97,6 +98,7 @@ class Worker:
                 if self.charged > seconds:
                     self._stop_for_time(seconds)
                 self._exchange()
+            self.charged += clock.charged()
             if len(self._incoming) == size:
                 message, self._incoming = self._incoming, bytearray()
             else:

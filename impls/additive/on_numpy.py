@@ -85,5 +85,7 @@ class AdditiveAttention:
         return {"query.weight": self.W, "key.weight": self.U, "key.bias": self.b, "v.weight": self.v}
 
     def _hidden(self, query: Array, keys: Array, proj: Array | None) -> Array:
-        hidden: Array = np.tanh((self.project_keys(keys) if proj is None else proj) + (query @ self.W.T)[:, None])
+        hidden: Array = np.tanh(
+            (self.project_keys(keys) if proj is None else proj) + (query @ self.W.T)[:, None]
+        )
         return hidden

@@ -1,0 +1,74 @@
+"""Speed is given in P: what a cold pytest process takes for one trivial numpy test, in the same run."""
+
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+ROOT = Path(__file__).parents[1]
+HARNESS = Path(sys.executable).with_name("harness")
+
+
+class Cost(NamedTuple):
+    wall: float
+    cpu: float  # of the process and of the descendants that were waited for
+
+
+def cost_of(command, runs=1, exit_codes=(0,), **options):
+    """The median over `runs`."""
+    costs = []
+    for _ in range(runs):
+        before, started = _children_cpu(), time.perf_counter()
+        done = subprocess.run([*map(str, command)], capture_output=True, text=True, check=False, **options)
+        costs.append(Cost(time.perf_counter() - started, _children_cpu() - before))
+        if done.returncode not in exit_codes:
+            sys.exit(f"{command} exited {done.returncode}:\n{done.stdout}{done.stderr}")
+    return Cost(*map(statistics.median, zip(*costs, strict=True)))
+
+
+def measure_p(runs=7):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "test_one.py").write_text(
+            "import numpy\n\ndef test_one():\n    assert numpy.ones(2).sum() == 2\n"
+        )
+        return cost_of([sys.executable, "-m", "pytest", "-q"], runs, cwd=folder)
+
+
+def peak_memory_mb(command, **options):
+    """The largest sum of the resident memory of a command's processes, sampled. Linux only."""
+    process = subprocess.Popen(
+        [*map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options
+    )
+    peak = 0
+    while process.poll() is None:
+        peak = max(peak, _tree_kb(process.pid))
+        time.sleep(0.01)
+    return peak / 1024
+
+
+def verdict(name, value, unit, at_most=None, at_least=None):
+    """Prints a figure beside its target, and says whether it was met."""
+    met = value <= at_most if at_most is not None else value >= at_least
+    target = f"at most {at_most}" if at_most is not None else f"at least {at_least}"
+    print(f"{name}: {value:.2f} {unit} (target: {target}){'' if met else '  MISSED'}", flush=True)
+    return met
+
+
+def _children_cpu():
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def _tree_kb(pid):
+    try:
+        pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
+        children = [
+            c for task in Path(f"/proc/{pid}/task").iterdir() for c in (task / "children").read_text().split()
+        ]
+    except (OSError, IndexError):
+        return 0
+    return pages * resource.getpagesize() // 1024 + sum(map(_tree_kb, children))

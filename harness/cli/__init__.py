@@ -1,0 +1,71 @@
+"""The `harness` command. Each subcommand is a module here with a `command`, imported only when it is run."""
+
+import io
+import os
+import sys
+import traceback
+from importlib import import_module
+
+import click
+
+from harness import __version__
+from harness.spec.errors import HarnessError, UsageError
+
+COMMANDS = ("grade", "grade-class", "fuzz", "bind", "replay", "mutants", "checks", "start", "diff", "export")
+BAD_USAGE, OUR_FAULT, INTERRUPTED = 2, 3, 130
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"{__name__}.{cmd_name.replace('-', '_')}").command
+        return command
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="harness")
+def harness() -> None:
+    """Says whether an attention implementation is right and, if not, why.
+
+    Exit codes: 0 passed, 1 failed, 2 bad usage or unreadable input, 3 a fault of the harness.
+    """
+
+
+def main() -> None:
+    # The arrays are tiny, and starting a pool of threads costs more than all their arithmetic.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    sys.exit(_run())
+
+
+def _run() -> int:
+    try:
+        code = harness.main(prog_name="harness", standalone_mode=False)
+        return code if isinstance(code, int) else 0
+    except click.ClickException as error:
+        error.show()
+        return BAD_USAGE
+    except click.Abort:
+        return INTERRUPTED
+    except UsageError as error:
+        _complain(f"Error: {error}")
+        return BAD_USAGE
+    except HarnessError as error:
+        _complain(f"The harness itself failed, so nothing was scored: {error}")
+    except Exception:
+        _complain(
+            f"{traceback.format_exc()}\nThe harness itself failed, so nothing was scored. Please report this."
+        )
+    return OUR_FAULT
+
+
+def _complain(message: str) -> None:
+    from harness.reports.words import plain
+
+    click.echo(plain(message), err=True)

@@ -1,0 +1,29 @@
+"""Each other module here assembles one family, as `FAMILY`. Adding a file adds a family."""
+
+from __future__ import annotations
+
+import pkgutil
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from harness.spec.errors import UsageError
+from harness.spec.toml_file import nearest
+
+if TYPE_CHECKING:
+    from harness.families.family import Family
+
+DEFAULT = "additive"
+
+
+def family_names() -> list[str]:
+    return sorted(
+        module.name for module in pkgutil.iter_modules(__path__) if module.name not in ("family", "__main__")
+    )
+
+
+def load_family(name: str | None = None) -> Family:
+    name = name or DEFAULT
+    if name not in family_names():
+        raise UsageError(f"There is no family `{name}`. {nearest(name, family_names())}")
+    family: Family = import_module(f"{__name__}.{name}").FAMILY
+    return family

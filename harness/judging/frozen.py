@@ -1,0 +1,61 @@
+"""Examines code on a course's frozen corpus, so that the same code always gets the same result."""
+
+import hashlib
+import os
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from harness.families.family import Family, folder_of
+from harness.judging.examination import Attempt, Examiner, Outcome, examine
+from harness.properties.answers import Answers
+from harness.properties.cases import build_case
+from harness.properties.corpus import read_corpus
+from harness.properties.property import Property
+from harness.properties.theory import Subject
+
+CACHE_VARIABLE = "HARNESS_CACHE_DIR"
+
+
+class FrozenCorpus:
+    """`seed` refills the values, and keeps the sizes and the masks' lengths."""
+
+    def __init__(self, family: Family, seed: int | str = 0) -> None:
+        assert family.course
+        self._family = family
+        self._salt = zlib.crc32(str(seed).encode()) if seed else 0
+        self._recipes = read_corpus(family.course.corpus)
+        # Of the recipes and of whether there is a seed, but not of the seed, which a hash would give away.
+        self.hash = hashlib.sha256(family.course.corpus.read_bytes()).hexdigest()[:12] + (
+            "+seed" if seed else ""
+        )
+        self._answers = Answers(family.theory, self._cache_file())
+
+    def examiner(self, subject: Subject, flavour: str) -> Examiner:
+        family = self._family
+        return Examiner(
+            family.theory, family.reference_profile(flavour), subject, self._answers, grading=True
+        )
+
+    def examine(self, examiner: Examiner, laws: Sequence[Property]) -> Iterator[Outcome]:
+        def search(law: Property, attempt: Attempt) -> None:
+            for recipe in self._recipes[law.id]:
+                attempt(build_case(examiner.theory, examiner.profile, law.draw, recipe, self._salt))
+
+        self._answers.keeping = True
+        try:
+            yield from examine(examiner, laws, search)
+        finally:
+            self._answers.save()
+
+    def _cache_file(self) -> Path:
+        digest = hashlib.sha256(f"{self.hash} {self._salt} {np.__version__}".encode())
+        for source in sorted(folder_of("spec").glob("*.py")):
+            digest.update(source.read_bytes())
+        if not (folder := os.environ.get(CACHE_VARIABLE)):
+            from platformdirs import user_cache_dir
+
+            folder = user_cache_dir("attention-harness")
+        return Path(folder, f"{self._family.name}-{digest.hexdigest()[:20]}.answers")

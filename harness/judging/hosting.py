@@ -1,0 +1,140 @@
+"""The judge's side of a worker that runs code under test. The worker receives inputs, and nothing else."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+
+from harness.impls.adapters.binding import Binding
+from harness.impls.adapters.host import TORCH_BACKEND
+from harness.spec.case import Case, Mode, Observation, Problem
+from harness.spec.precision import Array
+from harness.spec.signature import Signature
+from harness.workers import HOST_MODULE
+from harness.workers.ending import WorkerEnded
+from harness.workers.limits import Limits
+from harness.workers.server import Server
+from harness.workers.worker import Worker
+
+IMPORT_TIME = 3  # times the limit of one call
+TOTAL_TIME = 30
+_OUT_OF_MEMORY = re.compile(r"can't allocate memory|not enough memory|bad_alloc|Cannot allocate memory")
+_DEFAULT_MODE = vars(Mode())
+
+
+@dataclass(frozen=True)
+class Code:
+    where: Mapping[str, Any]  # see `import_code`
+    binding: Binding
+    adapter: str
+    signature: Signature
+    sealed: bool = False  # it may not import harness
+    device: str = "cpu"
+
+
+class Host:
+    """One worker at a time: when it dies, the next call starts another and loads the code again."""
+
+    def __init__(
+        self,
+        server: Server,
+        limits: Limits,
+        readable: Sequence[Path] = (),
+        confined: bool = True,
+        budgeted: bool = True,
+    ) -> None:
+        self._server, self._limits, self._readable, self._confined = server, limits, readable, confined
+        self._worker: Worker | None = None
+        self._loaded: dict[str, Observation] = {}
+        self._subjects = 0
+        self._spent = 0.0
+        self._budget = limits.seconds * TOTAL_TIME if budgeted else float("inf")
+        self._preloaded: set[str] = set()
+
+    def subject(self, code: Code) -> "Hosted":
+        needed = [
+            code.adapter.partition(":")[0],
+            *([TORCH_BACKEND] if code.binding.framework == "torch" else []),
+        ]
+        if not self._preloaded.issuperset(needed):
+            self.close()  # a confined worker cannot import them itself
+            self._server.preload(needed)
+            self._preloaded.update(needed)
+        self._subjects += 1
+        return Hosted(self, str(self._subjects), code)
+
+    def load(self, key: str, code: Code) -> Observation:
+        if key not in self._loaded:
+            job = {"key": key, "load": msgspec.to_builtins(code)}
+            self._loaded[key] = self._ask(job, {}, self._limits.seconds * IMPORT_TIME)
+        return self._loaded[key]
+
+    def run(self, key: str, code: Code, case: Case, mode: Mode) -> Observation:
+        if (loaded := self.load(key, code)).problem:
+            return loaded
+        fields = {name: value for name, value in vars(case).items() if name != "arrays"}
+        changed = {name: value for name, value in vars(mode).items() if value != _DEFAULT_MODE[name]}
+        return self._ask({"key": key, "case": fields, "mode": changed}, case.arrays, self._limits.seconds)
+
+    def close(self) -> None:
+        if self._worker:
+            self._spent += self._worker.charged
+            self._worker.close()
+        self._worker, self._loaded = None, {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _ask(self, header: dict[str, Any], arrays: Mapping[str, Array], seconds: float) -> Observation:
+        self._worker = self._worker or self._server.start(
+            f"{HOST_MODULE}:serve", self._limits, self._readable, self._confined
+        )
+        try:
+            if self._spent + self._worker.charged > self._budget:
+                raise WorkerEnded(
+                    "timeout", f"ran past the limit of {self._budget:g} s for all its calls together", []
+                )
+            reply, results = self._worker.ask(header, arrays, seconds)
+            seen = Observation(results, *_parsed(reply))
+            if seen.problem:
+                self._end_if_fatal(seen.problem)
+        except WorkerEnded:
+            self.close()
+            raise
+        return seen
+
+    def _end_if_fatal(self, problem: Problem) -> None:
+        """These arrive as exceptions, but are no refusal of an input, and leave the worker unfit."""
+        if "SystemExit" in problem.types:
+            raise WorkerEnded("exit", f"called sys.exit({problem.message})", list(problem.stack))
+        if "MemoryError" in problem.types or (problem.types and _OUT_OF_MEMORY.search(problem.message)):
+            limit = f": the limit is {self._limits.memory_mb} MB" if self._confined else ""
+            raise WorkerEnded("memory", f"ran out of memory{limit}", list(problem.stack))
+
+
+@dataclass(frozen=True)
+class Hosted:
+    host: Host
+    key: str
+    code: Code
+
+    def load(self) -> Observation:
+        return self.host.load(self.key, self.code)
+
+    def run(self, case: Case, mode: Mode) -> Observation:
+        return self.host.run(self.key, self.code, case, mode)
+
+
+def _parsed(reply: Mapping[str, Any]) -> tuple[dict[str, Any], Problem | None]:
+    try:
+        return msgspec.convert(
+            (reply.get("facts"), reply.get("problem")), tuple[dict[str, Any], Problem | None]
+        )
+    except msgspec.ValidationError:
+        raise WorkerEnded("protocol", "wrote into the connection to the grader", []) from None

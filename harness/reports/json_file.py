@@ -1,0 +1,25 @@
+"""A report as JSON."""
+
+from pathlib import Path
+
+import msgspec
+
+from harness.reports.model import SCHEMA, Report
+from harness.spec.errors import UsageError
+from harness.spec.toml_file import read_text
+
+MAX_BYTES = 50_000_000
+
+
+def report_json(report: Report) -> str:
+    return msgspec.json.format(msgspec.json.encode(report), indent=1).decode() + "\n"
+
+
+def read_report(path: Path) -> Report:
+    try:
+        report = msgspec.json.decode(read_text(path, MAX_BYTES), type=Report)
+    except msgspec.DecodeError as error:
+        raise UsageError(f"{path} is not a report: {error}.") from None
+    if report.schema > SCHEMA:
+        raise UsageError(f"{path} has schema {report.schema}, which is newer than this release. Upgrade it.")
+    return report

@@ -1,0 +1,135 @@
+"""A report for the terminal."""
+
+import textwrap
+from collections.abc import Iterator
+
+import click
+
+from harness.reports import words
+from harness.reports.model import Check, Example, Mutation, Report
+
+WIDTH = 100
+_COLOURS = {"PASSED": "green", "HAZARD": "yellow"}
+
+
+def report_text(report: Report, colour: bool = False) -> str:
+    lines = [f"{report.subject}: {report.family} attention, {report.flavour}"]
+    lines += [line for note in report.notes for line in _wrapped(f"Note: {words.sentence(note)}", "")]
+    for check in filter(words.has_own_cause, report.checks):
+        lines += ["", *_failure(report, check)]
+    if report.checks:
+        lines += ["", *_tally(report)]
+    if report.mutation:
+        lines += ["", *_mutation(report.mutation)]
+    lines += ["", *_wrapped(words.protection_notice(report), ""), _closing(report)]
+    return "".join(_styled(line, colour) + "\n" for line in words.plain("\n".join(lines)).split("\n"))
+
+
+def _styled(line: str, colour: bool) -> str:
+    first, space, rest = line.partition(" ")
+    if colour and first in ("PASSED", "FAILED", "HAZARD", "CRASHED", "TIMEOUT"):
+        return click.style(first, fg=_COLOURS.get(first, "red"), bold=True) + space + rest
+    return line
+
+
+def _wrapped(text: str, indent: str = "  ", hanging: str = "") -> list[str]:
+    """Every line is indented, so that no text from the code can pass for a verdict."""
+    return [
+        line
+        for paragraph in text.split("\n")
+        for line in textwrap.wrap(
+            paragraph,
+            WIDTH,
+            initial_indent=indent,
+            subsequent_indent=hanging or indent or "  ",
+            break_on_hyphens=False,
+        )
+    ]
+
+
+def _failure(report: Report, check: Check) -> Iterator[str]:
+    yield from _wrapped(f"{check.status.upper()} {check.id}: {check.claim}", "")
+    yield from _wrapped(words.sentence(check.message))
+    if check.location:
+        yield f"  At {words.place(check.location)}"
+    if check.example:
+        yield from _example(check.example)
+    for line in words.pitfall_lines(report, check):
+        yield from _wrapped(line)
+    if same := [other.id for other in report.checks if other.blocked_by == check.id]:
+        yield from _wrapped(f"Also affects: {', '.join(same)}.")
+    if check.saved:
+        yield f"  Replay: harness replay {check.saved}"
+
+
+def _example(example: Example) -> Iterator[str]:
+    settings = ", ".join(f"{name}={value}" for name, value in (example.sizes | example.settings).items())
+    yield f"  Smallest failing input ({settings}):" if settings else "  Smallest failing input:"
+    rows = [(grid.name, words.grid_text(grid)) for grid in example.inputs]
+    digits = words.digits_to_tell_apart(example.expected, example.got)
+    results = []
+    if shown := example.expected or example.got:
+        results = [("expected", words.grid_text(example.expected, digits))] if example.expected else []
+        results.append(("got", words.grid_text(example.got, digits) if example.got else "none"))
+    yield from _table(rows)
+    if shown:
+        yield f"  Result ({shown.name}):"
+        yield from _table(results)
+
+
+def _table(rows: list[tuple[str, str]]) -> Iterator[str]:
+    width = max((len(name) for name, _ in rows), default=0)
+    for name, value in rows:
+        yield from _wrapped(f"{name:{width}}  {value}", "    ", " " * (width + 6))
+
+
+def _tally(report: Report) -> Iterator[str]:
+    passed = [check.id for check in report.checks if check.status == "passed"]
+    counted = sum(check.status not in ("skipped", "inconclusive") for check in report.checks)
+    trials = sum(check.trials for check in report.checks)
+    score = f", score {report.code.score:.2f}" if report.code else ""
+    yield f"Code: {len(passed)} of {counted} checks passed in {trials:,} trials{score}."
+    if passed and len(passed) < counted:
+        yield from _wrapped(f"Passed: {', '.join(passed)}.")
+    reasons: dict[tuple[str, str], list[str]] = {}
+    for check in report.checks:
+        if check.status in ("skipped", "inconclusive"):
+            reasons.setdefault((check.status, check.message), []).append(check.id)
+    for (status, reason), ids in reasons.items():
+        yield from _wrapped(
+            f"{'Not tested' if status == 'skipped' else 'Inconclusive'}: {', '.join(ids)} ({reason}).",
+            "  ",
+            "    ",
+        )
+    for line in report.not_tested:
+        yield from _wrapped(f"Not tested: {line}.", "  ", "    ")
+
+
+def _mutation(mutation: Mutation) -> Iterator[str]:
+    yield f"Tests: {words.mutation_summary(mutation)}. Score {mutation.score:.2f}."
+    yield from _wrapped(mutation.message)
+    for dropped in mutation.dropped:
+        yield from _wrapped(f"Dropped {dropped.test} ({dropped.reason}): {dropped.message}", "  ", "    ")
+    killers: dict[str, list[str]] = {}
+    for mutant in mutation.mutants:
+        for test in mutant.killed_by[:1]:
+            killers.setdefault(test, []).append(mutant.id)
+    for test, ids in killers.items():
+        yield from _wrapped(f"{test} killed {', '.join(ids)}.", "  ", "    ")
+    for mutant in mutation.mutants:
+        if mutant.status != "killed" and not mutant.killed_by and mutation.valid_tests:
+            tier = "stretch, not scored" if mutant.tier == "stretch" else mutant.tier
+            title = f": {mutant.title}" if mutant.title else ""
+            yield from _wrapped(
+                f"{mutant.status.capitalize()} {mutant.id} ({tier}){title}. {mutant.hint}", "  ", "    "
+            )
+            yield from (f"    {line}" for line in mutant.diff.splitlines())
+
+
+def _closing(report: Report) -> str:
+    if report.command == "grade":
+        return f"{words.verdict(report)} with a score of {report.score:.2f}"
+    hazards = sum(check.status == "hazard" and not check.blocked_by for check in report.checks)
+    effect = "" if report.strict else ", which --strict would fail"
+    found = f" with {hazards} hazard{'s' * (hazards > 1)}{effect}" if hazards else ""
+    return f"{words.verdict(report)}{found} (seed {report.seed})"

@@ -1,0 +1,80 @@
+"""The wording that every rendering of a report shares."""
+
+import unicodedata
+
+import numpy as np
+
+from harness.reports.model import Check, Grid, Location, Mutation, Number, Report
+
+UNNAMED = "No known pitfall matches."
+
+
+def plain(text: str) -> str:
+    """Other people's text, with whatever could steer a terminal or break a file made visible."""
+    return "".join(
+        ascii(char)[1:-1] if char != "\n" and unicodedata.category(char) in ("Cc", "Cf", "Cs", "Cn") else char
+        for char in text
+    )
+
+
+def sentence(text: str) -> str:
+    """A name from the code keeps its case."""
+    starts_with_name = not text.partition(" ")[0].rstrip(",").isalpha() or text.startswith(
+        ("weights", "context", "rng")
+    )
+    text = text if starts_with_name else text[:1].upper() + text[1:]
+    return text if text.endswith((".", "?", "!")) else text + "."
+
+
+def number(value: Number, digits: int = 4) -> str:
+    return value if isinstance(value, str) else f"{value:.{digits}g}"
+
+
+def grid_text(grid: Grid, digits: int = 4) -> str:
+    cells = [str(bool(value)) if grid.boolean else number(value, digits) for value in grid.values]
+    if len(cells) < np.prod(grid.shape):
+        return f"shape {grid.shape}, starting {', '.join(cells[:8])}, ..."
+    return str(np.array(cells, object).reshape(grid.shape).tolist()).replace("'", "")
+
+
+def digits_to_tell_apart(expected: Grid | None, got: Grid | None) -> int:
+    if not expected or not got:
+        return 4
+    return next((n for n in range(4, 10) if grid_text(expected, n) != grid_text(got, n)), 4)
+
+
+def place(location: Location) -> str:
+    return f"{location.file}, line {location.line}" + (f": {location.code}" if location.code else "")
+
+
+def has_own_cause(check: Check) -> bool:
+    return check.status in ("failed", "crashed", "timeout", "hazard") and not check.blocked_by
+
+
+def pitfall_lines(report: Report, check: Check) -> list[str]:
+    """What a failure behaves like, and what to try."""
+    named = [pitfall for pitfall in report.diagnosis if pitfall.id in check.pitfalls]
+    lines = [f"It behaves like {pitfall.id}: {pitfall.title}. {pitfall.symptom}".strip() for pitfall in named]
+    if (
+        not named
+        and check.status == "failed"
+        and check.example
+        and (check.example.got or check.example.expected)
+    ):
+        lines.append(UNNAMED)
+    hints = [pitfall.hint for pitfall in named if pitfall.hint] or [check.hint]
+    return lines + [f"Hint: {hint}" for hint in hints if hint]
+
+
+def verdict(report: Report) -> str:
+    return "PASSED" if report.passed else "FAILED"
+
+
+def mutation_summary(mutation: Mutation) -> str:
+    return f"{mutation.killed} of {mutation.counted} mutants killed; {mutation.threshold:.2f} and every required one are needed"
+
+
+def protection_notice(report: Report) -> str:
+    if missing := [name for name, holds in report.protections.items() if not holds]:
+        return f"The code was not confined ({', '.join(missing)}): on this system the limits contain accidents only."
+    return ""

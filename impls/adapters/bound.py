@@ -1,0 +1,271 @@
+"""The adapter: runs a case on any code that a plan describes."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from typing import Any, Protocol
+
+import numpy as np
+
+from harness.impls.adapters.arguments import argument
+from harness.impls.adapters.backend import Backend, described
+from harness.impls.adapters.binding import BindingError, WrongReturn
+from harness.impls.adapters.building import build, explain_misfit
+from harness.impls.adapters.parameters import Parameters, is_bias
+from harness.impls.adapters.paths import lookup
+from harness.impls.adapters.plan import Call, Plan
+from harness.impls.adapters.slots import WEIGHT_FORMS, Slot
+from harness.spec.case import AFTER, GRAD, UPSTREAM, Case, Mode, Observation
+from harness.spec.expressions import evaluate
+from harness.spec.precision import Array
+from harness.spec.signature import SOURCE, WEIGHTS
+from harness.spec.toml_file import nearest
+
+Tensors = dict[Slot, Any]
+
+
+class Adapter(Protocol):
+    def run(self, case: Case, mode: Mode) -> Observation: ...
+
+
+class BoundAdapter:
+    """`namespace` is the imported module that holds the target."""
+
+    variables: tuple[str, ...] = ()  # names that a subclass adds to the scope of `call`
+
+    def __init__(self, plan: Plan, backend: Backend, namespace: Any) -> None:
+        self.plan = plan
+        self.backend = backend
+        self.namespace = namespace
+        self.module: Any = None
+        self._last: tuple[dict[Slot, Array | None], Tensors] = ({}, {})
+
+    def run(self, case: Case, mode: Mode) -> Observation:
+        if not mode.reuse:
+            self.module = self.new_module(case)
+        self.parameters = Parameters(self.plan, self.backend, self.module)
+        self.parameters.load(case, mode.parameter_scale)
+        tensors = self.tensors(case, mode)
+        with ExitStack() as stack:
+            if mode.inference:
+                stack.enter_context(self.backend.inference())
+            outputs = self.forward(case, mode, tensors)
+        # A handwritten backward may rely on what the latest forward call left behind.
+        gradients = self._by_hand(case, mode, tensors) if self.backend.name == "numpy" else {}
+        if mode.interrupted:
+            other = case.with_arrays(
+                {n: -a for n, a in case.arrays.items() if n in self.plan.signature.inputs}
+            )
+            self.forward(other, mode, self.tensors(other, Mode()))
+        arrays = {name: self._ours(name, name, value, case) for name, value in outputs.items()}
+        if case.wants_gradients and self.backend.name != "numpy":
+            gradients = self._by_autograd(case, mode, tensors, outputs)
+        arrays |= {GRAD + name: gradient for name, gradient in gradients.items()}
+        return Observation(arrays, {"changed": self._changed(case, tensors, arrays)} if mode.watch else {})
+
+    def new_module(self, case: Case) -> Any:
+        name = self.plan.binding.target.rpartition(":")[2]
+        if (target := lookup(self.namespace, name)) is None:
+            defined = [name for name, value in vars(self.namespace).items() if callable(value)]
+            raise BindingError("target", f"there is no `{name}`. {nearest(name, defined)}")
+        self.module = build(self.plan.binding, target, self.scope(case))
+        if self.backend.prepare(self.module, case.dtype) or self.plan.binding.lazy:
+            self.forward(case, Mode(), self.tensors(case, Mode()))
+        if callable(getattr(self.module, "eval", None)):
+            self.module.eval()
+        return self.module
+
+    def scope(self, case: Case) -> dict[str, Any]:
+        return {**case.sizes, **{name: case.option(name) for name in case.options}}
+
+    def tensors(self, case: Case, mode: Mode) -> Tensors:
+        """The arguments that are arrays. With `reuse`, the last ones are kept and written into."""
+        values = {slot: argument(self.plan, slot, case) for slot in self.plan.arrays}
+        tensors = {}
+        for slot, value in values.items():
+            old = self._last[0].get(slot) if mode.reuse and slot.cast != "list" else None
+            if old is None or value is None or (old.shape, old.dtype) != (value.shape, value.dtype):
+                tensors[slot] = self._tensor(slot, value, case, mode)
+                continue
+            tensors[slot] = self._last[1][slot]
+            if not np.array_equal(old, value):
+                self.backend.write(tensors[slot], value)
+        self._last = (values, tensors)
+        return tensors
+
+    def forward(self, case: Case, mode: Mode, tensors: Tensors) -> dict[str, Any]:
+        """The outputs, in the code's own layout and array type."""
+        scope = self.scope(case) | dict.fromkeys(self.plan.carried)
+        outputs: dict[str, Any] = {}
+        for call in self.plan.before:
+            outputs |= self.invoke(call, tensors, scope)
+        return outputs | self.main_call(case, tensors, scope)
+
+    def main_call(self, case: Case, tensors: Tensors, scope: dict[str, Any]) -> dict[str, Any]:
+        found: dict[Slot, Any] = {}
+        with ExitStack() as hooks:
+            for path, slot in self.plan.inputs_of:
+                layer = lookup(self.module, path.name)
+                if not hasattr(layer, "register_forward_pre_hook"):
+                    raise BindingError(path.key, f"the module has no torch layer `{path.name}`.")
+                hooks.enter_context(
+                    layer.register_forward_pre_hook(lambda _, fed, s=slot: found.update({s: fed[0]}))
+                )
+            outputs = self.invoke(self.plan.main, tensors, scope)
+        found |= {slot: lookup(self.module, path.name) for path, slot in self.plan.attributes}
+        for path, slot in self.plan.attributes + self.plan.inputs_of:
+            if found.get(slot) is None:
+                raise BindingError(path.key, f"the call left nothing at `{path.name}`. Check the name.")
+            outputs |= self._output(slot, path.view(found[slot], case.sizes))
+        return outputs
+
+    def invoke(self, call: Call, tensors: Tensors, scope: dict[str, Any]) -> dict[str, Any]:
+        """Make one call. What it returns under a bare name goes into `scope`, for later calls."""
+        function = self.method(call.method, "method" if call is self.plan.main else call.key)
+        positional, keywords = self.arguments(call, tensors, scope)
+        try:
+            returned = function(*positional, **keywords)
+        except TypeError:
+            explain_misfit(call.key, function, positional, keywords)
+            raise
+        several = isinstance(returned, tuple | list) and not (
+            len(call.results) == 1 and not call.results[0].layout
+        )
+        if len(call.results) > (len(returned) if several else 1):
+            names = ", ".join(slot.name for slot in call.results)
+            raise WrongReturn(f"the result is {described(returned)}, and should be ({names})")
+        outputs: dict[str, Any] = {}
+        for slot, value in zip(call.results, returned if several else [returned], strict=False):
+            if slot.layout:
+                outputs |= self._output(slot, value)
+            else:
+                scope[slot.name] = value
+        return outputs
+
+    def arguments(
+        self, call: Call, tensors: Tensors, scope: Mapping[str, Any]
+    ) -> tuple[list[Any], dict[str, Any]]:
+        values = [(s.keyword, tensors[s] if s.layout else evaluate(s.name, scope)) for s in call.arguments]
+        return [value for keyword, value in values if not keyword], {k: value for k, value in values if k}
+
+    def method(self, name: str, key: str) -> Any:
+        if not name:
+            return self.module if callable(self.module) else self.method("forward", key)
+        if not callable(found := lookup(self.module, name) or lookup(self.namespace, name)):
+            public = [name for name in vars(type(self.module)) if not name.startswith("_")]
+            raise BindingError(key, f"there is no method `{name}`. {nearest(name, public)}")
+        return found
+
+    def call_backward(self, case: Case, tensors: Tensors, upstream: Mapping[str, Any]) -> Any:
+        positional, keywords = self.arguments(self.plan.main, tensors, self.scope(case))
+        backward = self.method(self.plan.binding.backward, "backward")
+        return backward(*positional, **keywords, **{f"d_{name}": seed for name, seed in upstream.items()})
+
+    def _tensor(self, slot: Slot, value: Array | None, case: Case, mode: Mode) -> Any:
+        if value is None:
+            return None
+        if self._differentiable(slot):
+            return self.backend.tensor(value, case.dtype, case.wants_gradients, mode.strided)
+        if mode.lists or slot.cast == "list":
+            return value.tolist()
+        return self.backend.constant(value, case.dtype, mode.strided)
+
+    def _differentiable(self, slot: Slot) -> bool:
+        return slot.name in self.plan.signature.inputs or slot.name in self.plan.signature.parameters
+
+    def _output(self, slot: Slot, value: Any) -> dict[str, Any]:
+        if slot.name not in WEIGHT_FORMS:
+            return {slot.name: value}
+        assert slot.layout
+        if self.backend.array(slot.name, value).ndim == len(slot.layout.theirs):  # else the shape is reported
+            value = self.backend.weights_from(slot.name, value, slot.layout.theirs.index((SOURCE,)))
+        return {WEIGHTS: value}
+
+    def _ours(self, output: str, name: str, value: Any, case: Case) -> Array:
+        layout = self.plan.outputs[output].layout
+        assert layout
+        return layout.to_ours(name, self.backend.array(name, value), case.sizes)
+
+    def _upstream(self, case: Case, mode: Mode) -> dict[str, Any]:
+        return {
+            name: self.backend.tensor(
+                slot.layout.to_theirs(seed, case.sizes), case.dtype, strided=mode.strided
+            )
+            for name, slot in self.plan.outputs.items()
+            if slot.layout and (seed := case.arrays.get(UPSTREAM + name)) is not None
+        }
+
+    def _by_autograd(
+        self, case: Case, mode: Mode, tensors: Tensors, outputs: Mapping[str, Any]
+    ) -> dict[str, Array]:
+        upstream = self._upstream(case, mode)
+        self.backend.backward([outputs[name] for name in upstream], list(upstream.values()))
+        held = {
+            id(tensor): self.backend.gradient(name, tensor)
+            for name, tensor in _distinct(self.parameters.held)
+        }
+        theirs = {name: held[id(tensor)] for name, tensor in self.parameters.held.items()}
+        self.check_unmapped(theirs)
+        leaves = {
+            s: self.backend.gradient(s.name, t)
+            for s, t in tensors.items()
+            if t is not None and self._differentiable(s)
+        }
+        return self._gathered(case, leaves) | self.parameters.gradients(case, theirs)
+
+    def check_unmapped(self, gradients: Mapping[str, Array | None]) -> None:
+        """A weight that shapes the outputs, and that the oracle has not been told of, is no fault of the code."""
+        for name in self.parameters.unmapped if self.plan.mapped else ():
+            if not is_bias(name) and gradients[name] is not None:
+                raise BindingError(
+                    "parameters",
+                    f"the outputs depend on `{name}`, which is not mapped. Map it; or, if it belongs to a "
+                    "later layer, take the result before that layer with `inputs_of`; or map nothing.",
+                )
+
+    def _by_hand(self, case: Case, mode: Mode, tensors: Tensors) -> dict[str, Array]:
+        if not case.wants_gradients:
+            return {}
+        returned = self.call_backward(case, tensors, self._upstream(case, mode))
+        if not isinstance(returned, Mapping):
+            raise WrongReturn(f"backward returned {described(returned)}, and should return a dict")
+        found = {
+            n: self.backend.array(f"the gradient of {n}", g) for n, g in returned.items() if g is not None
+        }
+        for name, parameter in self.parameters.held.items():
+            if name in found and found[name].shape != parameter.shape:
+                shapes = f"{list(found[name].shape)}, and should be {list(parameter.shape)}"
+                raise WrongReturn(f"the gradient of {name} has shape {shapes}")
+        leaves = {
+            slot: found.get(slot.name)
+            for slot in self.plan.main.arguments
+            if slot.layout and self._differentiable(slot)
+        }
+        return self._gathered(case, leaves) | self.parameters.gradients(case, found)
+
+    def _gathered(self, case: Case, leaves: Mapping[Slot, Array | None]) -> dict[str, Array]:
+        """An array that was passed twice, as keys and as values say, gets the sum of its gradients."""
+        gradients: dict[str, Array] = {}
+        for slot, gradient in leaves.items():
+            if gradient is not None and slot.layout:
+                ours = slot.layout.to_ours(f"the gradient of {slot.name}", gradient, case.sizes)
+                gradients[slot.name] = gradients[slot.name] + ours if slot.name in gradients else ours
+        return gradients
+
+    def _changed(self, case: Case, tensors: Tensors, arrays: dict[str, Array]) -> list[str]:
+        """The arguments that no longer hold what was passed. What they now hold is added to `arrays`."""
+        changed = []
+        for slot, tensor in tensors.items():
+            if tensor is None or isinstance(tensor, list):
+                continue
+            fresh = self._tensor(slot, argument(self.plan, slot, case), case, Mode())
+            before, after = (
+                t if isinstance(t, np.ndarray) else self.backend.array(slot.name, t) for t in (fresh, tensor)
+            )
+            if not np.array_equal(before, after):
+                changed.append(slot.name)
+                arrays |= {f"before:{slot.name}": before, AFTER + slot.name: np.array(after)}
+        return changed
+
+
+def _distinct(tensors: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    return list({id(tensor): (name, tensor) for name, tensor in tensors.items()}.values())

@@ -1,0 +1,89 @@
+"""The worker's side: loads code, runs cases on it, and sends back whatever happened as data."""
+
+import sys
+import traceback
+import warnings
+from collections.abc import Mapping
+from dataclasses import asdict
+from importlib import import_module
+from typing import Any, Protocol
+
+import msgspec
+import numpy as np
+
+from harness.impls.adapters import backend, loading, tinyllm_backend
+from harness.impls.adapters.binding import Binding, BindingError, WrongReturn
+from harness.impls.adapters.bound import Adapter
+from harness.impls.adapters.plan import Plan
+from harness.spec.case import Case, Mode, Observation, Problem
+from harness.spec.precision import Array
+from harness.spec.signature import Signature
+
+TORCH_BACKEND = "harness.impls.adapters.torch_backend"
+MAX_MESSAGE = 600
+MAX_FRAMES = 60
+
+
+class Channel(Protocol):
+    def receive(self) -> tuple[dict[str, Any], dict[str, Array]]: ...
+
+    def send(self, header: dict[str, Any], arrays: Mapping[str, Array]) -> None: ...
+
+
+def serve(channel: Channel) -> None:
+    """Several pieces of code may be loaded, each under its own key. Ours are imported before sealing."""
+    ours = dict(sys.modules)
+    adapters: dict[str, Adapter] = {}
+    warnings.simplefilter("ignore")
+    np.seterr(all="ignore")
+    while True:
+        header, arrays = channel.receive()
+        try:
+            if "load" in header:
+                adapters[header["key"]], seen = _load(header["load"], ours)
+            else:
+                seen = adapters[header["key"]].run(
+                    Case(arrays=arrays, **header["case"]), Mode(**header["mode"])
+                )
+        except BaseException as error:
+            seen = Observation(problem=_problem(error))
+        channel.send({"facts": seen.facts, "problem": seen.problem and asdict(seen.problem)}, seen.arrays)
+
+
+def _load(job: Mapping[str, Any], ours: Mapping[str, Any]) -> tuple[Adapter, Observation]:
+    home, _, name = job["adapter"].partition(":")
+    adapter = getattr(ours[home], name)
+    binding = msgspec.convert(job["binding"], Binding)
+    plan = Plan(binding, msgspec.convert(job["signature"], Signature), adapter.variables)
+    if job["sealed"]:
+        loading.seal()
+    imported_before = set(sys.modules)
+    module = loading.import_code(job["where"])
+    framework = binding.framework or loading.framework_of(module, imported_before)
+    if framework == "torch":
+        kind = (ours.get(TORCH_BACKEND) or import_module(TORCH_BACKEND)).TorchBackend
+    else:
+        kind = tinyllm_backend.TinyllmBackend if framework == "tinyllm" else backend.Backend
+    return adapter(plan, kind(job["device"]), module), Observation(facts={"framework": framework})
+
+
+def _problem(error: BaseException) -> Problem:
+    if isinstance(error, BindingError | WrongReturn):
+        return Problem("binding" if isinstance(error, BindingError) else "returned", str(error)[:2000])
+    frames = [
+        (f.f_code.co_filename, line, f.f_code.co_name) for f, line in traceback.walk_tb(error.__traceback__)
+    ]
+    try:
+        message = str(error)
+    except Exception:
+        message = ""
+    if isinstance(error, SyntaxError):
+        frames.append((error.filename or "", error.lineno or 0, "<module>"))
+        message = str(error.msg)
+    types = tuple(kind.__name__ for kind in type(error).__mro__[:-1])
+    return Problem(
+        "raised",
+        message[:MAX_MESSAGE],
+        types,
+        tuple(frames[:MAX_FRAMES] if "RecursionError" in types else frames[-MAX_FRAMES:]),
+    )

@@ -1,0 +1,47 @@
+"""Moves an array between a family's axes and the axes that the code under test uses."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from harness.impls.adapters.binding import WrongReturn
+from harness.spec.precision import Array
+from harness.spec.signature import Axes
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Each axis is spelt out in independent axes. A unit axis is spelt with none."""
+
+    ours: tuple[Axes, ...]
+    theirs: tuple[Axes, ...]
+    written: str  # their axes, as the binding has them
+
+    def to_theirs(self, array: Array, sizes: Mapping[str, int], expand: bool = True) -> Array:
+        """Without `expand`, an axis along which nothing varies is left for the code to broadcast."""
+        return _rearrange(array, self.ours, self.theirs, sizes, expand)
+
+    def to_ours(self, name: str, array: Array, sizes: Mapping[str, int]) -> Array:
+        shape = tuple(prod(sizes[factor] for factor in axis) for axis in self.theirs)
+        if array.shape != shape:
+            raise WrongReturn(
+                f"{name} has shape {list(array.shape)}, and should be [{self.written}] = {list(shape)}"
+            )
+        return _rearrange(array, self.theirs, self.ours, sizes, expand=True)
+
+
+def _rearrange(
+    array: Array, source: tuple[Axes, ...], goal: tuple[Axes, ...], sizes: Mapping[str, int], expand: bool
+) -> Array:
+    # An axis of length 1 needs no moving, which leaves most arrays with only a reshape to do.
+    held = [f for axis, n in zip(source, array.shape, strict=True) if n != 1 for f in axis if sizes[f] != 1]
+    kept = [axis if expand or any(factor in held for factor in axis) else () for axis in goal]
+    wanted = [factor for axis in kept for factor in axis if sizes[factor] != 1]
+    if held != wanted:
+        split = array.reshape([sizes[factor] for factor in held])
+        moved = split.transpose([held.index(factor) for factor in wanted if factor in held])
+        padded = moved[tuple(slice(None) if factor in held else None for factor in wanted)]
+        array = np.broadcast_to(padded, [sizes[factor] for factor in wanted])
+    return array.reshape([prod(sizes[factor] for factor in axis) for axis in kept])

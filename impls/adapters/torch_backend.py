@@ -1,0 +1,81 @@
+"""torch, on any device."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from harness.impls.adapters.backend import Backend, described, scattered
+from harness.impls.adapters.binding import BindingError, WrongReturn
+from harness.spec.precision import Array
+
+
+class TorchBackend(Backend):
+    name = "torch"
+
+    def __init__(self, device: str = "cpu") -> None:
+        super().__init__(device)
+        try:
+            torch.zeros(1, device=device).tolist()
+        except (RuntimeError, AssertionError, ImportError) as error:
+            reason = str(error).partition("\n")[0]
+            raise BindingError("--device", f"torch cannot use {device!r} here: {reason}") from None
+
+    def tensor(self, array: Array, dtype: str, gradient: bool = False, strided: str = "") -> Any:
+        return self.constant(array, dtype, strided).requires_grad_(gradient)
+
+    def constant(self, array: Array, dtype: str, strided: str = "") -> Any:
+        kind = getattr(torch, dtype) if array.dtype.kind == "f" else None
+        dense = torch.from_numpy(np.array(array, order="C")).to(self.device, kind)
+        # Detached, so that it is a leaf and not a view of one.
+        return scattered(dense, strided, partial(torch.empty, device=self.device)).detach()
+
+    def array(self, name: str, value: Any) -> Array:
+        if not isinstance(value, torch.Tensor) or value.is_complex():
+            raise WrongReturn(f"{name} is {described(value)}, and should be a real torch.Tensor")
+        value = value.detach().cpu()
+        return (value.float() if value.dtype == torch.bfloat16 else value).numpy().copy()
+
+    def write(self, tensor: Any, array: Array) -> None:
+        with torch.no_grad():
+            tensor.copy_(torch.from_numpy(np.array(array)))
+
+    def prepare(self, module: Any, dtype: str) -> bool:
+        if not isinstance(module, torch.nn.Module):
+            return False
+        if (dtype, self.device) != ("float32", "cpu"):
+            module.to(self.device, getattr(torch, dtype))
+        return any(isinstance(p, torch.nn.UninitializedParameter) for p in module.parameters())
+
+    def parameters(self, module: Any) -> dict[str, Any]:
+        is_module = isinstance(module, torch.nn.Module)
+        return dict(module.named_parameters(remove_duplicate=False)) if is_module else {}
+
+    def assign(self, module: Any, values: Mapping[str, Array], held: Mapping[str, Any], dtype: str) -> None:
+        for name, array in values.items():
+            self.write(held[name], array)
+
+    def backward(self, outputs: Sequence[Any], upstream: Sequence[Any]) -> None:
+        if pairs := [(out, seed) for out, seed in zip(outputs, upstream, strict=True) if out.requires_grad]:
+            torch.autograd.backward([out for out, _ in pairs], [seed for _, seed in pairs])
+
+    def inference(self) -> AbstractContextManager[object]:
+        return torch.no_grad()
+
+    def weights_from(self, form: str, value: Any, axis: int) -> Any:
+        return value.float().exp() if form == "log_weights" else value.softmax(axis)
+
+    def generator(self, seed: int) -> Any:
+        torch.manual_seed(seed)
+
+
+def _warm_up() -> None:
+    """A first backward pass costs most of a second. Made in the server, no worker pays for it again."""
+    torch.manual_seed(0)
+    torch.nn.Linear(1, 1)(torch.ones(1)).backward(torch.ones(1))
+
+
+_warm_up()

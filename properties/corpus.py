@@ -1,0 +1,41 @@
+"""The frozen recipes that grades come from. A Hypothesis seed alone does not fix the inputs."""
+
+import zlib
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from harness.properties.profile import Profile
+from harness.properties.property import Property
+from harness.properties.recipe import Recipe
+from harness.properties.theory import Theory
+
+Corpus = dict[str, list[Recipe]]  # by property id
+_AT_ONCE = 11  # strata in one Hypothesis example, which has room for only so many draws
+
+
+def read_corpus(path: Path) -> Corpus:
+    corpus: Corpus = {}
+    for law_id, recipe in msgspec.json.Decoder(tuple[str, Recipe]).decode_lines(path.read_bytes()):
+        corpus.setdefault(law_id, []).append(recipe)
+    return corpus
+
+
+def draw_recipes(theory: Theory, profile: Profile, law: Property, count: int, seed: int = 0) -> list[Recipe]:
+    """`count` recipes, spread evenly over the law's kinds of case."""
+    from harness.properties.strategies import one_of_each
+
+    recipes: list[Recipe] = []
+    for start in range(0, count, _AT_ONCE):
+        strata = range(start, min(start + _AT_ONCE, count))
+        own_seed = zlib.crc32(f"{seed} {law.id} {start}".encode())
+        # Hypothesis repeats its favourite integers, and equal seeds would give equal values.
+        for at, recipe in enumerate(one_of_each(theory, profile, law, strata, own_seed)):
+            recipes.append(msgspec.structs.replace(recipe, seed=(recipe.seed + own_seed + at) % 2**32))
+    return recipes
+
+
+def write_corpus(path: Path, theory: Theory, profile: Profile, laws: Iterable[Property]) -> None:
+    rows = [(law.id, recipe) for law in laws for recipe in draw_recipes(theory, profile, law, law.trials)]
+    path.write_bytes(msgspec.json.Encoder().encode_lines(rows))

@@ -1,0 +1,83 @@
+"""The code runs, and computes the formula."""
+
+import numpy as np
+
+from harness.properties.laws.masking import rows_sum_to_one
+from harness.properties.property import law
+from harness.properties.recipe import SMALL_SHAPES, Draw
+from harness.properties.trial import Trial
+from harness.spec.case import Case, Mode
+from harness.spec.signature import WEIGHTS
+
+UNMAPPED_SCALE = 30.0  # of drawn parameters, to make scores extreme
+
+
+@law(
+    "shapes",
+    claim="The call runs and returns arrays of the right shapes, also when an axis has size 1.",
+    why="The last batch of an epoch and the first step of decoding have axes of size 1.",
+    hint="Name the axis in each squeeze, and check the order of the results.",
+    draw=Draw(shapes=("different", "ones", "equal", "ones"), regimes=("unit",)),
+    rests_on=("parameters",),
+    trials=48,
+)
+def shapes(trial: Trial, case: Case) -> None:
+    trial.run(case)
+
+
+@law(
+    "formula",
+    claim="Every output equals the float64 formula, within rounding.",
+    why="This is the specification. Wrong attention usually still trains, only worse.",
+    hint="Work the smallest input by hand, and print each step of the code beside it.",
+    needs=("mapped",),
+    after=("deterministic", "masked-weights"),
+    rests_on=("shapes",),
+    trials=154,
+)
+def formula(trial: Trial, case: Case) -> None:
+    trial.match_oracle(case, trial.run(case), trial.profile.outputs)
+
+
+@law(
+    "large-scores",
+    claim="Scores in the hundreds, of either sign, still give the right weights and finite gradients.",
+    why="Scores grow in training. exp overflows at 89 in float32, and a whole row can underflow.",
+    hint="Mask first, then subtract each row's own largest real score before exp.",
+    draw=Draw(
+        shapes=(*SMALL_SHAPES, "different"), regimes=("sharp", "offset"), gradients="also", least={"S": 2}
+    ),
+    after=("formula", "masked-weights", "deterministic"),
+    trials=70,
+    fuzzing="hazard",
+)
+def large_scores(trial: Trial, case: Case) -> None:
+    seen = trial.run(case, Mode(parameter_scale=UNMAPPED_SCALE))
+    if "mapped" in trial.profile:
+        trial.match_oracle(case, seen, trial.profile.outputs)
+    elif WEIGHTS in seen:
+        rows_sum_to_one(trial, case, seen[WEIGHTS], UNMAPPED_SCALE * 30)
+    trial.finite(seen)
+
+
+@law(
+    "query-dependence",
+    claim="Another query gives other outputs.",
+    why="Without a nonlinearity the query adds the same to every score, and the softmax removes it.",
+    hint="Check that the query reaches the scores, and that the activation comes after it is added.",
+    draw=Draw(shapes=("different",), regimes=("unit",), least={"S": 5, "A": 5}, shrink="nothing"),
+    after=("formula", "masked-weights"),
+    rests_on=("shapes",),
+    trials=6,
+    grading="off",
+)
+def query_dependence(trial: Trial, case: Case) -> None:
+    case = case.with_arrays({n: np.ones_like(a) for n, a in case.arrays.items() if a.dtype == bool})
+    name = trial.profile.outputs[0]
+    first = trial.run(case)[name]
+    random = np.random.RandomState(case.seed)
+    for _ in range(16):
+        query = random.randint(-8, 9, case.arrays["query"].shape) / 4
+        if not (np.abs(trial.run(case.with_arrays({"query": query}))[name] - first) < 1e-5).all():
+            return
+    trial.fail(f"{name} is the same for 17 different queries", name, got=first)

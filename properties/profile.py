@@ -1,0 +1,84 @@
+"""What a subject can be asked: the arrays it takes, the outputs it gives, the sizes and options it allows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from harness.impls.adapters.plan import Plan
+from harness.impls.adapters.slots import MASK_FORMS
+from harness.spec.case import Scalar
+from harness.spec.expressions import evaluate
+from harness.spec.precision import HALF_DTYPES
+from harness.spec.signature import MASK, PAIR_MASK, Signature
+
+# Why a check is skipped when the subject lacks one of the features that it needs.
+LACKING = {
+    "mapped": "the binding has no [parameters] map, so the oracle cannot be run",
+    "mask": "the code takes no padding mask",
+    "weights": "the code does not return its weights",
+    "gradients": "there is no autograd, and the binding names no `backward`",
+    "autograd": "this needs an autograd engine",
+    "float64": "the code is not run in float64",
+    "half": "the code is not run in half precision",
+    "course": "the code does not follow the course's contract",
+}
+
+
+@dataclass(frozen=True)
+class Profile:
+    features: frozenset[str]  # array names, and the words of LACKING
+    outputs: tuple[str, ...]
+    differentiable: tuple[str, ...]
+    fixed: Mapping[str, int | str]
+    options: Mapping[str, tuple[Scalar, ...]]
+    dtypes: tuple[str, ...]  # most checks run in the first
+    pair_axes: frozenset[str]  # along which the pair mask may vary
+    labels: Mapping[str, str]  # the code's own names for the parameters
+
+    def __contains__(self, feature: str) -> bool:
+        return feature in self.features
+
+    def resolve(self, signature: Signature, sizes: Mapping[str, int]) -> dict[str, int]:
+        """`sizes` with the fixed and tied ones put right."""
+        resolved = dict(sizes)
+        for _ in self.fixed:
+            resolved |= {axis: max(1, int(evaluate(value, resolved))) for axis, value in self.fixed.items()}
+        return signature.with_products(resolved)
+
+    def tied_to(self, axis: str) -> list[str]:
+        """The axes that must have the same size as `axis`, itself included."""
+        group = [axis]
+        for member in group:
+            pairs = [(name, str(value)) for name, value in self.fixed.items() if str(value).isidentifier()]
+            linked = [name for pair in pairs if member in pair for name in pair]
+            group += [name for name in dict.fromkeys(linked) if name not in group]
+        return group
+
+
+def profile_of(plan: Plan, framework: str) -> Profile:
+    signature, binding = plan.signature, plan.binding
+    every = ("float32", "float64", *HALF_DTYPES) if framework == "torch" else ("float32", "float64")
+    dtypes = tuple(binding.dtypes) or every
+    masks = [(slot, plan.masks_in(slot)) for slot in plan.arrays if slot.name in MASK_FORMS]
+    pairs = [slot for slot, held in masks if PAIR_MASK in held]
+    facts = {
+        framework: True,
+        "mapped": plan.mapped,
+        MASK: any(MASK in held for _, held in masks),
+        PAIR_MASK: bool(pairs),
+        "holes": all(slot.name != "lengths" for slot, _ in masks),
+        "bias": any(slot.name in ("additive_mask", "torch_mask") for slot in pairs),
+        "gradients": framework != "numpy" or bool(binding.backward),
+        "autograd": framework != "numpy",
+        "float64": "float64" in dtypes,
+        "half": any(dtype in HALF_DTYPES for dtype in dtypes),
+    }
+    return Profile(
+        features=frozenset({*plan.given, *plan.outputs, *(name for name, holds in facts.items() if holds)}),
+        outputs=tuple(name for name in signature.outputs if name in plan.outputs),
+        differentiable=tuple(n for n in (*signature.inputs, *signature.parameters) if n in plan.given),
+        fixed=plan.fixed,
+        options=plan.options,
+        dtypes=dtypes,
+        pair_axes=frozenset(factor for slot in pairs for factor in slot.factors),
+        labels=binding.parameters,
+    )

@@ -1,0 +1,59 @@
+"""The structure of a case, which Hypothesis draws, and the limits that a property puts on it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import msgspec
+
+from harness.spec.case import Scalar
+
+Shape = Literal["different", "equal", "ones", "small", "long", "wide", "batch", "edges"]
+Placement = Literal["right", "left", "holes"]  # where the padding goes
+Rows = Literal["ragged", "padded", "single", "empty", "any"]
+
+SMALL_SHAPES: tuple[Shape, ...] = ("different", "equal", "ones", "small")
+# Error bounds are tightest on small cases, so those come up most.
+ALL_SHAPES: tuple[Shape, ...] = (
+    *SMALL_SHAPES,
+    "long",
+    "different",
+    "wide",
+    "small",
+    "ones",
+    "batch",
+    "edges",
+)
+
+
+class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Small enough to commit. The values of the arrays follow from `seed`."""
+
+    sizes: dict[str, int]
+    lengths: list[int]
+    seed: int
+    placement: Placement = "right"
+    regime: str = "unit"
+    garbage: str = ""  # the magnitude of the padding's content, or "nan" or "inf"
+    options: dict[str, Scalar] = {}
+    dtype: str = "float32"
+    variant: str = ""
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Which recipes a property is tried on."""
+
+    shapes: tuple[Shape, ...] = ALL_SHAPES
+    regimes: tuple[str, ...] = ()  # by default, the family's ordinary ones
+    # ragged: no empty row. padded: and some padding. single: some row of length 1. empty: some of 0.
+    rows: Rows = "ragged"
+    placements: tuple[Placement, ...] = ("right", "holes", "left", "right", "holes")
+    garbage: tuple[str, ...] = ("",)
+    # "also": the law takes gradients too, unless the code's backward pass is known not to run.
+    gradients: Literal["no", "also", "yes"] = "no"
+    dtypes: tuple[str, ...] = ()  # by default, the subject's main one
+    variants: tuple[str, ...] = ("",)
+    least: Mapping[str, int] = field(default_factory=dict)  # sizes
+    options: Mapping[str, Callable[[Scalar], bool]] = field(default_factory=dict)  # the values it can use
+    shrink: Literal["nothing", "sizes", "values"] = "values"

@@ -1,0 +1,145 @@
+"""Cuts a failing case down until it can be worked by hand. The same failure always shrinks the same way."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from harness.properties.profile import Profile
+from harness.properties.recipe import Draw
+from harness.properties.theory import Theory
+from harness.spec.case import Case
+from harness.spec.precision import Array, rounded
+from harness.spec.signature import MASK, PAIR_MASK
+
+MAX_ATTEMPTS = 220
+MAX_ELEMENTS_SNAPPED = 24  # in one array, one by one
+
+
+class _OutOfAttempts(Exception):
+    pass
+
+
+def shrink(
+    theory: Theory, profile: Profile, draw: Draw, case: Case, still_fails: Callable[[Case], bool]
+) -> Case:
+    shrinker = _Shrinker(theory, profile, draw, case, still_fails)
+    try:
+        if draw.shrink != "nothing":
+            shrinker.cut()
+        if draw.shrink == "values":
+            shrinker.simplify()
+            shrinker.cut()
+            shrinker.snap_elements()
+    except _OutOfAttempts:
+        pass
+    return shrinker.case
+
+
+class _Shrinker:
+    def __init__(
+        self, theory: Theory, profile: Profile, draw: Draw, case: Case, fails: Callable[[Case], bool]
+    ) -> None:
+        self.case = case
+        self._theory, self._profile, self._draw, self._fails = theory, profile, draw, fails
+        self._attempts = 0
+
+    def cut(self) -> None:
+        before = None
+        while before != self.case.sizes:
+            before = self.case.sizes
+            free = [axis for axis in self._theory.signature.roles if axis not in self._profile.fixed]
+            for axis in sorted(free, key=lambda axis: -self.case.sizes[axis]):
+                while any(
+                    self._accept(self._theory.resized(self.case, self._profile, axis, at))
+                    for at in _subsets(self.case.sizes[axis])
+                ):
+                    pass
+            # Faults that need equal sizes only survive when those are cut together.
+            for size in sorted({self.case.sizes[axis] for axis in free} - {1}):
+                alike = [axis for axis in free if self.case.sizes[axis] == size]
+                if len(alike) > 1:
+                    any(self._accept(self._cut_together(alike, n)) for n in range(1, min(size, 4)))
+
+    def simplify(self) -> None:
+        for name, choices in self._profile.options.items():
+            usable = self._draw.options.get(name, lambda _: True)
+            if name in self.case.options and self.case.options[name] != choices[0] and usable(choices[0]):
+                self._accept(replace(self.case, options={**self.case.options, name: choices[0]}))
+        for name in (PAIR_MASK, "bias"):
+            if name in self.case.arrays:
+                self._accept(
+                    replace(self.case, arrays={n: a for n, a in self.case.arrays.items() if n != name})
+                )
+        if MASK in self.case.arrays:
+            self._put(MASK, np.ones_like(self.case.arrays[MASK]))
+        for name in self._floats():
+            array = self.case.arrays[name]
+            simpler = (
+                np.zeros(array.shape),
+                np.ones(array.shape),
+                np.sign(array),
+                array.round(),
+                _digits(array, 1),
+                _digits(array, 2),
+            )
+            any(self._put(name, candidate) for candidate in simpler)
+
+    def snap_elements(self) -> None:
+        for name in self._floats():
+            for at in range(size if (size := self.case.arrays[name].size) <= MAX_ELEMENTS_SNAPPED else 0):
+                old = self.case.arrays[name].flat[at]
+                for new in dict.fromkeys((0.0, 1.0, -1.0, np.round(old), _digits(old, 1).item())):
+                    array = self.case.arrays[name].copy()
+                    array.flat[at] = new
+                    if self._put(name, array):
+                        break
+
+    def _floats(self) -> list[str]:
+        return [name for name, array in self.case.arrays.items() if array.dtype.kind == "f"]
+
+    def _cut_together(self, axes: list[str], size: int) -> Case | None:
+        case: Case | None = self.case
+        for axis in axes:
+            if case and case.sizes[axis] >= size:
+                case = self._theory.resized(case, self._profile, axis, list(range(size)))
+        return case
+
+    def _put(self, name: str, array: Array) -> bool:
+        """True also if the array is that simple already."""
+        if array.dtype.kind == "f":
+            array = rounded(array, self.case.dtype) + 0.0
+        unchanged = np.array_equal(array, self.case.arrays[name], equal_nan=True)
+        return unchanged or self._accept(self.case.with_arrays({name: array}))
+
+    def _accept(self, case: Case | None) -> bool:
+        if case is None or not self._theory.admits(case, self._profile):
+            return False
+        # An empty row would turn any failure into the failure to handle one.
+        if self._draw.rows not in ("empty", "any") and self._theory.has_empty_row(case):
+            return False
+        self._attempts += 1
+        if self._attempts > MAX_ATTEMPTS:
+            raise _OutOfAttempts
+        if failed := self._fails(case):
+            self.case = case
+        return failed
+
+
+def _subsets(size: int) -> Iterator[list[int]]:
+    """The indices to keep, boldest cut first."""
+    every = list(range(size))
+    ends = [
+        part
+        for n in (1, 2, size // 2, size * 3 // 4, size * 7 // 8, size - 2, size - 1)
+        for part in (every[:n], every[-n:])
+    ]
+    holes = [every[:at] + every[at + 1 :] for at in every] if size <= 8 else []
+    yield from (list(kept) for kept in dict.fromkeys(map(tuple, ends + holes)) if 0 < len(kept) < size)
+
+
+def _digits(array: Array, count: int) -> Array:
+    """Rounded to `count` significant digits."""
+    with np.errstate(all="ignore"):
+        step = 10.0 ** (np.floor(np.log10(np.abs(array))) + 1 - count)
+        return np.where(np.isfinite(step) & (step > 0), np.round(array / step) * step, array)
