@@ -19,6 +19,7 @@ from harness.workers.server import Server
 
 # In multiples of the assignment's limit for one test.
 IMPORT_TIME, SUITE_TIME, GRADE_TIME = 2, 4, 100
+START_SECONDS = 0.05  # charged for each worker, since its clock misses its first moments
 
 
 class Bench:
@@ -34,6 +35,7 @@ class Bench:
         self.chance = Random(f"{assignment.seed} {content.hexdigest()}")
 
     def open(self, source: str, seed: int = 0, files: Sequence[str] | None = None) -> Sitting:
+        self.budget.left -= START_SECONDS
         with ExitStack() as on_failure:
             worker = on_failure.enter_context(self._server.start(f"{WORKER_MODULE}:sit", self.limits))
             folder = worker.scratch / "suite"

@@ -64,9 +64,8 @@ def summarise(results: list[MutantResult], valid: int, assignment: Assignment, r
     passed = valid > 0 and score >= assignment.threshold and not required
     sentences = [remark]
     if valid:
-        sentences += [f"Your tests kill {killed} of {len(counted)} mutants."]
-        sentences += [f"They must kill {assignment.threshold * 100:g}%."] * (score < assignment.threshold)
-        sentences += [f"They miss {required} of the required ones, and must kill them all."] * (required > 0)
+        sentences += ["Your tests kill too few mutants."] * (score < assignment.threshold)
+        sentences += [f"Your tests miss {required} of the required mutants."] * (required > 0)
     message = " ".join(filter(None, sentences))
     shown = revealed(results, assignment.feedback)
     return Mutation(score, passed, shown, killed, len(counted), assignment.threshold, message, valid)

@@ -46,7 +46,9 @@ def _grade(
 ) -> Mutation:
     reference = catalogue.references[submission.flavour]
     targets = _targets(catalogue, assignment, submission.flavour)
-    rewrites = [path.read_text(encoding="utf-8") for path in course.rewrites[submission.flavour]]
+    rewrites = [
+        path.read_text("utf-8") for path in sorted(course.rewrites.glob(f"{submission.flavour}_*.py"))
+    ]
     verdicts: dict[str, Verdict] = {}
     suite = None
     if submission.tests:

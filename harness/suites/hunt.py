@@ -1,7 +1,7 @@
 """Runs the valid tests on each mutant, up to the first kill, and confirms every kill.
 
 A new worker for each run is the definition of the result. Most suites behave the same when versions take
-turns in one worker, which is several times cheaper, so that is tried first and checked against right versions.
+turns in one worker. That is several times cheaper, so it is tried first, and checked on right versions.
 """
 
 from collections import Counter
@@ -46,20 +46,23 @@ def hunt(suite: Suite, shared: Sitting | None, rounds: Sequence[Sequence[str]]) 
 
 
 def _search(suite: Suite, sitting: Sitting, sources: Sequence[str]) -> dict[str, Verdict]:
-    """Leaves out whatever is not a plain failure or a clean pass. The order of tests depends on past kills only."""
+    """Decides only plain failures and clean passes. The order of the tests depends on past kills alone."""
     budget = suite.bench.budget
     seconds = min(suite.bench.limits.seconds, 1 + 10 * suite.slowest)
     kills: Counter[str] = Counter()
     verdicts = {}
+    spoilt = False
     try:
         for source in sources:
-            if not sitting.alive:
-                sitting.close()
-                sitting = suite.share() or sitting
-            if not sitting.alive or budget.left < budget.total / 2:
+            if budget.left < budget.total / 2:
                 break
+            if spoilt:
+                sitting.close()
+                sitting = suite.bench.open(suite.reference)
             order = sorted(suite.valid, key=lambda test: -kills[test])
             outcomes = sitting.run(source, order, until_failure=True, seconds=seconds)
+            if spoilt := not sitting.alive or any(outcome.edited for outcome in outcomes.values()):
+                continue
             if killer := next((test for test, outcome in outcomes.items() if outcome.status == "failed"), ""):
                 kills[killer] += 1
                 verdicts[source] = Verdict("killed", killer)
@@ -77,10 +80,11 @@ def _confirmed(suite: Suite, found: dict[str, Verdict]) -> dict[str, Verdict]:
     if not kills:
         return found
     chance.shuffle(kills)
-    killers = [*dict.fromkeys(test for _, test in kills), *(test for _, test in kills[::KILLS_PER_CONTROL])]
-    controls = [(suite.reference, test) for test in killers]
+    mixed = [*kills[1:], *((suite.reference, test) for _, test in kills[::KILLS_PER_CONTROL])]
     # A mutant goes first, or a suite could take what it first sees for the right answer.
-    runs = [kills[0], *chance.sample([*kills[1:], *controls], len(kills) - 1 + len(controls))]
+    # Each killer ends on the reference, where it fails if an earlier run has left something broken.
+    closing = [(suite.reference, test) for test in dict.fromkeys(test for _, test in kills)]
+    runs = [kills[0], *chance.sample(mixed, len(mixed)), *closing]
     with suite.bench.open(kills[0][0]) as sitting:
         statuses = [(source, sitting.run(source, [test])[test].status) for source, test in runs]
     if any(status != "passed" for source, status in statuses if source is suite.reference):

@@ -34,6 +34,7 @@ class Sitting:
         self._budget = budget
         self.collection = Collection()
         self.alive = False
+        self._charged = 0.0  # for the latest reply
         try:
             worker.ask(msgspec.to_builtins(setup), {"bytecode": packed(source, salt)}, seconds=60)
         except WorkerEnded as ended:
@@ -87,16 +88,18 @@ class Sitting:
         except WorkerEnded as ended:
             trouble = self._trouble(ended, "it", blame=-1)
             return Outcome("timeout" if ended.kind == "timeout" else "crashed", trouble)
-        self._budget.left -= max(0, outcome.seconds - self._worker.charged)
-        return msgspec.structs.replace(outcome, seconds=max(outcome.seconds, self._worker.charged))
+        self._budget.left -= max(0, outcome.seconds - self._charged)
+        return msgspec.structs.replace(outcome, seconds=max(outcome.seconds, self._charged))
 
     def _receive(self, kind: type[Reply], seconds: float | None) -> Reply:
+        before = self._worker.charged
         try:
             return msgspec.convert(self._worker.receive(seconds)[0], kind)
         except (msgspec.ValidationError, UnicodeError):
             raise WorkerEnded("protocol", GARBLED, []) from None
         finally:
-            self._budget.left -= self._worker.charged
+            self._charged = self._worker.charged - before
+            self._budget.left -= self._charged
 
     def _trouble(self, ended: WorkerEnded, subject: str, blame: int) -> Trouble:
         """`blame` picks among the suite's own frames, outermost first."""

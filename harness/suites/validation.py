@@ -154,7 +154,7 @@ class Suite:
             self.drop(test, "over the limit", why)
 
     def _can_share(self, sitting: Sitting, first: dict[str, Outcome]) -> bool:
-        """`first` is the sitting's clean run. Fewer calls after it would mean that results are being cached."""
+        """`first` is the sitting's clean run. Fewer calls after it mean that results are being cached."""
         self._measure(first)
         if self._uses_module_on_import or not self.valid or not self.all_pass(first):
             return False

@@ -51,8 +51,7 @@ class Worker:
     ) -> None:
         self.scratch = scratch
         self.pid = process.pid
-        self.charged = 0.0  # seconds, over all answered requests
-        self.charged = 0.0  # seconds for the last reply, to within a tick
+        self.charged = 0.0  # seconds, over all requests
         self._process = process
         self._connection = connection
         self._output = output
@@ -91,14 +90,13 @@ class Worker:
             raise self._ended
         seconds = self._limits.seconds if seconds is None else seconds
         self._allowance = int(self._limits.output_mb * (1 << 20)) + 1
-        clock = Clock(self.pid)
+        clock, before = Clock(self.pid), self.charged
         try:
             while (size := wire.reply_size(self._incoming)) is None or len(self._incoming) < size:
-                self.charged = clock.charged()
-                if self.charged > seconds:
+                self.charged = before + clock.charged()
+                if self.charged - before > seconds:
                     self._stop_for_time(seconds)
                 self._exchange()
-            self.charged += clock.charged()
             if len(self._incoming) == size:
                 message, self._incoming = self._incoming, bytearray()
             else:

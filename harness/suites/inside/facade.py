@@ -1,17 +1,21 @@
-"""The module that tests import. It looks the same for every version, and passes calls on to the loaded one."""
+"""The module that tests import. It is the same for every version, and passes calls to the loaded one."""
 
 import inspect
 import marshal
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from types import ModuleType
 from typing import Any
+
+import numpy as np
 
 
 class Facade:
     def __init__(self, name: str, surface: dict[str, list[str] | None]) -> None:
         self.module = ModuleType(name)
         self.calls = 0  # made by the tests, not by the module itself
+        self.edits = 0  # calls that wrote into an argument, which may be a constant of the suite
         self._depth = 0
         self._surface = surface
         self._loaded: dict[str, Any] = {}
@@ -50,16 +54,31 @@ class Facade:
     def _forwarder(self, name: str, find: Callable[[], Any]) -> Callable[..., Any]:
         def forward(*args: Any, **kwargs: Any) -> Any:
             self._count()
+            arguments = (*args, *kwargs.values())
+            before = list(map(_contents, arguments))
             self._depth += 1
             try:
                 return find()(*args, **kwargs)
             finally:
                 self._depth -= 1
+                self.edits += before != list(map(_contents, arguments))
 
         forward.__name__ = forward.__qualname__ = name
         forward.__module__ = self.module.__name__
         vars(forward)["__signature__"] = inspect.signature(find())
         return forward
+
+
+def _contents(argument: Any) -> object:
+    """Changes when an array or a tensor is written to. torch counts its writes."""
+    if isinstance(argument, np.ndarray):
+        return argument.tobytes()
+    data = getattr(argument, "data", None)
+    if isinstance(data, np.ndarray):
+        return data.tobytes()
+    with suppress(AttributeError, RuntimeError):  # not in inference mode
+        return argument._version
+    return None
 
 
 class _Attribute:

@@ -1,4 +1,4 @@
-"""What the tests' imports find: our module under each of its names, and only the allowed parts of the engine."""
+"""What the tests' imports find: our module under each of its names, and the allowed parts of the engine."""
 
 import builtins
 import importlib

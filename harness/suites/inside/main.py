@@ -1,4 +1,4 @@
-"""The entry function of a suite's worker. The server imports this module, so workers start with pytest loaded."""
+"""The entry function of a suite's worker. The server imports it, so workers start with pytest loaded."""
 
 import os
 import sys
@@ -19,7 +19,7 @@ from harness.suites.messages import Collection, Outcome, Setup
 from harness.workers.channel import Channel
 
 UNUSED_PLUGINS = (
-    *("cacheprovider", "debugging", "doctest", "faulthandler", "junitxml", "pastebin", "setuponly"),
+    *("cacheprovider", "doctest", "faulthandler", "junitxml", "pastebin", "setuponly"),
     *("setupplan", "stepwise", "terminalprogress", "threadexception", "unraisableexception"),
 )
 for plugin in set(default_plugins).difference(UNUSED_PLUGINS):
@@ -27,7 +27,7 @@ for plugin in set(default_plugins).difference(UNUSED_PLUGINS):
 
 
 def sit(channel: Channel) -> None:
-    """Answers once when the module is loaded, before any of the suite has run, and again when it is collected."""
+    """Answers when the module is loaded, before any of the suite runs, and again after collection."""
     request, arrays = channel.receive()
     setup = msgspec.convert(request, Setup)
     seed_everything(setup.seed)

@@ -35,13 +35,14 @@ class Driver:
         for item, following in zip(items, [*items[1:], None], strict=True):
             self._raised = []
             calls, start = self._facade.calls, own_time()
-            runtestprotocol(item, log=False, nextitem=following)
-            status, trouble = self._verdict(item)
+            phases = runtestprotocol(item, log=False, nextitem=following)
+            status, trouble = self._verdict(item, ran=any(phase.when == "call" for phase in phases))
             stop = until_failure and status == "failed"
             if stop:
                 with suppress(Exception, pytest.fail.Exception):  # the test has failed already
                     item.session._setupstate.teardown_exact(None)
-            yield Outcome(status, trouble, self._facade.calls - calls, max(0, own_time() - start))
+            seconds = max(0, own_time() - start)
+            yield Outcome(status, trouble, self._facade.calls - calls, seconds, self._facade.edits > 0)
             if stop:
                 return
 
@@ -65,7 +66,7 @@ class Driver:
             _short(text), _short(file[len(self._folder) + 1 :]), line or 0, isinstance(error, ForbiddenImport)
         )
 
-    def _verdict(self, item: pytest.Item) -> tuple[Any, Trouble]:
+    def _verdict(self, item: pytest.Item, ran: bool) -> tuple[Any, Trouble]:
         failures = [
             e for e in self._raised if not isinstance(e, pytest.skip.Exception | pytest.xfail.Exception)
         ]
@@ -73,7 +74,7 @@ class Driver:
             return "skipped", Trouble("it is marked xfail")
         if self._raised:
             return "failed" if failures else "skipped", self.trouble((failures or self._raised)[0])
-        return "passed", Trouble()
+        return ("passed", Trouble()) if ran else ("skipped", Trouble("a hook kept it from running"))
 
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> pytest.TestReport:
         """Notes the exception itself, which a conftest.py that edits reports cannot change.
@@ -83,7 +84,8 @@ class Driver:
         if call.excinfo:
             self._raised.append(call.excinfo.value)
         outcome: Any = "failed" if call.excinfo else "passed"
-        return pytest.TestReport(item.nodeid, (item.nodeid, 0, item.name), {}, outcome, None, call.when)
+        phase: Any = call.when
+        return pytest.TestReport(item.nodeid, (item.nodeid, 0, item.name), {}, outcome, None, phase)
 
     def pytest_collectstart(self, collector: pytest.Collector) -> None:
         if isinstance(collector, pytest.Module):  # two folders may each have a test file of this name

@@ -17,7 +17,7 @@ def length_mask(lengths: ArrayLike, S: int) -> NDArray[np.bool_]:
         raise ValueError("expected one whole number a row")
     if ends.size and (ends.min() < 0 or ends.max() > S):
         raise ValueError("a row ends outside the source")
-    return np.greater.outer(ends, np.arange(S))
+    return np.asarray(np.greater.outer(ends, np.arange(S)))
 
 
 def _expect(what: str, got: object, wanted: object) -> None:
@@ -37,7 +37,7 @@ class AdditiveAttention(Module):
         self.v = Linear(d_attn, 1, rng=source, bias=False)
 
     def project_keys(self, keys: Tensor) -> Any:
-        return self.key.bias + keys @ F.transpose(self.key.weight, 0, 1)
+        return self.key(keys)
 
     def scores(self, query: Tensor, keys: Tensor, proj: Tensor | None = None) -> Tensor:
         inner = self.query(query)[:, None, :] + (proj if proj is not None else self.project_keys(keys))
