@@ -1,0 +1,99 @@
+"""A report as JUnit XML, in the subset that CI systems agree on."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Literal, NamedTuple
+from xml.etree import ElementTree
+
+from harness.reports import words
+from harness.reports.model import Check, Mutation, Report
+
+Kind = Literal["failure", "error", "skipped"]
+_KINDS: dict[str, Kind] = {
+    "failed": "failure",
+    "blocked": "failure",
+    "timeout": "error",
+    "crashed": "error",
+    "skipped": "skipped",
+    "inconclusive": "skipped",
+}
+
+
+class _Case(NamedTuple):
+    name: str
+    kind: Kind | None = None  # None if it passed
+    message: str = ""
+    detail: str = ""
+
+
+def report_junit(report: Report) -> str:
+    root = ElementTree.Element("testsuites")
+    if report.checks:
+        untested = [_Case("not tested", "skipped", line) for line in report.not_tested]
+        _add_suite(root, report, "code", [*(_check(report, check) for check in report.checks), *untested])
+    if report.mutation:
+        _add_suite(root, report, "tests", list(_mutation(report.mutation)))
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+
+
+def _add_suite(root: ElementTree.Element, report: Report, part: str, cases: list[_Case]) -> None:
+    kinds = Counter(case.kind for case in cases)
+    suite = ElementTree.SubElement(
+        root,
+        "testsuite",
+        name=words.plain(f"{report.subject}: {part}"),
+        tests=str(len(cases)),
+        failures=str(kinds["failure"]),
+        errors=str(kinds["error"]),
+        skipped=str(kinds["skipped"]),
+    )
+    seen: Counter[str] = Counter()
+    for case in cases:
+        name = words.plain(case.name)
+        seen[name] += 1
+        name += f" ({seen[name]})" * (seen[name] > 1)
+        element = ElementTree.SubElement(
+            suite, "testcase", classname=f"harness.{report.family}.{part}", name=name, time="0"
+        )
+        if case.kind:
+            outcome = ElementTree.SubElement(element, case.kind, message=words.plain(case.message))
+            outcome.text = words.plain(case.detail or case.message)
+
+
+def _check(report: Report, check: Check) -> _Case:
+    if check.status == "passed":
+        return _Case(check.id)
+    kind = _KINDS.get(check.status, "failure" if report.strict else "skipped")  # the default is a hazard's
+    message = f"{check.status}: {check.message}"
+    return _Case(check.id, kind, message, "\n".join(_detail(report, check)))
+
+
+def _detail(report: Report, check: Check) -> Iterator[str]:
+    yield check.claim
+    yield words.sentence(check.message)
+    if check.location:
+        yield f"At {words.place(check.location)}"
+    if example := check.example:
+        digits = words.digits_to_tell_apart(example.expected, example.got)
+        yield from (f"{grid.name} = {words.grid_text(grid)}" for grid in example.inputs)
+        for label, grid in (("expected", example.expected), ("got", example.got)):
+            if grid:
+                yield f"{label} {grid.name} = {words.grid_text(grid, digits)}"
+    if words.has_own_cause(check):
+        yield from words.pitfall_lines(report, check)
+    if check.saved:
+        yield f"Replay: harness replay {check.saved}"
+
+
+def _mutation(mutation: Mutation) -> Iterator[_Case]:
+    """The file has a failure exactly when the part fails, so a survivor that is allowed is only a skip."""
+    summary = f"{words.mutation_summary(mutation)}. {mutation.message}"
+    yield _Case("mutation score", None if mutation.passed else "failure", summary)
+    for mutant in mutation.mutants:
+        kind: Kind = "failure" if mutant.tier == "required" and not mutation.passed else "skipped"
+        message = f"{mutant.status} ({mutant.tier}) {mutant.title}".strip()
+        detail = "\n".join(filter(None, (message, mutant.hint, mutant.diff)))
+        yield _Case(f"kills {mutant.id}", None if mutant.killed_by else kind, message, detail)
+    for dropped in mutation.dropped:
+        yield _Case(f"dropped {dropped.test}", "skipped", f"{dropped.reason}: {dropped.message}")
