@@ -1,0 +1,134 @@
+"""Grades a generated class, and checks its grades, time and memory. Linux only; run it on a quiet machine.
+
+The large class is graded once, with a kill in the middle, and that one run gives every figure for it.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from common import HARNESS, ROOT, cost_of, measure_p, peak_memory_mb, verdict
+
+sys.path.insert(0, str(ROOT / "tests"))
+from cohort import CYCLE, grades, right_submission, untimed, write_class
+from handins import write
+
+
+def grade_class(source, out, jobs, *options):
+    return [HARNESS, "grade-class", source, "--out", out, "--jobs", str(jobs), *options]
+
+
+def watched(command, stop=lambda: False):
+    """Wall seconds, and the sum of the peak memory of the command and of its pool. Kills it at `stop`."""
+    started, peaks = time.perf_counter(), {}
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    while process.poll() is None:
+        peaks |= _peaks_mb(process.pid)
+        if stop():
+            process.kill()
+            process.wait()
+            break
+        time.sleep(0.1)
+    else:
+        if process.returncode:
+            sys.exit(f"{command} exited {process.returncode}")
+    return time.perf_counter() - started, sum(peaks.values())
+
+
+def _peaks_mb(pid):
+    """Of the processes that live for the whole run. Workers come and go with each submission."""
+    try:
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        texts = {each: Path(f"/proc/{each}/status").read_text() for each in (pid, *children)}
+        return {each: int(text.split("VmHWM:")[1].split()[0]) / 1024 for each, text in texts.items()}
+    except (OSError, IndexError):
+        return {}
+
+
+def differs_alone(source, out, row, options):
+    name = row["submission"]
+    file = out.with_name(f"{name}.alone")
+    done = subprocess.run(
+        [HARNESS, "grade", source / name, "--json", file, *options], capture_output=True, text=True
+    )
+    if done.returncode == 2:
+        return (row["score"], f"Error: {row['cause']}") != ("0.0", done.stderr.strip())
+    alone = json.loads(file.read_text())
+    in_class = json.loads((out / row["feedback"]).with_suffix(".json").read_text())
+    return untimed(alone) != untimed(in_class) or float(row["score"]) != alone["score"]
+
+
+def one_submission(folder, count):
+    met = []
+    for flavour in ("tinyllm", "torch"):  # this also fills the oracle's cache
+        work = write(folder / flavour, right_submission(0, flavour))
+        peak = peak_memory_mb([HARNESS, "grade", work])
+        met.append(verdict(f"Peak memory of one {flavour} submission", peak, "MB", at_most=768))
+    for number in range(count):
+        write(folder / "right" / f"student-{number:03}", right_submission(number))
+    p = measure_p()
+    cost = cost_of(grade_class(folder / "right", folder / "right-out", 1))
+    print(f"P is {p.cpu:.2f} s of CPU.")
+    failed = sum(row["passed"] != "true" for row in grades(folder / "right-out").values())
+    met.append(verdict("Right submissions that did not pass", failed, "", at_most=0))
+    return [
+        *met,
+        verdict("CPU for both parts of a tinyllm submission", cost.cpu / count / p.cpu, "P", at_most=5),
+    ]
+
+
+def whole_class(folder, size, small, alone):
+    options = ("--assignment", write(folder, {"a.toml": "[limits]\nseconds = 2"}) / "a.toml")
+    write_class(folder / "small", small)
+    one_job, _ = watched(grade_class(folder / "small", folder / "one", 1, *options))
+    two_jobs, small_mb = watched(grade_class(folder / "small", folder / "two", 2, *options))
+    print(
+        f"{small} submissions: {one_job:.1f} s with one job, {two_jobs:.1f} s and {small_mb:.0f} MB with two."
+    )
+    met = [verdict("Two jobs against one", one_job / two_jobs, "times as fast", at_least=1.7)]
+
+    source, out = folder / "large", folder / "out"
+    expected = write_class(source, size)
+    command = grade_class(source, out, 2, *options)
+    halfway = out / "results" / f"student-{size // 2:03}.json"
+    runs = [watched(command, stop=halfway.exists), watched(command)]
+    seconds, large_mb = sum(run[0] for run in runs), max(run[1] for run in runs)
+    print(f"{size} submissions, killed halfway and resumed: {seconds:.1f} s and {large_mb:.0f} MB.")
+    growth = (seconds / size) / (two_jobs / small)
+    met.append(verdict(f"Time for each submission, {size} against {small}", growth, "times", at_most=1.2))
+    met.append(verdict(f"Memory, {size} against {small}", large_mb / small_mb, "times", at_most=1.2))
+
+    rows = grades(out)
+    wrong = [
+        name for name, passes in expected.items() if rows.get(name, {}).get("passed") != str(passes).lower()
+    ]
+    wrong += [name for name, row in grades(folder / "two").items() if rows.get(name) != row]
+    compared = list(rows.values())[-alone:]
+    with ThreadPoolExecutor(2) as threads:
+        differing = threads.map(lambda row: differs_alone(source, out, row, options), compared)
+        wrong += [row["submission"] for row, differs in zip(compared, differing, strict=True) if differs]
+    print(f"{len(rows)} rows, {len(compared)} of them compared with `grade` alone. Wrong: {wrong}")
+    return [*met, verdict("Rows that are missing or differ", len(wrong), "", at_most=0)]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--size", type=int, default=400, help=f"a multiple of {CYCLE}, so that the mix is the same"
+    )
+    parser.add_argument("--alone", type=int, help="compare only this many rows with `grade` (default: all)")
+    arguments = parser.parse_args()
+    small = max(CYCLE, arguments.size // 10 // CYCLE * CYCLE)
+    with tempfile.TemporaryDirectory() as folder:
+        met = one_submission(Path(folder), small // 2)
+        met += whole_class(Path(folder), arguments.size, small, arguments.alone or arguments.size)
+    sys.exit(not all(met))
+
+
+if __name__ == "__main__":
+    main()

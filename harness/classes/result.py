@@ -1,0 +1,29 @@
+"""One submission's result. Its JSON is a stored format: add keys, with defaults, and never change one."""
+
+from typing import Literal
+
+import msgspec
+
+from harness.reports.model import Report
+
+FORMAT = 1
+# `no code` and `unreadable` are the student's to fix. `error` is not, and has no score.
+Status = Literal["graded", "no code", "unreadable", "error"]
+
+
+class Result(msgspec.Struct, kw_only=True):
+    format: int = FORMAT
+    submission: str
+    status: Status
+    cause: str = ""
+    key: str = ""  # a hash of all that the report depends on; empty for a result that is never reused
+    report: Report | None = None
+
+    @classmethod
+    def zero(cls, submission: str, status: Status, cause: str) -> "Result":
+        report = Report(passed=False, score=0.0, subject=submission, notes=[cause])
+        return cls(submission=submission, status=status, cause=cause, report=report)
+
+    @classmethod
+    def error(cls, submission: str, cause: str) -> "Result":
+        return cls(submission=submission, status="error", cause=cause)

@@ -1,0 +1,98 @@
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+import click
+
+from harness.cli import OUR_FAULT, options
+
+if TYPE_CHECKING:
+    from harness.classes.run import Summary
+
+LISTED = 20
+
+
+@click.command("grade-class")
+@click.argument("path", type=options.PATH)
+@click.option("--out", required=True, type=options.PATH, metavar="DIR", help="Where the results go.")
+@click.option(
+    "--jobs", type=click.IntRange(1, 256), metavar="N", help="Submissions at once.  [default: all cores]"
+)
+@options.assignment
+@options.only
+@options.ref_deps
+@options.require_confinement
+def command(
+    path: Path,
+    out: Path,
+    jobs: int | None,
+    assignment_file: Path | None,
+    only: Literal["code", "tests"] | None,
+    ref_deps: bool,
+    require_confinement: bool,
+) -> int:
+    """Grade a folder of submissions, or a Canvas, Moodle or Gradescope export.
+
+    Run it again to resume, or to grade only what has changed. It exits 0 when everyone has a score.
+    """
+    from harness.assignment import load_assignment
+    from harness.classes.pool import available_cores
+    from harness.classes.run import grade_class
+    from harness.classes.settings import Settings
+    from harness.reports.words import plain
+    from harness.workers import protections
+
+    assignment = load_assignment(assignment_file)
+    if require_confinement:
+        protections.require(protections.probe())
+    settings = Settings(assignment, only, ref_deps, require_confinement)
+    own_files = [*map(Path, assignment.mutants), *([assignment_file] if assignment_file else [])]
+    try:
+        with _progress() as show:
+            summary = grade_class(path, out, settings, jobs or available_cores(), show, own_files)
+    except KeyboardInterrupt:
+        click.echo("\nStopped. Finished results are kept: run the same command to resume.", err=True)
+        raise
+    click.echo(plain("\n".join(_closing_lines(summary, out))))
+    return OUR_FAULT if any(row.status == "error" for row in summary.rows.values()) else 0
+
+
+@contextmanager
+def _progress() -> Iterator[Callable[[Summary], None]]:
+    """A bar in a terminal, and a line for each tenth in a log."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
+
+    console = Console(stderr=True)
+    columns = ("Grading", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), "left")
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+        task = bar.add_task("", total=None)
+
+        def show(summary: Summary) -> None:
+            done = len(summary.rows)
+            bar.update(task, total=summary.total, completed=done)
+            is_a_tenth = done % max(1, summary.total // 10) == 0
+            if not console.is_terminal and is_a_tenth and (left := bar.tasks[0].time_remaining):
+                click.echo(f"{done}/{summary.total} graded, about {left:.0f} s left", err=True)
+
+        yield show
+
+
+def _closing_lines(summary: Summary, out: Path) -> Iterator[str]:
+    rows = summary.rows
+    passed = sum(bool(row.passed) for row in rows.values())
+    unscored = sum(row.score is None for row in rows.values())
+    reused = f" {summary.reused} were unchanged since the last run." if summary.reused else ""
+    yield f"{len(rows)} submissions: {passed} passed, {len(rows) - passed - unscored} did not.{reused}"
+    to_look_at = sorted((row.score is not None, name) for name, row in rows.items() if row.status != "graded")
+    for _, name in to_look_at[:LISTED]:
+        yield f"  {name}: {rows[name].status}. {rows[name].cause}"
+    if len(to_look_at) > LISTED:
+        yield f"  and {len(to_look_at) - LISTED} more: see the `status` column."
+    if unscored:
+        yield f"{unscored} have no score, through no fault of theirs. The same command tries them again."
+    yield from sorted(summary.notices)
+    yield f"Wrote grades.csv, canvas.csv, class.html and feedback/ in {out}"
