@@ -8,7 +8,7 @@ from harness.impls.adapters.slots import MASK_FORMS
 from harness.spec.case import Scalar
 from harness.spec.expressions import evaluate
 from harness.spec.precision import HALF_DTYPES
-from harness.spec.signature import MASK, PAIR_MASK, Signature
+from harness.spec.signature import BATCH, MASK, PAIR_MASK, Signature
 
 # Why a check is skipped when the subject lacks one of the features that it needs.
 LACKING = {
@@ -69,6 +69,7 @@ def profile_of(plan: Plan, framework: str) -> Profile:
         "bias": any(slot.name in ("additive_mask", "torch_mask") for slot in pairs),
         "gradients": framework != "numpy" or bool(binding.backward),
         "autograd": framework != "numpy",
+        "constants by row": all(BATCH in s.factors for s in plan.arrays if s.name in signature.constants),
         "float64": "float64" in dtypes,
         "half": any(dtype in HALF_DTYPES for dtype in dtypes),
     }

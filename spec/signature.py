@@ -34,6 +34,8 @@ class Signature:
     optional: dict[str, str | None] = field(default_factory=dict)
     steps: dict[str, Axes] = field(default_factory=dict)  # intermediate results that get compared
     stands_for: dict[str, tuple[str, ...]] = field(default_factory=dict)  # what an input makes needless
+    # Optional arrays that some bindings must give: an expression over the options, inputs and outputs.
+    needed_if: dict[str, str] = field(default_factory=dict)
 
     def axes(self, name: str) -> Axes:
         name = base_name(name)

@@ -32,6 +32,10 @@ class Backend:
             raise WrongReturn(f"{name} is {described(value)}, and should be a numpy array of numbers")
         return np.array(value)
 
+    def joined(self, parts: Sequence[Any], axis: int) -> Any:
+        """A contiguous copy of `parts`, end to end."""
+        return np.ascontiguousarray(np.concatenate(parts, axis))
+
     def write(self, tensor: Any, array: Array) -> None:
         tensor[...] = array
 

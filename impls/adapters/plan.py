@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 from harness.impls.adapters.binding import Binding, BindingError, Step
 from harness.impls.adapters.paths import Path
 from harness.impls.adapters.slots import MASK_FORMS, WEIGHT_FORMS, Slot, SlotReader
 from harness.spec.case import Scalar
-from harness.spec.expressions import names_in
+from harness.spec.expressions import evaluate, names_in
 from harness.spec.signature import BATCH, MASK, PAIR_MASK, QUERIES, WEIGHTS, Signature
 from harness.spec.toml_file import nearest
 
@@ -42,8 +43,10 @@ class Plan:
         self.carried = {slot.name for slot in results if not slot.layout}
         self.outputs = {WEIGHTS if s.name in WEIGHT_FORMS else s.name: s for s in results if s.layout}
         self.given = {slot.name for slot in self.arrays} | set(self.parameters)
-        self.mapped = any(name in self.given for name in signature.parameters) or not signature.parameters
         self.options = self._options(calls, variables)
+        self._needed = {name for name, condition in signature.needed_if.items() if self._may_hold(condition)}
+        wanted = [n for n in signature.parameters if n not in signature.optional or n in self._needed]
+        self.mapped = any(name in self.given for name in signature.parameters) or not wanted
         self._check_complete()
         for name, fallback in signature.optional.items():
             if fallback and name not in self.given:
@@ -105,6 +108,14 @@ class Plan:
                 self._check_option(name, item)
         return options
 
+    def _may_hold(self, condition: str) -> bool:
+        choices = {
+            name: self.options.get(name, [name in self.given or name in self.outputs])
+            for name in names_in(condition) or ()
+        }
+        scopes = (dict(zip(choices, values, strict=True)) for values in product(*choices.values()))
+        return any(evaluate(condition, scope) for scope in scopes)
+
     def _check_option(self, name: str, value: Scalar) -> None:
         choices = self.signature.options[name]
         if all(isinstance(choice, str | bool) for choice in choices):
@@ -131,11 +142,12 @@ class Plan:
                 "returns", f"name at least one of {', '.join(signature.outputs)}, with its axes."
             )
         needless = {name for given in self.given for name in signature.stands_for.get(given, ())}
-        covered = {*self.given, *signature.optional, *needless}
+        covered = {*self.given, *(signature.optional.keys() - self._needed), *needless}
         if missing := [name for name in signature.inputs if name not in covered]:
             raise BindingError("call", f"it does not pass {', '.join(missing)}. Add it, with its axes.")
         if self.mapped and (missing := [name for name in signature.parameters if name not in covered]):
-            raise BindingError("parameters", f"map {', '.join(missing)} too, or delete the whole table.")
+            why = f" (needed if {signature.needed_if[missing[0]]})" if missing[0] in self._needed else ""
+            raise BindingError("parameters", f"map {', '.join(missing)} too{why}, or delete the whole table.")
 
 
 def _strings(value: Any) -> Iterator[str]:

@@ -77,7 +77,9 @@ class SlotReader:
             ours, theirs = self._mask_axes(key, text, name, theirs)
         else:
             ours = self.signature.axes(WEIGHTS if name in WEIGHT_FORMS else name)
-            theirs = self._matched(key, text, ours, theirs)
+            # A constant without a batch axis is the same in every row, which leaves B free.
+            shared = name in self.signature.constants and not any(BATCH in axis for axis in theirs)
+            theirs = self._matched(key, text, tuple(a for a in ours if not (shared and a == BATCH)), theirs)
         spelt = tuple(self.signature.factors([axis]) for axis in ours)
         shown = ", ".join(axis.strip() for axis in written.split(","))
         return Slot(name, keyword, Layout(spelt, tuple(theirs), shown), cast)

@@ -12,6 +12,8 @@ from harness.impls.adapters.backend import Backend, described, scattered
 from harness.impls.adapters.binding import BindingError, WrongReturn
 from harness.spec.precision import Array
 
+_CASTS = {"float32": "float", "float64": "double", "float16": "half", "bfloat16": "bfloat16"}
+
 
 class TorchBackend(Backend):
     name = "torch"
@@ -39,6 +41,9 @@ class TorchBackend(Backend):
         value = value.detach().cpu()
         return (value.float() if value.dtype == torch.bfloat16 else value).numpy().copy()
 
+    def joined(self, parts: Sequence[Any], axis: int) -> Any:
+        return torch.cat(list(parts), axis).contiguous()
+
     def write(self, tensor: Any, array: Array) -> None:
         with torch.no_grad():
             tensor.copy_(torch.from_numpy(np.array(array)))
@@ -47,7 +52,8 @@ class TorchBackend(Backend):
         if not isinstance(module, torch.nn.Module):
             return False
         if (dtype, self.device) != ("float32", "cpu"):
-            module.to(self.device, getattr(torch, dtype))
+            # Unlike `to(dtype)`, these leave a complex buffer its imaginary part.
+            getattr(module.to(self.device), _CASTS[dtype])()
         return any(isinstance(p, torch.nn.UninitializedParameter) for p in module.parameters())
 
     def parameters(self, module: Any) -> dict[str, Any]:
