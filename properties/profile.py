@@ -31,7 +31,7 @@ class Profile:
     fixed: Mapping[str, int | str]
     options: Mapping[str, tuple[Scalar, ...]]
     dtypes: tuple[str, ...]  # most checks run in the first
-    pair_axes: frozenset[str]  # along which the pair mask may vary
+    pair_axes: frozenset[str]  # along which the pair mask and the bias may vary
     labels: Mapping[str, str]  # the code's own names for the parameters
 
     def __contains__(self, feature: str) -> bool:
@@ -60,13 +60,14 @@ def profile_of(plan: Plan, framework: str) -> Profile:
     dtypes = tuple(binding.dtypes) or every
     masks = [(slot, plan.masks_in(slot)) for slot in plan.arrays if slot.name in MASK_FORMS]
     pairs = [slot for slot, held in masks if PAIR_MASK in held]
+    varying = [slot.factors for slot in plan.arrays if slot in pairs or slot.name == BIAS]
     facts = {
         framework: True,
         "mapped": plan.mapped,
         MASK: any(MASK in held for _, held in masks),
         PAIR_MASK: bool(pairs),
         "holes": all(slot.name != "lengths" for slot, _ in masks),
-        "bias": any(slot.name in ("additive_mask", "torch_mask") for slot in pairs),
+        BIAS: any(slot.name in ("additive_mask", "torch_mask") for slot in pairs),
         "gradients": framework != "numpy" or bool(binding.backward),
         "autograd": framework != "numpy",
         "constants by row": all(BATCH in s.factors for s in plan.arrays if s.name in signature.constants),
@@ -80,6 +81,6 @@ def profile_of(plan: Plan, framework: str) -> Profile:
         fixed=plan.fixed,
         options=plan.options,
         dtypes=dtypes,
-        pair_axes=frozenset(factor for slot in pairs for factor in slot.factors),
+        pair_axes=frozenset(set.intersection(*varying) if varying else ()),
         labels=binding.parameters,
     )

@@ -10,7 +10,7 @@ from harness.properties.recipe import Draw
 from harness.properties.theory import Theory
 from harness.spec.case import Case
 from harness.spec.precision import Array, rounded
-from harness.spec.signature import MASK, PAIR_MASK
+from harness.spec.signature import BIAS, MASK, PAIR_MASK
 
 MAX_ATTEMPTS = 220
 MAX_ELEMENTS_SNAPPED = 24  # in one array, one by one
@@ -66,7 +66,7 @@ class _Shrinker:
             usable = self._draw.options.get(name, lambda _: True)
             if name in self.case.options and self.case.options[name] != choices[0] and usable(choices[0]):
                 self._accept(replace(self.case, options={**self.case.options, name: choices[0]}))
-        for name in (PAIR_MASK, "bias"):
+        for name in (PAIR_MASK, BIAS):
             if name in self.case.arrays:
                 self._accept(
                     replace(self.case, arrays={n: a for n, a in self.case.arrays.items() if n != name})

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.spec.ball import Ball, einsum
+from harness.spec.case import Case
 from harness.spec.precision import Array
+from harness.spec.signature import QUERIES, SOURCE, Signature
 
 
 def visible(queries: int, source: int, causal: bool, window: int | None = None, offset: int = 0) -> Array:
@@ -18,6 +20,20 @@ def visible(queries: int, source: int, causal: bool, window: int | None = None, 
     behind = np.arange(queries)[:, None] + offset - np.arange(source)
     seen: Array = behind >= 0 if causal else np.ones(behind.shape, bool)
     return seen if window is None else seen & (np.abs(behind) < window)
+
+
+def readable_in(signature: Signature, case: Case) -> Array:
+    """What the masks and the options `causal`, `align` and `window` together let each query read."""
+    queries, source = case.sizes[QUERIES], case.sizes[SOURCE]
+    offset = source - queries if case.option("align") == "bottom_right" else 0
+    in_sight = visible(queries, source, case.option("causal"), case.option("window"), offset)
+    readable: Array = signature.readable(case) & in_sight
+    return readable
+
+
+def scale_of(case: Case) -> float:
+    scale = case.option("scale")
+    return float((case.sizes["D"] ** -0.5 if scale is None else scale) / case.option("temperature", 1.0))
 
 
 @dataclass(frozen=True)

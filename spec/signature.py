@@ -17,6 +17,7 @@ Role = Literal["batch", "queries", "source", "heads", "width"]
 BATCH, QUERIES, SOURCE = "B", "T", "S"
 MASK = "mask"  # padding, [B, S]
 PAIR_MASK = "pair_mask"  # which query may read which position; an axis may have length 1
+BIAS = "bias"  # added to the scores, in the families that have it; it broadcasts as the pair mask does
 WEIGHTS = "weights"
 
 
@@ -33,7 +34,7 @@ class Signature:
     # Inputs and parameters that a binding may leave out, each with the input that then takes its place.
     optional: dict[str, str | None] = field(default_factory=dict)
     steps: dict[str, Axes] = field(default_factory=dict)  # intermediate results that get compared
-    stands_for: dict[str, tuple[str, ...]] = field(default_factory=dict)  # what an input makes needless
+    stands_for: dict[str, tuple[str, ...]] = field(default_factory=dict)  # what an array makes needless
     # Optional arrays that some bindings must give: an expression over the options, inputs and outputs.
     needed_if: dict[str, str] = field(default_factory=dict)
 
@@ -63,7 +64,8 @@ class Signature:
         """Index one independent axis of an array, wherever it occurs and is not broadcast."""
         for position, outer in enumerate(self.axes(name)):
             factors = self.factors([outer])
-            if axis in factors and array.shape[position] == sizes[outer]:
+            broadcast = name in (PAIR_MASK, BIAS) and outer != SOURCE and array.shape[position] == 1
+            if axis in factors and array.shape[position] == sizes[outer] and not broadcast:
                 before, after = array.shape[:position], array.shape[position + 1 :]
                 split = array.reshape(*before, *(sizes[factor] for factor in factors), *after)
                 kept = np.take(split, at, position + factors.index(axis))

@@ -6,9 +6,8 @@ from harness.impls.adapters.plan import Plan
 from harness.impls.adapters.slots import MASK_FORMS, Slot
 from harness.spec.case import Case
 from harness.spec.precision import Array
-from harness.spec.signature import MASK, PAIR_MASK
+from harness.spec.signature import BIAS, MASK, PAIR_MASK
 
-BIAS = "bias"  # added to the scores, in the families that have it; it travels inside an additive mask
 _LOWEST = {
     "float64": float(np.finfo(np.float64).min),
     "float32": float(np.finfo(np.float32).min),
@@ -40,8 +39,9 @@ def _mask(plan: Plan, slot: Slot, case: Case) -> Array | None:
     axes = signature.axes(PAIR_MASK if PAIR_MASK in signature.constants else MASK)
     held = plan.masks_in(slot)
     parts = [signature.spread(case.arrays[n], signature.axes(n), axes) for n in held if n in case.arrays]
-    bias = case.arrays.get(BIAS) if PAIR_MASK in held else None
-    if slot.name == "torch_mask" and not parts and bias is None:
+    # The bias travels inside an additive mask, unless it has an argument of its own.
+    bias = case.arrays.get(BIAS) if PAIR_MASK in held and BIAS not in plan.given else None
+    if slot.name == "torch_mask" and bias is None and all(part.all() for part in parts):
         return None
     keep = np.ones([1] * len(axes), bool)
     for part in parts:

@@ -92,8 +92,11 @@ def wider_padding(trial: Trial, case: Case) -> None:
     if wider is None:
         raise NotApplicable
     wider = wider.with_arrays({MASK: wider.arrays[MASK] & (np.arange(source + extra) < source)})
-    if trial.theory.has_empty_row(wider):
+    if trial.theory.has_empty_row(wider) or not trial.theory.admits(wider, trial.profile):
         raise NotApplicable
+    readable = trial.theory.readable(case)
+    if (trial.theory.readable(wider)[tuple(map(slice, readable.shape))] != readable).any():
+        raise NotApplicable  # causality that is aligned to the last position moves with it
     narrow = trial.run(case)
     seen = trial.run(wider)
     expected = trial.around(wider, trial.without_nan(seen))

@@ -6,6 +6,7 @@ from harness.properties.laws.masking import rows_sum_to_one
 from harness.properties.property import law
 from harness.properties.recipe import SMALL_SHAPES, Draw
 from harness.properties.trial import Trial
+from harness.properties.violation import NotApplicable
 from harness.spec.case import Case, Mode
 from harness.spec.signature import WEIGHTS
 
@@ -73,6 +74,8 @@ def large_scores(trial: Trial, case: Case) -> None:
 )
 def query_dependence(trial: Trial, case: Case) -> None:
     case = case.with_arrays({n: np.ones_like(a) for n, a in case.arrays.items() if a.dtype == bool})
+    if trial.theory.readable(case).sum(-1).max() < 2:
+        raise NotApplicable
     name = trial.profile.outputs[0]
     first = trial.run(case)[name]
     random = np.random.RandomState(case.seed)

@@ -1,0 +1,84 @@
+"""Multi-head attention: project, split into heads, attend with each, merge, and project again."""
+
+import numpy as np
+
+from harness.spec.ball import Ball, einsum
+from harness.spec.case import GRAD, UPSTREAM, Case
+from harness.spec.dot_product import attend, merge_heads, readable_in, scale_of, split_heads
+from harness.spec.precision import Precision
+from harness.spec.signature import Signature
+
+_PAIRS = ("B", "H", "T", "S")
+
+SIGNATURE = Signature(
+    roles={
+        "B": "batch",
+        "H": "heads",
+        "T": "queries",
+        "S": "source",
+        "D": "width",  # of one head
+        "E": "width",  # of the model
+        "Dk": "width",
+        "Dv": "width",
+    },
+    products={"HD": ("H", "D")},
+    inputs={"query": ("B", "T", "E"), "keys": ("B", "S", "Dk"), "values": ("B", "S", "Dv")},
+    parameters={
+        "Wq": ("HD", "E"),
+        "Wk": ("HD", "Dk"),
+        "Wv": ("HD", "Dv"),
+        "Wo": ("E", "HD"),
+        "b_q": ("HD",),
+        "b_k": ("HD",),
+        "b_v": ("HD",),
+        "b_o": ("E",),
+    },
+    constants={"mask": ("B", "S"), "pair_mask": _PAIRS, "bias": _PAIRS},
+    outputs={"weights": _PAIRS, "context": ("B", "H", "T", "D"), "output": ("B", "T", "E")},
+    largest=_PAIRS,
+    options={
+        "causal": (False, True),
+        "align": ("top_left", "bottom_right"),
+        "scale": (None, 1.0, 0.3),  # None stands for 1 / sqrt(D)
+        "dropout": (0.0, 0.5),  # changes nothing, since modules are run in eval mode
+    },
+    optional={"keys": "query", "values": "keys", "b_q": None, "b_k": None, "b_v": None, "b_o": None},
+    steps={"scores": _PAIRS},
+    stands_for={"context": ("Wo",)},
+)
+
+
+def oracle(case: Case, precision: Precision) -> dict[str, Ball]:
+    given = {name: Ball.exact(array, precision) for name, array in case.arrays.items()}
+    heads, joined = case.sizes["H"], case.sizes["HD"]
+    fed = {"q": "query", "k": "keys" if "keys" in given else "query"}
+    fed["v"] = "values" if "values" in given else fed["k"]
+
+    def or_zeros(name: str) -> Ball:
+        return given.get(name) or Ball.exact(np.zeros(SIGNATURE.shape(name, case.sizes)), precision)
+
+    def linear(x: Ball, layer: str) -> Ball:
+        return einsum("bti,oi->bto", x, or_zeros("W" + layer), joined_terms=1) + or_zeros("b_" + layer)
+
+    q, k, v = (split_heads(linear(given[name], layer), heads) for layer, name in fed.items())
+    read = attend(q, k, v, readable_in(SIGNATURE, case), scale_of(case), given.get("bias"))
+    merged = merge_heads(read.context)
+    answers = {"scores": read.scores, "weights": read.weights, "context": read.context}
+    answers["output"] = linear(merged, "o")
+    if not case.wants_gradients:
+        return answers
+
+    gradients: dict[str, Ball] = {}
+
+    def linear_backward(x: Ball, layer: str, upstream: Ball) -> Ball:
+        gradients["W" + layer] = einsum("bto,bti->oi", upstream, x)
+        gradients["b_" + layer] = upstream.sum((0, 1))
+        # A fused layer sums over the channels of q, k and v in one run.
+        return einsum("bto,oi->bti", upstream, or_zeros("W" + layer), joined_terms=2 * joined)
+
+    d_context = split_heads(linear_backward(merged, "o", or_zeros(UPSTREAM + "output")), heads)
+    d_heads = read.backward(d_context + or_zeros(UPSTREAM + "context"), given.get(UPSTREAM + "weights"))
+    for (layer, name), d_head in zip(fed.items(), d_heads, strict=True):
+        d_input = linear_backward(given[name], layer, merge_heads(d_head))
+        gradients[name] = gradients[name] + d_input if name in gradients else d_input
+    return answers | {GRAD + name: ball for name, ball in gradients.items() if name in given}
