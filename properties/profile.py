@@ -1,14 +1,14 @@
 """What a subject can be asked: the arrays it takes, the outputs it gives, the sizes and options it allows."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from harness.impls.adapters.plan import Plan
 from harness.impls.adapters.slots import MASK_FORMS
 from harness.spec.case import Scalar
 from harness.spec.expressions import evaluate
 from harness.spec.precision import HALF_DTYPES
-from harness.spec.signature import BATCH, MASK, PAIR_MASK, Signature
+from harness.spec.signature import BATCH, BIAS, MASK, PAIR_MASK, Signature
 
 # Why a check is skipped when the subject lacks one of the features that it needs.
 LACKING = {
@@ -44,6 +44,11 @@ class Profile:
             resolved |= {axis: max(1, int(evaluate(value, resolved))) for axis, value in self.fixed.items()}
         return signature.with_products(resolved)
 
+    def in_dtypes(self, dtypes: Sequence[str]) -> "Profile":
+        wide = {"float64"} & set(dtypes)
+        half = {"half"} if set(HALF_DTYPES) & set(dtypes) else set()
+        return replace(self, dtypes=tuple(dtypes), features=self.features - {"float64", "half"} | wide | half)
+
     def tied_to(self, axis: str) -> list[str]:
         """The axes that must have the same size as `axis`, itself included."""
         group = [axis]
@@ -71,8 +76,6 @@ def profile_of(plan: Plan, framework: str) -> Profile:
         "gradients": framework != "numpy" or bool(binding.backward),
         "autograd": framework != "numpy",
         "constants by row": all(BATCH in s.factors for s in plan.arrays if s.name in signature.constants),
-        "float64": "float64" in dtypes,
-        "half": any(dtype in HALF_DTYPES for dtype in dtypes),
     }
     return Profile(
         features=frozenset({*plan.given, *plan.outputs, *(name for name, holds in facts.items() if holds)}),
@@ -83,4 +86,4 @@ def profile_of(plan: Plan, framework: str) -> Profile:
         dtypes=dtypes,
         pair_axes=frozenset(set.intersection(*varying) if varying else ()),
         labels=binding.parameters,
-    )
+    ).in_dtypes(dtypes)
