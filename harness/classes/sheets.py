@@ -42,7 +42,7 @@ class Row:
             report.score,
             report.passed,
             report.code.score if report.code else None,
-            report.mutation.score if report.mutation else None,
+            round(report.mutation.score, 4) if report.mutation else None,
             " ".join(pitfall.id for pitfall in report.diagnosis),
             feedback,
         )

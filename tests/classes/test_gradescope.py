@@ -19,12 +19,12 @@ from harness.gradescope.results import of_report
 from harness.reports.model import Code, Report
 
 MUTANT = """
-id = "private-fill"
+id = "private-sigmoid"
 tier = "required"
-title = "padding is filled with -1e4"
+title = "a sigmoid stands for tanh"
 [[edits]]
-find = 'float("-inf")'
-replace = "-1e4"
+find = ".tanh("
+replace = ".sigmoid("
 """
 
 
@@ -33,7 +33,7 @@ def root(tmp_path_factory):
     """The zip unpacked, and its wheel installed where it wins over this checkout."""
     folder = tmp_path_factory.mktemp("gradescope")
     write(
-        folder, {"own/a.toml": 'points = 20\nseed = "x"\nmutants = ["extra"]', "own/extra/fill.toml": MUTANT}
+        folder, {"own/a.toml": 'points = 20\nseed = "x"\nmutants = ["extra"]', "own/extra/sigmoid.toml": MUTANT}
     )
     done = harness("export", "gradescope", "--assignment", "own/a.toml", cwd=folder)
     assert "private seed or mutants" in done.stdout, done.stderr
@@ -68,7 +68,7 @@ def test_right_work_is_graded_with_the_private_mutant(root):
         ("Tests", "passed", 8),
     ]
     assert results["score"] == pytest.approx(sum(part.get("score", 0) for part in results["tests"]), abs=0.02)
-    assert "private-fill" in results["output"]
+    assert "private-sigmoid" in results["output"]
 
 
 @pytest.mark.parametrize(

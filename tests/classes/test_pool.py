@@ -29,6 +29,7 @@ def test_a_dead_process_or_a_fault_loses_no_other_task(tmp_path):
     # A student's file in the working directory must not be imported by the pool.
     write(tmp_path, {"script/main.py": SCRIPT, "pickle.py": "open('imported', 'w'); raise SystemExit"})
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONSAFEPATH"}
+    environment["TMPDIR"] = str(tmp_path)
     command = [sys.executable, "script/main.py"]
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=120)
     assert sorted(done.stdout.splitlines()) == [
