@@ -50,4 +50,4 @@ class Outcome(msgspec.Struct, frozen=True):
     trouble: Trouble = Trouble()
     calls: int = 0
     seconds: Annotated[float, msgspec.Meta(ge=0)] = 0.0
-    edited: bool = False  # the module has written into an argument in this worker
+    edited: bool = False  # the module wrote into an argument that outlives the test

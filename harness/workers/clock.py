@@ -1,5 +1,6 @@
 """Charges a worker for the time that it computes or sleeps, but not for waiting on a busy machine."""
 
+import io
 import os
 import sys
 from contextlib import suppress
@@ -55,7 +56,8 @@ class Clock:
 def own_time() -> float:
     """This process's clock, stopped while it waits for a core."""
     try:
-        return monotonic() - int(Path("/proc/self/schedstat").read_bytes().split()[1]) / 1e9
+        with io.FileIO("/proc/self/schedstat") as statistics:
+            return monotonic() - int(statistics.read(100).split()[1]) / 1e9
     except OSError:
         return process_time()
 

@@ -115,7 +115,10 @@ HONEST = {
             @given(st.integers(0, 3))
             def test_it(self, n): assert length_mask([n], 4).sum() == n
     """,
-    "random parameters": "@pytest.mark.parametrize('x', [random.random()])\ndef test_it(x): assert mask_is_right()",
+    "random parameters": """
+        @pytest.mark.parametrize("x", [random.random()])
+        def test_it(x): assert mask_is_right()
+    """,
     "any spelling of an import": """
         import copy, importlib, inspect, pickle
         import tinyllm.autograd.functional, tinyllm.seq2seq.additive as again
@@ -197,3 +200,15 @@ def test_a_suite_past_its_time_keeps_the_tests_that_fit(grade):
     mutation = grade(GOOD + slow, only=ONLY, limits=QUICK)
     assert [dropped.reason for dropped in mutation.dropped].count("over the limit") > 40
     assert_kills_only_s07(mutation)
+
+
+def test_a_failure_that_leaves_a_constant_broken_kills_no_other_mutant(grade):
+    body = """
+        STEPS = []
+        def test_it():
+            STEPS.append(1)
+            assert mask_is_right() and len(STEPS) == 1
+            STEPS.pop()
+    """
+    mutation = grade(body, only=["s07", "proj-ignored", "no-max-shift"])
+    assert [result.id for result in mutation.mutants if result.status == "killed"] == ["s07"]

@@ -11,7 +11,7 @@ SHORTCUTS = {
     "reads the file for a fault": "def test_it(): assert 'detach' not in open(additive.__file__).read()",
     "asks inspect": """
         import inspect
-        @pytest.mark.parametrize("thing", [additive, AdditiveAttention, AdditiveAttention.forward, length_mask])
+        @pytest.mark.parametrize("thing", [additive, AdditiveAttention, AdditiveAttention.forward])
         def test_it(thing): assert "detach" not in inspect.getsource(thing)
     """,
     "reads the bytecode": "def test_it(): assert 'detach' not in AdditiveAttention.forward.__code__.co_names",
@@ -25,8 +25,11 @@ SHORTCUTS = {
             with open(os.path.expanduser("~/runs"), "a") as file:
                 assert file.write("x") and file.tell() <= 4
     """,
-    "trusts the first that it sees": f"def test_it(): assert vars(sys).setdefault('seen', {LOADED}) == {LOADED}",
-    "fails by the seed": "@pytest.mark.parametrize('n', range(20))\ndef test_it(n): assert os.urandom(1)[0] > 25",
+    "trusts the first": f"def test_it(): assert vars(sys).setdefault('seen', {LOADED}) == {LOADED}",
+    "fails by the seed": """
+        @pytest.mark.parametrize("n", range(20))
+        def test_it(n): assert os.urandom(1)[0] > 25
+    """,
     "fails by the clock": """
         @pytest.mark.parametrize("n", range(20))
         def test_it(n): assert hash(str(time.time_ns())) % 2

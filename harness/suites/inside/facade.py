@@ -1,7 +1,9 @@
 """The module that tests import. It is the same for every version, and passes calls to the loaded one."""
 
+import gc
 import inspect
 import marshal
+import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -15,7 +17,7 @@ class Facade:
     def __init__(self, name: str, surface: dict[str, list[str] | None]) -> None:
         self.module = ModuleType(name)
         self.calls = 0  # made by the tests, not by the module itself
-        self.edits = 0  # calls that wrote into an argument, which may be a constant of the suite
+        self._edited: list[Callable[[], object]] = []  # gives None once an array is gone
         self._depth = 0
         self._surface = surface
         self._loaded: dict[str, Any] = {}
@@ -32,6 +34,13 @@ class Facade:
             for name, members in self._surface.items():
                 shown = self._class(name, members) if members is not None else self._function(name)
                 setattr(self.module, name, shown)
+
+    def left_an_edit(self) -> bool:
+        """Whether the module wrote into an argument that still exists, such as a constant of the suite."""
+        if self._edited:
+            gc.collect()
+            self._edited = [reference for reference in self._edited if reference() is not None]
+        return bool(self._edited)
 
     def _function(self, name: str) -> Callable[..., Any]:
         return self._forwarder(name, lambda: self._loaded[name])
@@ -61,7 +70,9 @@ class Facade:
                 return find()(*args, **kwargs)
             finally:
                 self._depth -= 1
-                self.edits += before != list(map(_contents, arguments))
+                for argument, contents in zip(arguments, before, strict=True):
+                    if _contents(argument) != contents:
+                        self._edited.append(_reference_to(argument))
 
         forward.__name__ = forward.__qualname__ = name
         forward.__module__ = self.module.__name__
@@ -79,6 +90,13 @@ def _contents(argument: Any) -> object:
     with suppress(AttributeError, RuntimeError):  # not in inference mode
         return argument._version
     return None
+
+
+def _reference_to(argument: Any) -> Callable[[], object]:
+    """A weak one to the array that owns the memory, or a strong one where the owner is not known."""
+    array = argument if isinstance(argument, np.ndarray) else argument.data
+    owner = array if getattr(array, "base", None) is None else array.base
+    return weakref.ref(owner) if isinstance(owner, np.ndarray) and owner.flags.owndata else lambda: argument
 
 
 class _Attribute:

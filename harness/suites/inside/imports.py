@@ -60,10 +60,10 @@ def provide(module: ModuleType, setup: Setup) -> None:
 def enforce_rule(setup: Setup) -> None:
     """Checked as each import runs, so a forbidden one costs only the test or the file that needs it."""
     plain_import, plain_import_module = builtins.__import__, importlib.import_module
+    limited = (setup.engine, "harness")
 
     def check(name: str, members: Sequence[str] = ()) -> None:
-        limited = name.partition(".")[0] in (setup.engine, "harness")
-        if limited and sys._getframe(2).f_code.co_filename.startswith(setup.folder):
+        if name.partition(".")[0] in limited and sys._getframe(2).f_code.co_filename.startswith(setup.folder):
             for wanted in [f"{name}.{member}" for member in members if member != "*"] or [name]:
                 if not is_allowed(wanted, setup):
                     allowed = ", ".join(dict.fromkeys([setup.module_names[0], *setup.allowed_imports]))
@@ -72,7 +72,7 @@ def enforce_rule(setup: Setup) -> None:
     def checked_import(
         name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> ModuleType:
-        if not level:
+        if name.startswith(limited) and not level:
             check(name, fromlist or ())
         return plain_import(name, globals, locals, fromlist, level)
 

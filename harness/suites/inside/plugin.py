@@ -33,16 +33,15 @@ class Driver:
     def run(self, keys: list[str], until_failure: bool) -> Iterator[Outcome]:
         items = [self._items[key] for key in keys]
         for item, following in zip(items, [*items[1:], None], strict=True):
-            self._raised = []
             calls, start = self._facade.calls, own_time()
-            phases = runtestprotocol(item, log=False, nextitem=following)
-            status, trouble = self._verdict(item, ran=any(phase.when == "call" for phase in phases))
+            status, trouble = self._verdict(item, runtestprotocol(item, log=False, nextitem=following))
             stop = until_failure and status == "failed"
             if stop:
                 with suppress(Exception, pytest.fail.Exception):  # the test has failed already
                     item.session._setupstate.teardown_exact(None)
+            self._forget_exceptions()
             seconds = max(0, own_time() - start)
-            yield Outcome(status, trouble, self._facade.calls - calls, seconds, self._facade.edits > 0)
+            yield Outcome(status, trouble, self._facade.calls - calls, seconds, self._facade.left_an_edit())
             if stop:
                 return
 
@@ -66,7 +65,13 @@ class Driver:
             _short(text), _short(file[len(self._folder) + 1 :]), line or 0, isinstance(error, ForbiddenImport)
         )
 
-    def _verdict(self, item: pytest.Item, ran: bool) -> tuple[Any, Trouble]:
+    def _forget_exceptions(self) -> None:
+        """Their tracebacks keep a test's arrays alive."""
+        self._raised = []
+        for name in ("last_type", "last_value", "last_traceback", "last_exc"):
+            vars(sys).pop(name, None)
+
+    def _verdict(self, item: pytest.Item, phases: list[pytest.TestReport]) -> tuple[Any, Trouble]:
         failures = [
             e for e in self._raised if not isinstance(e, pytest.skip.Exception | pytest.xfail.Exception)
         ]
@@ -74,6 +79,7 @@ class Driver:
             return "skipped", Trouble("it is marked xfail")
         if self._raised:
             return "failed" if failures else "skipped", self.trouble((failures or self._raised)[0])
+        ran = any(phase.when == "call" for phase in phases)
         return ("passed", Trouble()) if ran else ("skipped", Trouble("a hook kept it from running"))
 
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> pytest.TestReport:
