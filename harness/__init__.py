@@ -1,3 +1,28 @@
-"""Says whether an attention implementation is right and, if not, why."""
+"""Says whether an attention implementation is right and, if not, why. All that is public is named here."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from harness.api import as_test, fuzz, grade, replay
+    from harness.reports.json_file import read_report
+    from harness.reports.model import Report
+    from harness.spec.errors import HarnessError, UsageError
 
 __version__ = "0.1.0"
+__all__ = ["HarnessError", "Report", "UsageError", "as_test", "fuzz", "grade", "read_report", "replay"]
+
+_HOMES = {
+    "HarnessError": "spec.errors",
+    "UsageError": "spec.errors",
+    "Report": "reports.model",
+    "read_report": "reports.json_file",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        """Imported on first use: every worker and every command imports this package."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'api')}"), name)

@@ -20,7 +20,7 @@ from harness.judging.findings import Findings, describe_event, findings_of
 from harness.judging.frozen import FrozenCorpus
 from harness.judging.hosting import Code, Host
 from harness.reports import model
-from harness.reports.model import FAILING, Check, Location, Mutation, Report
+from harness.reports.model import FAILING, Check, Location, Mutation, Report, share_passed
 from harness.spec.case import Case, Problem
 from harness.spec.errors import HarnessError, UsageError
 from harness.workers import HOST_MODULE
@@ -137,10 +137,8 @@ class Grader:
                 )
         for check in findings.checks:
             check.weight = self.assignment.checks.get(check.id, 1.0)
-        counted = [check for check in findings.checks if check.status not in ("skipped", "inconclusive")]
-        earned = sum(check.weight for check in counted if check.status not in FAILING)
-        passed = not any(check.status in FAILING for check in counted)
-        report.code = model.Code(round(earned / (sum(check.weight for check in counted) or 1), 4), passed)
+        passed = not any(check.status in FAILING for check in findings.checks)
+        report.code = model.Code(share_passed(findings.checks), passed)
         report.checks, report.diagnosis = findings.checks, findings.diagnosis
         report.fingerprint, self.counterexamples = findings.fingerprint, findings.counterexamples
         if not passed and not self._ref_deps and _brings_an_engine(submission):

@@ -12,7 +12,7 @@ from harness.properties.recipe import Recipe
 from harness.properties.theory import Theory
 
 Corpus = dict[str, list[Recipe]]  # by property id
-_AT_ONCE = 11  # strata in one Hypothesis example, which has room for only so many draws
+STRATA_AT_ONCE = 11  # strata in one Hypothesis example, which has room for only so many draws
 
 
 def read_corpus(path: Path) -> Corpus:
@@ -27,8 +27,8 @@ def draw_recipes(theory: Theory, profile: Profile, law: Property, count: int, se
     from harness.properties.strategies import one_of_each
 
     recipes: list[Recipe] = []
-    for start in range(0, count, _AT_ONCE):
-        strata = range(start, min(start + _AT_ONCE, count))
+    for start in range(0, count, STRATA_AT_ONCE):
+        strata = range(start, min(start + STRATA_AT_ONCE, count))
         own_seed = zlib.crc32(f"{seed} {law.id} {start}".encode())
         # Hypothesis repeats its favourite integers, and equal seeds would give equal values.
         for at, recipe in enumerate(one_of_each(theory, profile, law, strata, own_seed)):

@@ -62,8 +62,8 @@ class Mode:
 class Problem:
     """Why a run gave no usable result."""
 
-    # It raised; it returned the wrong kind of thing; or the binding does not describe it.
-    kind: Literal["raised", "returned", "binding"]
+    # It raised; it returned the wrong kind of thing, or the wrong shape; or the binding does not fit it.
+    kind: Literal["raised", "returned", "misshapen", "binding"]
     message: str
     types: tuple[str, ...] = ()  # the exception's class, then its bases
     stack: tuple[tuple[str, int, str], ...] = ()  # file, line, function; outermost first

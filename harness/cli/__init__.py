@@ -38,6 +38,8 @@ def harness() -> None:
 def main() -> None:
     # The arrays are tiny, and starting a pool of threads costs more than all their arithmetic.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Or Hypothesis would leave a folder of its own wherever the command is run.
+    os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", os.devnull)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -39,7 +39,7 @@ def command(
             report = grader.grade(path)
     try:
         if save:
-            from harness.replay.files import Origin, save_counterexamples
+            from harness.replaying.files import Origin, save_counterexamples
 
             save_counterexamples(
                 save,

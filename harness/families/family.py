@@ -31,6 +31,7 @@ class Course:
     corpus: Path
     allowed_imports: tuple[str, ...]  # of the engine, in students' tests
     rewrites: Path  # a folder of right rewrites of the references, on which students' tests must pass
+    methods: tuple[str, ...]  # a class that has these is taken to follow the contract
     on_request: tuple[str, ...] = ()  # inputs of the binding that only the laws about them pass
 
 

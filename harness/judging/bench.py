@@ -1,20 +1,39 @@
 """Our references, plain or with mutants in them, as subjects."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import msgspec
 
 from harness.families.family import Family
+from harness.impls.adapters.binding import Framework
 from harness.judging.hosting import Code, Host
 from harness.mutants.catalogue import Catalogue
 from harness.mutants.mutant import Variant
 from harness.properties.theory import Subject
+from harness.spec.case import Case, Mode, Observation
+from harness.spec.precision import HALF_DTYPES
 from harness.workers.limits import Limits
 from harness.workers.server import Server
 
 # Not the assignment's limits: our own code must never be what runs out of them.
 LIMITS = Limits(seconds=10, memory_mb=2000)
+
+
+def framework_of(flavour: str) -> Framework:
+    """A family may have several numpy references, under names of its own."""
+    return "torch" if flavour == "torch" else "tinyllm" if flavour == "tinyllm" else "numpy"
+
+
+@dataclass(frozen=True)
+class _AtLeastSingle:
+    """numpy has no bfloat16, and a mutant is compared by what it computes, not by how it rounds."""
+
+    subject: Subject
+
+    def run(self, case: Case, mode: Mode) -> Observation:
+        return self.subject.run(replace(case, dtype="float32") if case.dtype in HALF_DTYPES else case, mode)
 
 
 class Bench:
@@ -39,9 +58,9 @@ class Bench:
     def of_source(self, source: str, flavour: str) -> Subject:
         if source not in self._subjects:
             family = self.family
-            binding = msgspec.structs.replace(family.binding, framework=flavour)
+            binding = msgspec.structs.replace(family.binding, framework=framework_of(flavour))
             code = Code({"source": source}, binding, family.reference_adapter, family.theory.signature)
-            self._subjects[source] = family.theory.on_reference(self._host.subject(code))
+            self._subjects[source] = family.theory.on_reference(_AtLeastSingle(self._host.subject(code)))
         return self._subjects[source]
 
     def __enter__(self) -> Self:

@@ -82,7 +82,7 @@ class Outcome:
 
 # Runs one trial, and returns its largest error in radii; inf if it failed.
 Attempt = Callable[[Case], float]
-Search = Callable[[Property, Attempt], None]
+Search = Callable[[Property, Attempt], object]
 
 
 def examine(examiner: Examiner, laws: Sequence[Property], search: Search) -> Iterator[Outcome]:
@@ -192,7 +192,7 @@ def _same_cause(
     if stopped := outcome.could_not_run:
         causes = [other for other in done.values() if other.could_not_run == stopped]
         problem = None if outcome.ended else outcome.failures[0][1].problem
-        causes += prerequisites if problem and problem.kind == "returned" else []
+        causes += prerequisites if problem and problem.kind != "raised" else []
     # A hazard never excuses a failure.
     failed = [c for c in causes if c.went_wrong and (c.status != "hazard" or outcome.status == "hazard")]
     return failed[0] if failed else None

@@ -25,8 +25,11 @@ class Findings:
     fingerprint: str = ""
 
 
-def findings_of(examiner: Examiner, bench: Bench, outcomes: Sequence[Outcome], locate: Locate) -> Findings:
-    named = diagnose(examiner, bench, outcomes)
+def findings_of(
+    examiner: Examiner, bench: Bench | None, outcomes: Sequence[Outcome], locate: Locate
+) -> Findings:
+    """Without a bench no pitfall is named."""
+    named = diagnose(examiner, bench, outcomes) if bench else []
     findings = Findings(
         diagnosis=[Pitfall(mutant.id, mutant.title, mutant.symptom, mutant.hint) for mutant in named],
         fingerprint=_fingerprint(outcomes),
@@ -47,7 +50,7 @@ def findings_of(examiner: Examiner, bench: Bench, outcomes: Sequence[Outcome], l
 
 def describe_event(check: Check, event: Problem | WorkerEnded, locate: Locate) -> None:
     check.message, hint = cause_of(event)
-    check.hint = hint or (check.hint if isinstance(event, Problem) and event.kind == "returned" else "")
+    check.hint = hint or (check.hint if isinstance(event, Problem) and event.kind != "raised" else "")
     check.location = locate(event.stack)
 
 

@@ -54,17 +54,20 @@ class Host:
         self._budget = limits.seconds * TOTAL_TIME if budgeted else float("inf")
         self._preloaded: set[str] = set()
 
-    def subject(self, code: Code) -> "Hosted":
-        needed = [
-            code.adapter.partition(":")[0],
-            *([TORCH_BACKEND] if code.binding.framework == "torch" else []),
-        ]
-        if not self._preloaded.issuperset(needed):
+    def preload(self, modules: Sequence[str]) -> None:
+        if not self._preloaded.issuperset(modules):
             self.close()  # a confined worker cannot import them itself
-            self._server.preload(needed)
-            self._preloaded.update(needed)
+            self._server.preload(modules)
+            self._preloaded.update(modules)
+
+    def subject(self, code: Code) -> "Hosted":
+        needs_torch = self._confined and code.binding.framework == "torch"
+        self.preload([code.adapter.partition(":")[0], *[TORCH_BACKEND] * needs_torch])
         self._subjects += 1
         return Hosted(self, str(self._subjects), code)
+
+    def survey(self, job: Mapping[str, Any]) -> Observation:
+        return self._ask({"survey": job}, {}, self._limits.seconds * IMPORT_TIME)
 
     def load(self, key: str, code: Code) -> Observation:
         if key not in self._loaded:

@@ -11,7 +11,7 @@ from harness.spec.toml_file import read_text
 MAX_BYTES = 50_000_000
 
 
-def report_json(report: Report) -> str:
+def report_json(report: msgspec.Struct) -> str:
     return msgspec.json.format(msgspec.json.encode(report), indent=1).decode() + "\n"
 
 

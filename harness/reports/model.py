@@ -1,5 +1,6 @@
 """A report as data. Its JSON is a stored format: add keys, with defaults, and never change one."""
 
+from collections.abc import Sequence
 from typing import Literal
 
 import msgspec
@@ -110,7 +111,7 @@ class Report(msgspec.Struct, kw_only=True):
     diagnosis: list[Pitfall] = []
     mutation: Mutation | None = None
     code: Code | None = None
-    command: Literal["grade", "fuzz"] = "grade"
+    command: Literal["grade", "fuzz", "replay"] = "grade"
     subject: str = ""
     family: str = ""
     flavour: str = ""
@@ -118,9 +119,22 @@ class Report(msgspec.Struct, kw_only=True):
     corpus: str = ""  # a hash of the inputs that a grade ran on
     seed: int | None = None  # of a fuzz run
     strict: bool = False
+    worst_error: float | None = None  # of a fuzz run's passing trials, in radii
     protections: dict[str, bool] = {}
     notes: list[str] = []
     not_tested: list[str] = []
     # The same for submissions whose wrong outputs are the same; empty if every failure has a name.
     fingerprint: str = ""
     seconds: float = 0.0
+
+    def __str__(self) -> str:
+        from harness.reports.text import report_text  # which imports this module
+
+        return report_text(self)
+
+
+def share_passed(checks: Sequence[Check], failing: Sequence[str] = FAILING) -> float:
+    """A check that could not be made, or could not tell, leaves the denominator."""
+    counted = [check for check in checks if check.status not in ("skipped", "inconclusive")]
+    earned = sum(check.weight for check in counted if check.status not in failing)
+    return round(earned / (sum(check.weight for check in counted) or 1), 4)

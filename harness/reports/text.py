@@ -17,12 +17,16 @@ def report_text(report: Report, colour: bool = False) -> str:
     lines += [line for note in report.notes for line in _wrapped(f"Note: {words.sentence(note)}", "")]
     for check in filter(words.has_own_cause, report.checks):
         lines += ["", *_failure(report, check)]
-    if report.checks:
+    if report.checks and report.command != "replay":
         lines += ["", *_tally(report)]
     if report.mutation:
         lines += ["", *_mutation(report.mutation)]
     lines += ["", *_wrapped(words.protection_notice(report), ""), _closing(report)]
     return "".join(_styled(line, colour) + "\n" for line in words.plain("\n".join(lines)).split("\n"))
+
+
+def check_text(report: Report, check: Check) -> str:
+    return words.plain("\n".join(_failure(report, check)))
 
 
 def _styled(line: str, colour: bool) -> str:
@@ -53,7 +57,7 @@ def _failure(report: Report, check: Check) -> Iterator[str]:
     if check.location:
         yield f"  At {words.place(check.location)}"
     if check.example:
-        yield from _example(check.example)
+        yield from example_lines(check.example)
     for line in words.pitfall_lines(report, check):
         yield from _wrapped(line)
     if same := [other.id for other in report.checks if other.blocked_by == check.id]:
@@ -62,7 +66,7 @@ def _failure(report: Report, check: Check) -> Iterator[str]:
         yield f"  Replay: harness replay {check.saved}"
 
 
-def _example(example: Example) -> Iterator[str]:
+def example_lines(example: Example) -> Iterator[str]:
     settings = ", ".join(f"{name}={value}" for name, value in (example.sizes | example.settings).items())
     yield f"  Smallest failing input ({settings}):" if settings else "  Smallest failing input:"
     rows = [(grid.name, words.grid_text(grid)) for grid in example.inputs]
@@ -129,6 +133,8 @@ def _mutation(mutation: Mutation) -> Iterator[str]:
 def _closing(report: Report) -> str:
     if report.command == "grade":
         return f"{words.verdict(report)} with a score of {report.score:.2f}"
+    if report.command == "replay":
+        return "PASSED: it is fixed" if report.passed else "FAILED: it still fails"
     hazards = sum(check.status == "hazard" and not check.blocked_by for check in report.checks)
     effect = "" if report.strict else ", which --strict would fail"
     found = f" with {hazards} hazard{'s' * (hazards > 1)}{effect}" if hazards else ""

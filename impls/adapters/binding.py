@@ -48,3 +48,7 @@ class BindingError(Exception):
 
 class WrongReturn(Exception):
     """The code ran, and gave back something other than the arrays that were asked for."""
+
+
+class WrongShape(WrongReturn):
+    """It gave back an array, but not of the right shape."""

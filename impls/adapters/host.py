@@ -6,15 +6,17 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import asdict
 from importlib import import_module
+from types import ModuleType
 from typing import Any, Protocol
 
 import msgspec
 import numpy as np
 
 from harness.impls.adapters import backend, loading, tinyllm_backend
-from harness.impls.adapters.binding import Binding, BindingError, WrongReturn
+from harness.impls.adapters.binding import Binding, BindingError, WrongReturn, WrongShape
 from harness.impls.adapters.bound import Adapter
 from harness.impls.adapters.plan import Plan
+from harness.impls.adapters.survey import survey
 from harness.spec.case import Case, Mode, Observation, Problem
 from harness.spec.precision import Array
 from harness.spec.signature import Signature
@@ -39,7 +41,11 @@ def serve(channel: Channel) -> None:
     while True:
         header, arrays = channel.receive()
         try:
-            if "load" in header:
+            if "survey" in header:
+                job = header["survey"]
+                module, library = _import(job["where"], job["framework"], job["device"], ours)
+                seen = Observation(facts=msgspec.to_builtins(survey(module, job, library)))
+            elif "load" in header:
                 adapters[header["key"]], seen = _load(header["load"], ours)
             else:
                 seen = adapters[header["key"]].run(
@@ -57,19 +63,26 @@ def _load(job: Mapping[str, Any], ours: Mapping[str, Any]) -> tuple[Adapter, Obs
     plan = Plan(binding, msgspec.convert(job["signature"], Signature), adapter.variables)
     if job["sealed"]:
         loading.seal()
-    imported_before = set(sys.modules)
-    module = loading.import_code(job["where"])
-    framework = binding.framework or loading.framework_of(module, imported_before)
-    if framework == "torch":
-        kind = (ours.get(TORCH_BACKEND) or import_module(TORCH_BACKEND)).TorchBackend
-    else:
-        kind = tinyllm_backend.TinyllmBackend if framework == "tinyllm" else backend.Backend
-    return adapter(plan, kind(job["device"]), module), Observation(facts={"framework": framework})
+    module, library = _import(job["where"], binding.framework, job["device"], ours)
+    return adapter(plan, library, module), Observation()
+
+
+def _import(
+    where: Mapping[str, Any], framework: str | None, device: str, ours: Mapping[str, Any]
+) -> tuple[ModuleType, backend.Backend]:
+    module, detected = loading.import_code(where)
+    if (framework or detected) == "torch":
+        return module, (ours.get(TORCH_BACKEND) or import_module(TORCH_BACKEND)).TorchBackend(device)
+    return module, (
+        tinyllm_backend.TinyllmBackend if (framework or detected) == "tinyllm" else backend.Backend
+    )()
 
 
 def _problem(error: BaseException) -> Problem:
-    if isinstance(error, BindingError | WrongReturn):
-        return Problem("binding" if isinstance(error, BindingError) else "returned", str(error)[:2000])
+    if isinstance(error, BindingError):
+        return Problem("binding", str(error)[:2000])
+    if isinstance(error, WrongReturn):
+        return Problem("misshapen" if isinstance(error, WrongShape) else "returned", str(error)[:2000])
     frames = [
         (f.f_code.co_filename, line, f.f_code.co_name) for f, line in traceback.walk_tb(error.__traceback__)
     ]

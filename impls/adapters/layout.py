@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from harness.impls.adapters.binding import WrongReturn
+from harness.impls.adapters.binding import WrongShape
 from harness.spec.precision import Array
 from harness.spec.signature import Axes
 
@@ -26,7 +26,7 @@ class Layout:
     def to_ours(self, name: str, array: Array, sizes: Mapping[str, int]) -> Array:
         shape = tuple(prod(sizes[factor] for factor in axis) for axis in self.theirs)
         if array.shape != shape:
-            raise WrongReturn(
+            raise WrongShape(
                 f"{name} has shape {list(array.shape)}, and should be [{self.written}] = {list(shape)}"
             )
         return _rearrange(array, self.theirs, self.ours, sizes, expand=True)

@@ -14,6 +14,7 @@ import numpy as np
 
 STANDIN = Path(__file__).resolve().parents[1] / "standin"
 _PACKAGE = __name__.partition(".")[0]
+_imported: dict[str, tuple[ModuleType, str]] = {}
 
 
 class _NoHarness:
@@ -32,8 +33,19 @@ def seal() -> None:
     np.random.default_rng = lambda seed=None: seeded(next(seeds) if seed is None else seed)  # type: ignore[misc]
 
 
-def import_code(where: Mapping[str, Any]) -> ModuleType:
-    """`where` has `source` text, a `file` or a `module` name, and the folders to search first, `path`."""
+def import_code(where: Mapping[str, Any]) -> tuple[ModuleType, str]:
+    """`where` has `source` text, a `file` or a `module` name, and the folders to search first, `path`.
+
+    Gives the module and the array library that it uses. Asking again does not run it again.
+    """
+    if (key := repr(where)) not in _imported:
+        before = set(sys.modules)
+        module = _import(where)
+        _imported[key] = module, _framework_of(module, before)
+    return _imported[key]
+
+
+def _import(where: Mapping[str, Any]) -> ModuleType:
     random.seed(0)
     np.random.seed(0)
     # The stand-in engine comes last, so that it supplies only what the code does not bring.
@@ -84,7 +96,7 @@ class _EngineFinder:
         return spec
 
 
-def framework_of(module: ModuleType, imported_before: set[str]) -> str:
+def _framework_of(module: ModuleType, imported_before: set[str]) -> str:
     """The array library that a module names, or else the one that importing it brought in."""
     homes = (
         value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", None)

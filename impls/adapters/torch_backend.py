@@ -15,6 +15,19 @@ from harness.spec.precision import Array
 _CASTS = {"float32": "float", "float64": "double", "float16": "half", "bfloat16": "bfloat16"}
 
 
+class _Seeded(torch.autograd.Function):
+    """A scalar that sends the given gradients back. `backward(gradient)` would import sympy, at 0.8 s."""
+
+    @staticmethod
+    def forward(context: Any, seeds: list[torch.Tensor], *outputs: torch.Tensor) -> torch.Tensor:
+        context.seeds = seeds
+        return torch.zeros((), device=outputs[0].device)
+
+    @staticmethod
+    def backward(context: Any, *_: Any) -> tuple[torch.Tensor | None, ...]:
+        return None, *context.seeds
+
+
 class TorchBackend(Backend):
     name = "torch"
 
@@ -66,7 +79,7 @@ class TorchBackend(Backend):
 
     def backward(self, outputs: Sequence[Any], upstream: Sequence[Any]) -> None:
         if pairs := [(out, seed) for out, seed in zip(outputs, upstream, strict=True) if out.requires_grad]:
-            torch.autograd.backward([out for out, _ in pairs], [seed for _, seed in pairs])
+            _Seeded.apply([seed for _, seed in pairs], *(out for out, _ in pairs)).backward()  # type: ignore[no-untyped-call]
 
     def inference(self) -> AbstractContextManager[object]:
         return torch.no_grad()
@@ -78,10 +91,5 @@ class TorchBackend(Backend):
         torch.manual_seed(seed)
 
 
-def _warm_up() -> None:
-    """A first backward pass costs most of a second. Made in the server, no worker pays for it again."""
-    torch.manual_seed(0)
-    torch.nn.Linear(1, 1)(torch.ones(1)).backward(torch.ones(1))
-
-
-_warm_up()
+# torch seeds itself from the clock, and the same code must get the same report.
+torch.manual_seed(0)

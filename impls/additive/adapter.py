@@ -67,7 +67,7 @@ class CourseAdapter(BoundAdapter):
         return Observation({name: layout.to_ours(what, self.backend.array(what, value), case.sizes)})
 
     def new_module(self, case: Case, **rng: Any) -> Any:
-        module = self._defined("AdditiveAttention")(
+        module = self._defined(self.plan.binding.target)(
             case.sizes["Dq"], case.sizes["Dk"], case.sizes["A"], **rng
         )
         self.backend.prepare(module, case.dtype)
@@ -76,7 +76,7 @@ class CourseAdapter(BoundAdapter):
     def method(self, name: str, key: str) -> Any:
         found = getattr(self.module, name or "forward", None)
         if not callable(found) or getattr(found, "__name__", "") == "_forward_unimplemented":
-            raise WrongReturn(f"AdditiveAttention has no method `{name or 'forward'}`")
+            raise WrongReturn(f"{self.plan.binding.target} has no method `{name or 'forward'}`")
         return self.module if not name and callable(self.module) else found
 
     def forward(self, case: Case, mode: Mode, tensors: Tensors) -> dict[str, Any]:
@@ -122,7 +122,7 @@ class CourseAdapter(BoundAdapter):
         if self.backend.name == "numpy":
             self.method("state_dict", "")
         elif not hasattr(self.module, "named_parameters"):
-            raise WrongReturn(f"AdditiveAttention is not a {self.backend.name} Module")
+            raise WrongReturn(f"{self.plan.binding.target} is not a {self.backend.name} Module")
         held = self.backend.parameters(self.module)
         arrays = {str(name): self.backend.array(str(name), tensor) for name, tensor in held.items()}
         query_from = getattr(self.module, "query_from", None)

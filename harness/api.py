@@ -1,0 +1,123 @@
+"""The Python API. It runs the same engine as the command."""
+
+import inspect
+import json
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+from harness.assignment import load_assignment
+from harness.fuzzing.run import Settings, fuzz_target, fuzzed
+from harness.fuzzing.target import read_target
+from harness.grading import Grader
+from harness.replaying.files import located, parse_counterexample, read_counterexample
+from harness.replaying.run import replay_on
+from harness.reports.model import FAILING, Report
+from harness.reports.text import check_text
+from harness.spec.errors import UsageError
+
+PathLike = str | os.PathLike[str]
+
+
+def grade(
+    path: PathLike,
+    *,
+    only: Literal["code", "tests"] | None = None,
+    assignment: PathLike | None = None,
+    ref_deps: bool = False,
+) -> Report:
+    """Grade one submission, as `harness grade` does."""
+    if only not in (None, "code", "tests"):
+        raise UsageError(f'`only` cannot be {only!r}. Give "code", "tests" or None.')
+    with Grader(load_assignment(Path(assignment) if assignment else None), only, ref_deps) as grader:
+        return grader.grade(Path(path))
+
+
+def fuzz(
+    target: PathLike,
+    *,
+    family: str | None = None,
+    strict: bool = False,
+    examples: int | None = None,
+    seconds: float | None = None,
+    seed: int | None = None,
+    device: str = "cpu",
+    dtypes: Sequence[str] = (),
+    save: PathLike | None = None,
+) -> Report:
+    """Search for faults, as `harness fuzz` does. Counterexamples are saved only if `save` names a folder."""
+    settings = Settings(strict, examples, seconds, seed, device, dtypes, Path(save) if save else None)
+    return fuzz_target(read_target(_spelt(target), family), settings)
+
+
+def replay(
+    counterexample: PathLike | Mapping[str, Any],
+    *,
+    target: PathLike | None = None,
+    relative_to: PathLike = ".",
+) -> Report:
+    """Run a saved counterexample, given as a file or as its parsed JSON. The report passes if it is fixed."""
+    if isinstance(counterexample, Mapping):
+        saved, folder = (
+            parse_counterexample(json.dumps(counterexample), "The counterexample"),
+            Path(relative_to),
+        )
+    else:
+        saved, folder = read_counterexample(Path(counterexample)), Path(counterexample).parent
+    return replay_on(saved, _spelt(target) if target else located(saved.target, folder))
+
+
+def as_test(
+    target: PathLike,
+    *,
+    family: str | None = None,
+    strict: bool = False,
+    examples: int | None = None,
+    seed: int | None = 0,
+    device: str = "cpu",
+    dtypes: Sequence[str] = (),
+) -> Callable[[str], None]:
+    """A pytest test with one item for each property. Assign it to a name that starts with `test_`.
+
+    A relative path is looked for beside the calling file first. A hazard is an xfail unless `strict`.
+    """
+    import pytest
+
+    text, home = _spelt(target), Path(sys._getframe(1).f_globals.get("__file__", "")).resolve().parent
+    beside = (home / text).is_file() or (home / text.rpartition(":")[0]).is_file()
+    found = read_target(str(home / text) if beside else text, family)
+    laws = [law for law in fuzzed(found.family) if not found.binding or "course" not in law.needs]
+
+    @cache
+    def result() -> Report | UsageError:
+        try:
+            return fuzz_target(found, Settings(strict, examples, None, seed, device, dtypes))
+        except UsageError as error:
+            return error
+
+    def test_property(check: str) -> None:
+        if isinstance(report := result(), UsageError):
+            pytest.fail(str(report), pytrace=False)
+        outcome = next(each for each in report.checks if each.id == check)
+        if outcome.status in FAILING or (strict and outcome.status == "hazard"):
+            pytest.fail(f"{check_text(report, outcome)}\nSeed: {report.seed}", pytrace=False)
+        if outcome.status == "hazard":
+            pytest.xfail(f"hazard: {outcome.message}")
+        if outcome.status != "passed":
+            pytest.skip(outcome.message)
+
+    return pytest.mark.parametrize("check", [law.id for law in laws])(test_property)
+
+
+def _spelt(target: object) -> str:
+    if isinstance(target, str | os.PathLike):
+        return str(os.fspath(target))
+    name = (
+        getattr(target, "__qualname__", "Name")
+        if inspect.isclass(target) or inspect.isroutine(target)
+        else "Name"
+    )
+    raise UsageError(f'The code runs in a process of its own, so name it in text, as in "model.py:{name}".')

@@ -1,0 +1,1 @@
+"""Tools for writing an assignment: its mutants and its starter files."""

@@ -1,0 +1,64 @@
+import sys
+from pathlib import Path
+
+import click
+
+from harness.cli import options
+
+
+@click.command("fuzz")
+@click.argument("target")
+@options.family
+@click.option("--strict", is_flag=True, help="Fail on hazards too.")
+@click.option(
+    "--examples", type=click.IntRange(1), metavar="N", help="The most examples for a check.  [default: 40]"
+)
+@click.option(
+    "--seconds", type=click.FloatRange(0, min_open=True), metavar="N", help="Search for about this long."
+)
+@click.option("--seed", type=int, metavar="N", help="Repeat the run that printed this seed.")
+@click.option("--device", default="cpu", show_default=True, help="Where torch runs.")
+@click.option(
+    "--dtype",
+    "dtypes",
+    multiple=True,
+    type=click.Choice(["float32", "float64", "float16", "bfloat16"]),
+    help="Use only these. Most checks run in the first.",
+)
+@click.option(
+    "--save",
+    type=options.PATH,
+    default="counterexamples",
+    show_default=True,
+    metavar="DIR",
+    help="Where to save them.",
+)
+@options.report_files
+def command(
+    target: str,
+    family_name: str | None,
+    strict: bool,
+    examples: int | None,
+    seconds: float | None,
+    seed: int | None,
+    device: str,
+    dtypes: tuple[str, ...],
+    save: Path,
+    **files: Path | None,
+) -> int:
+    """Search for faults in TARGET: file.py, file.py:Name, module:Name or a binding file."""
+    from harness.fuzzing.run import Settings, fuzz_target
+    from harness.fuzzing.target import read_target
+
+    settings = Settings(strict, examples, seconds, seed, device, dtypes, save)
+    return options.deliver(fuzz_target(read_target(target, family_name), settings, _progress), **files)
+
+
+def _progress(done: int, total: int, what: str) -> None:
+    if not done:
+        click.echo(f"Fuzzing with {what}", err=True)
+    elif sys.stderr.isatty():
+        bar = f"[{'#' * done:{total}}] {what}" if done < total else ""
+        click.echo(f"\r\x1b[K{bar}", nl=False, err=True)
+    else:
+        click.echo(f"[{done}/{total}] {what}", err=True)

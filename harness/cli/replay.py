@@ -1,0 +1,32 @@
+from pathlib import Path
+
+import click
+
+from harness.cli import options
+
+
+@click.command("replay")
+@click.argument("file", type=options.FILE)
+@click.option("--target", help="Run it on this code, in place of the code that it was found in.")
+@click.option("--pytest", "test_file", type=options.FILE, help="Also write it out as a regression test.")
+def command(file: Path, target: str | None, test_file: Path | None) -> int:
+    """Run a saved counterexample again. Exits 0 if it is fixed."""
+    from harness.fuzzing.target import read_target
+    from harness.replaying.files import located, read_counterexample
+    from harness.replaying.regression import regression_test
+    from harness.replaying.run import replay_on
+    from harness.saving import save_text
+    from harness.spec.errors import UsageError
+
+    saved = read_counterexample(file)
+    if target:
+        target = str(Path(target).resolve()) if saved.graded else read_target(target, saved.family).absolute
+    target = target or located(saved.target, file.parent)
+    report = replay_on(saved, target)
+    if test_file:
+        text = regression_test(saved, target, test_file)
+        if test_file.exists() and test_file.read_bytes() != text.encode():
+            raise UsageError(f"{test_file} exists, and holds something else. Choose another name.")
+        save_text(test_file, text)
+        click.echo(f"Wrote {click.format_filename(test_file)}")
+    return options.deliver(report, None, None, None)

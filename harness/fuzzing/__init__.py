@@ -1,0 +1,1 @@
+"""Live search for faults in anyone's attention module."""

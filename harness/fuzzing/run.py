@@ -1,0 +1,142 @@
+"""One fuzz run, from a target to its report."""
+
+import secrets
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness import __version__
+from harness.families.family import Family
+from harness.fuzzing.ambiguity import both_causes
+from harness.fuzzing.session import Session, open_session
+from harness.fuzzing.target import Target
+from harness.judging.bench import Bench
+from harness.judging.examination import Examiner, examine
+from harness.judging.findings import findings_of
+from harness.properties.cases import build_case
+from harness.properties.corpus import draw_recipes
+from harness.properties.laws.values import shapes
+from harness.properties.profile import Profile
+from harness.properties.property import Property
+from harness.replaying.files import Origin, save_counterexamples
+from harness.reports.model import FAILING, Report, share_passed
+from harness.reports.words import sentence
+from harness.spec.case import Mode
+from harness.spec.errors import UsageError
+from harness.spec.precision import JUDGED_AS
+from harness.workers.ending import WorkerEnded
+
+Progress = Callable[[int, int, str], None]  # checks done, checks in all, what just happened
+
+
+@dataclass(frozen=True)
+class Settings:
+    strict: bool = False
+    examples: int | None = None
+    seconds: float | None = None
+    seed: int | None = None
+    device: str = "cpu"
+    dtypes: Sequence[str] = ()
+    save: Path | None = None
+
+
+def fuzzed(family: Family) -> list[Property]:
+    return [law for law in family.properties if law.fuzzing != "off"]
+
+
+def fuzz_target(target: Target, settings: Settings, progress: Progress = lambda *_: None) -> Report:
+    started, family = time.monotonic(), target.family
+    seed = secrets.randbelow(10**9) if settings.seed is None else settings.seed
+    if any(budget is not None and not budget > 0 for budget in (settings.examples, settings.seconds)):
+        raise UsageError("`examples` and `seconds` must be more than 0.")
+    with open_session(target, settings.device) as session:
+        from harness.fuzzing.search import LiveSearch  # while the server starts
+
+        binding, course = session.binding()
+        examiner = session.examiner(binding, course, settings.dtypes)
+        laws = [law for law in fuzzed(family) if course or "course" not in law.needs]
+        progress(0, len(laws), f"seed {seed}")
+        if target.binding:
+            _require_a_fit(session, examiner)
+        outcomes = []
+        for outcome in examine(
+            examiner, laws, LiveSearch(examiner, laws, seed, settings.examples, settings.seconds)
+        ):
+            outcomes.append(outcome)
+            progress(len(outcomes), len(laws), f"{outcome.law.id}: {outcome.status}")
+        remarks = both_causes(session, examiner, binding, outcomes) if target.binding else {}
+        with Bench(family, family.catalogue(), session.server) as bench:
+            findings = findings_of(examiner, bench, outcomes, session.locate)
+    for check in findings.checks:
+        if check.id in remarks:
+            check.message = f"{sentence(check.message)} {remarks[check.id]}"
+    failing = (*FAILING, "hazard") if settings.strict else FAILING
+    report = Report(
+        command="fuzz",
+        passed=not any(check.status in failing for check in findings.checks),
+        score=share_passed(findings.checks, failing),
+        checks=findings.checks,
+        diagnosis=findings.diagnosis,
+        subject=target.shown,
+        family=family.name,
+        flavour=binding.framework or "",
+        version=__version__,
+        seed=seed,
+        strict=settings.strict,
+        worst_error=round(max(outcome.worst for outcome in outcomes), 3),
+        not_tested=list(_not_tested(family, examiner.profile, course)),
+    )
+    if settings.save:
+        save_counterexamples(
+            settings.save, report, findings.counterexamples, Origin(target.absolute, device=settings.device)
+        )
+    report.seconds = round(time.monotonic() - started, 2)
+    return report
+
+
+def _require_a_fit(session: Session, examiner: Examiner) -> None:
+    """If not one plain call works, the binding is the likelier cause, and nothing else can be learnt."""
+    law, theory, profile = shapes.drawing(shapes=("different",)), examiner.theory, examiner.profile
+    try:
+        cases = [
+            build_case(theory, profile, law.draw, recipe) for recipe in draw_recipes(theory, profile, law, 4)
+        ]
+        problems = [examiner.subject.run(case, Mode()).problem for case in cases]
+    except WorkerEnded:
+        return  # no binding makes code hang; the examination reports it
+    if problems[0] and all(problems):
+        sizes = ", ".join(f"{axis}={size}" for axis, size in cases[0].sizes.items())
+        key = (
+            "`call`, `init` and `sizes`"
+            if problems[0].kind == "raised"
+            else "`returns`, and the layouts in `call`"
+        )
+        raise UsageError(
+            f"The binding {session.target.shown} does not fit the code. With {sizes}, "
+            f"{session.explained(problems[0])}. Check {key}. If they are right, the code fails on the plainest input."
+        )
+
+
+def _not_tested(family: Family, profile: Profile, course: bool) -> Iterator[str]:
+    signature, source = family.theory.signature, "the contract" if course else "the binding"
+    if missing := [dtype for dtype in JUDGED_AS if dtype not in profile.dtypes]:
+        reason = (
+            "the run is limited to the others"
+            if "torch" in profile
+            else "only torch is swept through every dtype"
+        )
+        yield f"{', '.join(missing)} ({reason})"
+    for name, choices in signature.options.items():
+        if len(profile.options[name]) == 1 < len(choices):
+            yield f"{name} other than {profile.options[name][0]} (the code is not passed that option)"
+    if absent := [
+        n
+        for n in (*signature.inputs, *signature.constants)
+        if n not in profile and not course and n in (*signature.optional, "pair_mask", "bias")
+    ]:
+        yield f"{', '.join(absent)} (the code takes no such argument)"
+    if "mask" in profile and "holes" not in profile:
+        yield "masks with holes or left padding (the code takes lengths)"
+    if profile.fixed:
+        yield f"sizes other than {', '.join(f'{a} = {v}' for a, v in profile.fixed.items())} ({source} fixes them)"

@@ -1,0 +1,141 @@
+"""A target, loaded in a worker and ready to be examined."""
+
+import linecache
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from harness.fuzzing.target import Target
+from harness.impls.adapters.binding import Binding
+from harness.impls.adapters.survey import Survey
+from harness.judging.causes import cause_of
+from harness.judging.examination import Examiner
+from harness.judging.hosting import Code, Host
+from harness.properties.answers import Answers
+from harness.properties.profile import profile_of
+from harness.properties.theory import Subject
+from harness.reports.model import Location
+from harness.reports.words import place
+from harness.spec.case import Case, Mode, Observation, Problem
+from harness.spec.errors import UsageError
+from harness.spec.precision import JUDGED_AS
+from harness.spec.toml_file import nearest
+from harness.workers import HOST_MODULE
+from harness.workers.ending import WorkerEnded
+from harness.workers.limits import Limits
+from harness.workers.server import Server
+
+LIMITS = Limits(seconds=20)  # for one call; an import gets three times that
+
+
+@contextmanager
+def open_session(target: Target, device: str = "cpu") -> Iterator["Session"]:
+    """The code is the user's own, so it is not confined."""
+    family = target.family
+    adapters = [adapter.partition(":")[0] for adapter in (family.adapter, family.reference_adapter)]
+    with Server([HOST_MODULE]) as server, Host(server, LIMITS, confined=False, budgeted=False) as host:
+        host.preload(adapters)
+        yield Session(target, server, host, device)
+
+
+@dataclass(frozen=True)
+class Session:
+    target: Target
+    server: Server
+    host: Host
+    device: str
+
+    def survey(self, init: dict[str, Any] | None = None) -> Survey:
+        target, course = self.target, self.target.family.course
+        names = [target.name] if target.name else [course.layout.class_name] if course else []
+        framework = target.binding and target.binding.framework
+        job = {"where": target.where, "names": names, "or_the_only_one": not target.name, "init": init}
+        try:
+            seen = self.host.survey(job | {"framework": framework, "device": self.device})
+        except WorkerEnded as ended:
+            raise self._cannot_load(ended) from None
+        if seen.problem:
+            raise self._cannot_load(seen.problem)
+        found = msgspec.convert(seen.facts, Survey)
+        if not found.name:
+            missing = (
+                f"has no `{target.name}`" if target.name else "does not say which class or function to test"
+            )
+            key = " Correct the binding's `target`." if target.binding else " Name one, as in file.py:Name."
+            raise UsageError(
+                f"{target.shown}: the code {missing}.{key} {nearest(target.name, found.defined)}"
+            )
+        return found
+
+    def binding(self) -> tuple[Binding, bool]:
+        """How to call the target, and whether that is by the course's contract."""
+        target, family, found = self.target, self.target.family, self.survey()
+        if self.device != "cpu" and found.framework != "torch":
+            raise UsageError(f"--device is for torch, and this code uses {found.framework}. Leave it out.")
+        course = bool(
+            family.course and not target.binding and set(family.course.methods) <= set(found.methods)
+        )
+        binding = target.binding or (family.binding if course else None)
+        if not binding and family.convention and not found.is_class:
+            binding = family.convention(found.name, [argument.name for argument in found.call])
+        if not binding:
+            raise UsageError(
+                f"{target.shown} follows no calling convention that `{family.name}` knows, so it needs a "
+                f"binding. Draft one with `harness bind {target.shown}`, or name another --family."
+            )
+        return msgspec.structs.replace(binding, target=found.name, framework=found.framework), course
+
+    def examiner(self, binding: Binding, course: bool, dtypes: Sequence[str] = ()) -> Examiner:
+        family, framework = self.target.family, binding.framework or ""
+        profile = (
+            family.reference_profile(framework) if course else profile_of(family.plan(binding), framework)
+        )
+        if dtypes:
+            profile = profile.in_dtypes(dtypes)
+        possible = [dtype for dtype in JUDGED_AS if framework == "torch" or dtype != "bfloat16"]
+        for dtype in profile.dtypes:
+            if dtype not in possible:
+                raise UsageError(f"{framework} code cannot be run in `{dtype}`. {nearest(dtype, possible)}")
+        adapter = family.reference_adapter if course else family.adapter
+        code = Code(self.target.where, binding, adapter, family.theory.signature, device=self.device)
+        subject = _Bound(self.host.subject(code), self.target.shown)
+        return Examiner(family.theory, profile, subject, Answers(family.theory), grading=False)
+
+    def locate(self, stack: Sequence[tuple[str, int, str]]) -> Location | None:
+        """The innermost line of the user's own."""
+        for file, line, _ in reversed(stack):
+            for root in self.target.where["path"]:
+                if (
+                    Path(file).is_relative_to(root)
+                    and "site-packages" not in Path(file).relative_to(root).parts
+                ):
+                    linecache.checkcache(file)
+                    return Location(
+                        str(Path(file).relative_to(root)), str(line), linecache.getline(file, line).strip()
+                    )
+        return None
+
+    def explained(self, event: Problem | WorkerEnded) -> str:
+        location = self.locate(event.stack)
+        return cause_of(event)[0] + (f", at {place(location)}" if location else "")
+
+    def _cannot_load(self, event: Problem | WorkerEnded) -> UsageError:
+        return UsageError(f"Cannot load {self.target.shown}: {self.explained(event)}")
+
+
+@dataclass(frozen=True)
+class _Bound:
+    """A mistake in the binding ends the run. It is never held against the code."""
+
+    subject: Subject
+    shown: str
+
+    def run(self, case: Case, mode: Mode) -> Observation:
+        seen = self.subject.run(case, mode)
+        if seen.problem and seen.problem.kind == "binding":
+            raise UsageError(f"The binding {self.shown} does not fit the code: {seen.problem.message}")
+        return seen

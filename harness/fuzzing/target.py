@@ -1,0 +1,98 @@
+"""Reads TARGET, which is `file.py`, `file.py:Name`, `module:Name` or a binding file. It runs no code."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness.families import load_family
+from harness.families.family import Family
+from harness.impls.adapters.binding import FORMAT, Binding, BindingError
+from harness.spec.errors import UsageError
+from harness.spec.toml_file import read_text, read_toml
+
+_DOTTED = re.compile(r"[^\W\d]\w*(\.\w+)*")
+
+
+@dataclass(frozen=True)
+class Target:
+    shown: str
+    family: Family
+    where: dict[str, Any]  # see `import_code`
+    name: str  # of the class or function; may be empty
+    binding: Binding | None
+    absolute: str  # the same target, from any folder
+
+
+def read_target(text: str, family_name: str | None = None) -> Target:
+    path = Path(text)
+    if not _is_binding(path):
+        family = load_family(family_name)
+        where, name, absolute = _code_at(text, Path.cwd(), family, "")
+        return Target(text, family, where, name, None, absolute)
+    binding = read_toml(path, Binding, FORMAT)
+    if binding.confirm:
+        guesses = "".join(f"\n  - {guess}" for guess in binding.confirm)
+        raise UsageError(
+            f"{path} is still a draft. A wrong guess here can make wrong code pass, so check each "
+            f"against the code's documentation, then delete `confirm`:{guesses}"
+        )
+    if family_name and binding.family not in ("", family_name):
+        raise UsageError(
+            f"{path} is a binding for `{binding.family}`, not `{family_name}`. Leave out --family."
+        )
+    try:
+        family = load_family(binding.family or family_name)
+        family.plan(binding)
+    except (BindingError, UsageError) as error:
+        raise UsageError(f"The binding {path} is wrong: {error}") from None
+    where, name, _ = _code_at(binding.target, path.resolve().parent, family, f"{path}: `target`: ")
+    if not name:
+        raise UsageError(
+            f'{path}: `target` must name a class or function, as in "{binding.target}:Attention".'
+        )
+    return Target(text, family, where, name, binding, str(path.resolve()))
+
+
+def _is_binding(path: Path) -> bool:
+    if path.suffix.lower() == ".toml":
+        return True
+    renamed = path.suffix.lower() != ".py" and path.is_file()
+    return renamed and re.search(r"^\s*target\s*=", read_text(path), re.MULTILINE) is not None
+
+
+def _code_at(text: str, base: Path, family: Family, context: str) -> tuple[dict[str, Any], str, str]:
+    home, _, name = text.strip().rpartition(":")
+    if not home or not _DOTTED.fullmatch(name):
+        home, name = text.strip(), ""
+    file = base / Path(home.replace("\\", "/")).expanduser()
+    suffix = f":{name}" if name else ""
+    if file.is_file():
+        return _where_is(file.resolve(), family), name, f"{file.resolve()}{suffix}"
+    if _DOTTED.fullmatch(home) and name and not home.endswith(".py"):
+        return {"module": home, "path": list(dict.fromkeys([str(base), str(Path.cwd())]))}, name, text
+    state = "is a folder" if file.is_dir() else "does not exist"
+    raise UsageError(
+        f"{context}{file} {state}. A target is file.py, file.py:Name, module:Name or a binding file."
+    )
+
+
+def _where_is(file: Path, family: Family) -> dict[str, Any]:
+    """A file inside a package is imported as part of it, so that its relative imports work."""
+    root = file.parent
+    while (root / "__init__.py").is_file():
+        root = root.parent
+    if (
+        family.course
+        and (parts := family.course.layout.course_folder.parts) == file.parent.parts[-len(parts) :]
+    ):
+        root = file.parents[len(parts)]
+    path = list(dict.fromkeys(map(str, [root, Path.cwd()])))
+    module = ".".join(file.relative_to(root).with_suffix("").parts)
+    if (
+        root == file.parent
+        or not _DOTTED.fullmatch(module)
+        or module.startswith(f"{__name__.partition('.')[0]}.")
+    ):
+        return {"file": str(file), "path": list(dict.fromkeys([str(file.parent), str(Path.cwd())]))}
+    return {"module": module.removesuffix(".__init__"), "path": path}

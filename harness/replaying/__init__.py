@@ -1,0 +1,1 @@
+"""Saved counterexamples, and running them again."""
