@@ -42,9 +42,9 @@ SIGNATURE = Signature(
         "scale": (None, 1.0, 0.3),  # None stands for 1 / sqrt(D)
         "dropout": (0.0, 0.5),  # changes nothing, since modules are run in eval mode
     },
-    optional={"keys": "query", "values": "keys", "b_q": None, "b_k": None, "b_v": None, "b_o": None},
+    optional={"keys": "query", "values": "keys", **dict.fromkeys(["Wo", "b_q", "b_k", "b_v", "b_o"])},
     steps={"scores": _PAIRS},
-    stands_for={"context": ("Wo",)},
+    needed_if={"Wo": "output"},
 )
 
 

@@ -34,7 +34,7 @@ class Signature:
     # Inputs and parameters that a binding may leave out, each with the input that then takes its place.
     optional: dict[str, str | None] = field(default_factory=dict)
     steps: dict[str, Axes] = field(default_factory=dict)  # intermediate results that get compared
-    stands_for: dict[str, tuple[str, ...]] = field(default_factory=dict)  # what an array makes needless
+    stands_for: dict[str, tuple[str, ...]] = field(default_factory=dict)  # what an input makes needless
     # Optional arrays that some bindings must give: an expression over the options, inputs and outputs.
     needed_if: dict[str, str] = field(default_factory=dict)
 

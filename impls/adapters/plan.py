@@ -141,9 +141,7 @@ class Plan:
             raise BindingError(
                 "returns", f"name at least one of {', '.join(signature.outputs)}, with its axes."
             )
-        needless = {
-            name for has in (*self.given, *self.outputs) for name in signature.stands_for.get(has, ())
-        }
+        needless = {name for given in self.given for name in signature.stands_for.get(given, ())}
         covered = {*self.given, *(signature.optional.keys() - self._needed), *needless}
         if missing := [name for name in signature.inputs if name not in covered]:
             raise BindingError("call", f"it does not pass {', '.join(missing)}. Add it, with its axes.")

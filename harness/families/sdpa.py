@@ -1,0 +1,25 @@
+"""Scaled dot-product attention, on heads that are already split."""
+
+from harness.families.family import Family, folder_of
+from harness.impls.sdpa.bindings import BINDING, torch_convention
+from harness.properties.dot_product_stages import SDPA_STAGES
+from harness.properties.sdpa import PROPERTIES, THEORY
+
+_IMPLS = folder_of("impls") / "sdpa"
+
+FAMILY = Family(
+    name="sdpa",
+    summary="Scaled dot-product attention: softmax(q . k / sqrt(D)) v, with masks and grouped heads.",
+    theory=THEORY,
+    properties=PROPERTIES,
+    stages=SDPA_STAGES,
+    references={
+        "numpy": _IMPLS / "on_numpy.py",
+        "tiled": _IMPLS / "on_tiles.py",
+        "torch": _IMPLS / "on_torch.py",
+    },
+    mutated=("numpy", "tiled"),
+    binding=BINDING,
+    mutants=folder_of("mutants") / "sdpa",
+    convention=torch_convention,
+)

@@ -1,0 +1,1 @@
+"""Implementations of multi-head attention."""

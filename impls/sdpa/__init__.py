@@ -1,0 +1,1 @@
+"""Implementations of scaled dot-product attention."""
