@@ -37,11 +37,14 @@ class BoundAdapter:
         self.backend = backend
         self.namespace = namespace
         self.module: Any = None
+        self._built_from: dict[str, Any] = {}
         self._last: tuple[dict[Slot, Array | None], Tensors] = ({}, {})
 
     def run(self, case: Case, mode: Mode) -> Observation:
-        if not mode.reuse:
-            self.module = self.new_module(case)
+        # A module is good only for the sizes and options that its constructor was given.
+        built_from = {name: value for name, value in self.scope(case).items() if name in self.plan.built_from}
+        if not mode.reuse or built_from != self._built_from:
+            self.module, self._built_from = self.new_module(case), built_from
         self.parameters = Parameters(self.plan, self.backend, self.module)
         self.parameters.load(case, mode.parameter_scale)
         tensors = self.tensors(case, mode)
@@ -144,7 +147,13 @@ class BoundAdapter:
     def arguments(
         self, call: Call, tensors: Tensors, scope: Mapping[str, Any]
     ) -> tuple[list[Any], dict[str, Any]]:
-        values = [(s.keyword, tensors[s] if s.layout else evaluate(s.name, scope)) for s in call.arguments]
+        def value_of(slot: Slot) -> Any:
+            try:
+                return tensors[slot] if slot.layout else evaluate(slot.name, scope)
+            except (ArithmeticError, TypeError) as error:
+                raise BindingError(call.key, f"{slot.name!r} cannot be worked out: {error}.") from None
+
+        values = [(slot.keyword, value_of(slot)) for slot in call.arguments]
         return [value for keyword, value in values if not keyword], {k: value for k, value in values if k}
 
     def method(self, name: str, key: str) -> Any:

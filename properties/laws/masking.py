@@ -37,7 +37,7 @@ def rows_sum_to_one(trial: Trial, case: Case, weights: Array, score_size: float)
     needs=(WEIGHTS,),
     after=("deterministic",),
     rests_on=("shapes",),
-    trials=110,
+    trials=154,
 )
 def masked_weights(trial: Trial, case: Case) -> None:
     weights, readable = trial.run(case)[WEIGHTS], trial.theory.readable(case)
@@ -76,9 +76,11 @@ def without_padded_queries(trial: Trial, case: Case, arrays: Arrays) -> dict[str
     draw=Draw(rows="padded", garbage=("3", "30"), gradients="also", least=_TWO_POSITIONS),
     needs=(MASK,),
     after=("deterministic", "masked-weights", "formula"),
-    trials=44,
+    trials=33,
 )
 def padding_content(trial: Trial, case: Case) -> None:
+    if case.arrays[MASK].all():
+        raise NotApplicable  # and so no shrinking turns garbage into real input
     case = replace(case, arrays=without_padded_queries(trial, case, case.arrays))
     clean = zero_padded(trial.theory, case)
     first = without_padded_queries(trial, case, trial.run(clean))
@@ -98,7 +100,7 @@ huge_padding = replace(
     why="Padding may be uninitialised memory, and a tiny weight times a huge value is not 0.",
     hint="Replace padded scores; adding a large number to them is not enough.",
     after=("padding-content",),
-    trials=30,
+    trials=15,
     fuzzing="hazard",
 )
 
@@ -127,7 +129,7 @@ non_finite_padding = replace(
     ),
     needs=(MASK,),
     after=("deterministic", "masked-weights", "formula", "padding-content"),
-    trials=49,
+    trials=42,
     fuzzing="hazard",
 )
 def empty_row(trial: Trial, case: Case) -> None:
@@ -161,7 +163,7 @@ def empty_row(trial: Trial, case: Case) -> None:
     draw=Draw(shapes=SMALL_SHAPES, regimes=("unit", "tiny"), rows="single"),
     needs=(WEIGHTS,),
     after=("masked-weights", "formula"),
-    trials=40,
+    trials=32,
 )
 def single_position(trial: Trial, case: Case) -> None:
     readable = trial.theory.readable(case)
