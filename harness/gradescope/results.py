@@ -5,7 +5,7 @@ from typing import Any
 from harness.classes.settings import Settings
 from harness.reports.model import FAILING, Report
 from harness.reports.text import report_text
-from harness.reports.words import plain, protection_notice
+from harness.reports.words import mutation_summary, plain, protection_notice
 
 Results = dict[str, Any]
 MAX_OUTPUT = 100_000
@@ -31,7 +31,7 @@ def of_report(report: Report, settings: Settings, is_final: bool = True) -> Resu
         tests.append(_part("Code", report.code.score, points, report.code.passed, "\n".join(lines)))
     if mutation := report.mutation:
         points = assignment.points * (1 - code_share)
-        tests.append(_part("Tests", mutation.score, points, mutation.passed, mutation.message))
+        tests.append(_part("Tests", mutation.score, points, mutation.passed, mutation_summary(mutation)))
     if notice := protection_notice(report):
         warning = (
             f"{notice} The submission could read the assignment's seed and private mutants, and change this "

@@ -33,7 +33,8 @@ def root(tmp_path_factory):
     """The zip unpacked, and its wheel installed where it wins over this checkout."""
     folder = tmp_path_factory.mktemp("gradescope")
     write(
-        folder, {"own/a.toml": 'points = 20\nseed = "x"\nmutants = ["extra"]', "own/extra/sigmoid.toml": MUTANT}
+        folder,
+        {"own/a.toml": 'points = 20\nseed = "x"\nmutants = ["extra"]', "own/extra/sigmoid.toml": MUTANT},
     )
     done = harness("export", "gradescope", "--assignment", "own/a.toml", cwd=folder)
     assert "private seed or mutants" in done.stdout, done.stderr
