@@ -2,13 +2,14 @@
 
 import zlib
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 
 from harness.properties.profile import Profile
 from harness.properties.property import Property
-from harness.properties.recipe import Recipe
+from harness.properties.recipe import Draw, Recipe
 from harness.properties.theory import Theory
 
 Corpus = dict[str, list[Recipe]]  # by property id
@@ -37,5 +38,9 @@ def draw_recipes(theory: Theory, profile: Profile, law: Property, count: int, se
 
 
 def write_corpus(path: Path, theory: Theory, profile: Profile, laws: Iterable[Property]) -> None:
-    rows = [(law.id, recipe) for law in laws for recipe in draw_recipes(theory, profile, law, law.trials)]
+    """Laws with the default draw get the same recipes, so that one run of the code can serve them all."""
+    rows = []
+    for law in laws:
+        drawn_as = replace(law, id="") if law.draw == Draw() else law
+        rows += [(law.id, recipe) for recipe in draw_recipes(theory, profile, drawn_as, law.trials)]
     path.write_bytes(msgspec.json.Encoder().encode_lines(rows))

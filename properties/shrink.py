@@ -62,6 +62,8 @@ class _Shrinker:
                     any(self._accept(self._cut_together(alike, n)) for n in range(1, min(size, 4)))
 
     def simplify(self) -> None:
+        if self._draw.gradients == "also" and self.case.wants_gradients:
+            self._accept(self.case.forward_only())
         for name, choices in self._profile.options.items():
             usable = self._draw.options.get(name, lambda _: True)
             if name in self.case.options and self.case.options[name] != choices[0] and usable(choices[0]):
@@ -71,7 +73,7 @@ class _Shrinker:
                 self._accept(
                     replace(self.case, arrays={n: a for n, a in self.case.arrays.items() if n != name})
                 )
-        if MASK in self.case.arrays:
+        if MASK in self.case.arrays and not any(self._draw.garbage):  # or the garbage would become real
             self._put(MASK, np.ones_like(self.case.arrays[MASK]))
         for name in self._floats():
             array = self.case.arrays[name]

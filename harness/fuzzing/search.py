@@ -16,9 +16,8 @@ from harness.properties.recipe import Recipe
 from harness.properties.strategies import recipes, search_settings
 
 DEFAULT_EXAMPLES = 40
-FULL_SHARE = (
-    60  # a law with at least this many trials in a grade gets all the examples; others, in proportion
-)
+FULL_SHARE = 50  # a law with this many trials gets all the examples, and others in proportion
+LEAST_SHARE = 0.2
 ROUND = 200  # Hypothesis remembers what it has tried, so a long search starts afresh this often
 FAILED = 10.0  # radii, as a score
 
@@ -89,4 +88,4 @@ class LiveSearch:
 
 
 def _share(law: Property) -> float:
-    return min(1.0, law.trials / FULL_SHARE)
+    return min(1.0, max(LEAST_SHARE, law.trials / FULL_SHARE))

@@ -98,6 +98,8 @@ class _Search:
 
     def explain(self, outcome: Outcome) -> bool:
         """Look for mutants that fail this law on the same cases, and in the same way."""
+        if self._violation((), outcome, outcome.failures[0][0]):
+            return False  # a hazard that the reference has too
         unused = [variant for variant in self._known if variant not in self.guess]
         return self._extend(
             unused,
@@ -111,9 +113,10 @@ class _Search:
         return bool(outcome.pitfalls)
 
     def shows(self, mutant: Mutant, outcome: Outcome) -> bool:
-        """Whether the mutant alone fails where the subject did."""
+        """Whether the mutant alone fails where the subject did, and where the reference does not."""
         alone = tuple(variant for variant in self.guess if variant.mutant is mutant)
-        return any(self._violation(alone, outcome, case) for case, _ in outcome.failures[:3])
+        cases = (case for case, _ in outcome.failures[:3] if self._violation(alone, outcome, case))
+        return any(not self._violation((), outcome, case) for case in cases)
 
     def _extend(
         self, candidates: list[Variant], fits: Callable[[Guess], bool], matters: Callable[[Guess], bool]

@@ -14,9 +14,26 @@ from harness.properties.answers import Answers
 from harness.properties.cases import build_case
 from harness.properties.corpus import read_corpus
 from harness.properties.property import Property
+from harness.properties.recipe import Draw
 from harness.properties.theory import Subject
+from harness.properties.trial import ONE_CALL
+from harness.spec.case import Case, Mode, Observation
 
 CACHE_VARIABLE = "HARNESS_CACHE_DIR"
+
+
+class _RunOnce:
+    """Remembers the plain run of each case whose id is a key of `seen`."""
+
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        self.seen: dict[int, Observation | None] = {}
+
+    def run(self, case: Case, mode: Mode) -> Observation:
+        if mode != ONE_CALL or id(case) not in self.seen:
+            return self._subject.run(case, mode)
+        seen = self.seen[id(case)] = self.seen[id(case)] or self._subject.run(case, mode)
+        return seen
 
 
 class FrozenCorpus:
@@ -40,13 +57,21 @@ class FrozenCorpus:
         )
 
     def examine(self, examiner: Examiner, laws: Sequence[Property]) -> Iterator[Outcome]:
+        shared: dict[int, Case] = {}  # the laws with the default draw have the same recipes
+        subject = _RunOnce(examiner.subject)
+
         def search(law: Property, attempt: Attempt) -> None:
-            for recipe in self._recipes[law.id]:
-                attempt(build_case(examiner.theory, examiner.profile, law.draw, recipe, self._salt))
+            built = shared if law.draw == Draw() else {}
+            for at, recipe in enumerate(self._recipes[law.id]):
+                if at not in built:
+                    built[at] = build_case(examiner.theory, examiner.profile, law.draw, recipe, self._salt)
+                    if built is shared:
+                        subject.seen[id(built[at])] = None
+                attempt(built[at])
 
         self._answers.keeping = True
         try:
-            yield from examine(examiner, laws, search)
+            yield from examine(examiner.of(subject), laws, search)
         finally:
             self._answers.save()
 

@@ -44,7 +44,7 @@ class Parameters:
 
     def _drawn_values(self, case: Case, scale: float) -> dict[str, Array]:
         """Fresh values for all, since a layer that starts at zero hides every fault before it."""
-        draw = np.random.RandomState(case.seed)
+        draw = np.random.default_rng(case.seed)
         values = {}
         for name, tensor in self.held.items():
             shape = tuple(tensor.shape)
@@ -55,9 +55,9 @@ class Parameters:
         values = {name: np.zeros(tuple(self.held[name].shape)) for name in self.unmapped if is_bias(name)}
         for name, path in self._plan.parameters.items():
             if path.name not in values:
-                values[path.name] = np.full(
-                    tuple(self.held[path.name].shape), 0 if is_bias(name) else np.nan, float
-                )
+                values[path.name] = np.zeros(self.held[path.name].shape)
+                if path.index and not is_bias(name):
+                    values[path.name][...] = np.nan  # to show what no slice covers
             self._put(case, name, path, path.view(values[path.name], case.sizes))
         for path in self._plan.parameters.values():
             if path.index and np.isnan(values[path.name]).any():
@@ -67,9 +67,9 @@ class Parameters:
     def _put(self, case: Case, name: str, path: Path, place: Array) -> None:
         value = case.arrays[name]
         # Unit axes are free: v may be [1, A], and a 1x1 convolution's weight is [out, in, 1].
-        if [n for n in place.shape if n != 1] != [n for n in value.shape if n != 1]:
+        if place.squeeze().shape != value.squeeze().shape:
             axes = ", ".join(self._plan.signature.axes(name))
-            turned = [n for n in place.shape[::-1] if n != 1] == [n for n in value.shape if n != 1]
+            turned = place.T.squeeze().shape == value.squeeze().shape
             advice = "Add or remove `.T`." if turned else "Check the name, any slice, `init` and `sizes`."
             shapes = f"expected shape [{axes}] = {list(value.shape)}, got {list(place.shape)}"
             raise BindingError(path.key, f"{shapes} from `{path.name}`. {advice}")

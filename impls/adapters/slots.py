@@ -17,7 +17,7 @@ _KEYWORD = re.compile(r"\s*(\w+)\s*=(?!=)(.*)", re.DOTALL)
 _ARRAY = re.compile(r"\s*(\w+)\s*:\s*(.*?)(?:\s+as\s+(\w+))?\s*", re.DOTALL)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Slot:
     """An array if it has a layout. Otherwise `name` is a literal, an expression or something carried."""
 

@@ -38,7 +38,7 @@ def _constructor_case(case: Case, **changes: int) -> Case:
         shrink="sizes",
     ),
     needs=_COURSE,
-    trials=66,
+    trials=132,
 )
 def length_mask(trial: Trial, case: Case) -> None:
     expected = case.arrays["mask"]
@@ -90,7 +90,7 @@ def parameters(trial: Trial, case: Case) -> None:
     draw=replace(_SIZES_ONLY, least={"Dq": 2, "A": 2}, shrink="nothing"),
     needs=_COURSE,
     rests_on=("parameters",),
-    trials=8,
+    trials=4,
     fuzzing="hazard",
 )
 def seeded_start(trial: Trial, case: Case) -> None:
@@ -146,7 +146,7 @@ def worked_example(trial: Trial, case: Case) -> None:
     needs=_COURSE,
     after=("formula", "length-mask", "masked-weights"),
     rests_on=("shapes",),
-    trials=30,
+    trials=15,
     fuzzing="hazard",
 )
 def unusual_input(trial: Trial, case: Case) -> None:

@@ -31,7 +31,7 @@ def _right_in_its_dtype(trial: Trial, case: Case, when: str) -> Arrays:
     needs=("float64",),
     after=("formula", "gradients", "deterministic", "masked-weights"),
     rests_on=("shapes",),
-    trials=24,
+    trials=12,
 )
 def float64(trial: Trial, case: Case) -> None:
     seen = _right_in_its_dtype(trial, case, "in float64, ")

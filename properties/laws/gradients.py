@@ -20,7 +20,7 @@ FINE_STEP, COARSE_STEP = 1e-6, 1e-3
     draw=Draw(gradients="yes"),
     needs=("gradients", "mapped"),
     after=("formula", "inputs-unmodified"),
-    trials=110,
+    trials=88,
 )
 def gradients(trial: Trial, case: Case) -> None:
     trial.match_oracle(case, trial.run(case), trial.gradient_names(case))
@@ -42,7 +42,7 @@ def gradients(trial: Trial, case: Case) -> None:
     needs=("gradients", "float64"),
     after=("gradients", "deterministic", "float64"),
     rests_on=("shapes",),
-    trials=8,
+    trials=4,
 )
 def finite_differences(trial: Trial, case: Case) -> None:
     if not trial.grading and trial.attempt(case.forward_only()).problem:

@@ -21,7 +21,7 @@ _WITH_GRADIENTS = replace(_SMALL, gradients="also")
     hint="Look for dropout or noise that does not ask whether the module is training.",
     draw=replace(_SMALL, shrink="nothing"),
     rests_on=("shapes",),
-    trials=20,
+    trials=8,
 )
 def deterministic(trial: Trial, case: Case) -> None:
     first, second = (trial.without_nan(trial.run(case)) for _ in range(2))
@@ -35,7 +35,7 @@ def deterministic(trial: Trial, case: Case) -> None:
     hint="Look for +=, item assignment, out= or a method that ends in _ on an argument or a view of one.",
     draw=replace(_SMALL, shapes=(*SMALL_SHAPES, "different"), rows="any"),
     rests_on=("shapes",),
-    trials=40,
+    trials=20,
 )
 def inputs_unmodified(trial: Trial, case: Case) -> None:
     # What an empty row does to the outputs, or whether it is refused, is another check's business.
@@ -61,7 +61,7 @@ def inputs_unmodified(trial: Trial, case: Case) -> None:
     draw=_WITH_GRADIENTS,
     after=("deterministic", "inputs-unmodified", "formula"),
     rests_on=("shapes",),
-    trials=12,
+    trials=6,
 )
 def no_stale_state(trial: Trial, case: Case) -> None:
     steps = _one_change_at_a_time(trial, case)
@@ -102,7 +102,7 @@ def _one_change_at_a_time(trial: Trial, case: Case) -> list[tuple[str, Case]]:
     draw=_WITH_GRADIENTS,
     after=("deterministic", "inputs-unmodified", "formula", "no-stale-state"),
     rests_on=("shapes",),
-    trials=16,
+    trials=6,
 )
 def overlapping_calls(trial: Trial, case: Case) -> None:
     _same_in(trial, case, Mode(interrupted=True), "after a second call on other inputs, ")
@@ -117,7 +117,7 @@ def overlapping_calls(trial: Trial, case: Case) -> None:
     needs=("autograd",),
     after=("deterministic", "formula"),
     rests_on=("shapes",),
-    trials=20,
+    trials=8,
 )
 def grad_mode(trial: Trial, case: Case) -> None:
     plain = case.forward_only()

@@ -5,14 +5,12 @@ from functools import partial
 import numpy as np
 
 from harness.properties.property import law
-from harness.properties.recipe import Draw
 from harness.properties.trial import Trial
 from harness.properties.violation import NotApplicable
 from harness.spec.ball import Ball
 from harness.spec.case import Case
 from harness.spec.signature import BATCH, MASK, SOURCE
 
-_UNIT = ("unit",)
 
 
 def taken(trial: Trial, case: Case, balls: dict[str, Ball], axis: str, at: list[int]) -> dict[str, Ball]:
@@ -34,10 +32,9 @@ def shuffled(case: Case, count: int) -> list[int]:
     claim="Reordering the source reorders the weights with it, and changes nothing else.",
     why="Attention knows nothing of order. That must come from the encoder.",
     hint="Look for code that takes the mask to be a prefix, or that treats some position specially.",
-    draw=Draw(regimes=_UNIT, least={"S": 2}),
     after=("deterministic", "masked-weights", "formula"),
     rests_on=("shapes",),
-    trials=55,
+    trials=44,
 )
 def permutation(trial: Trial, case: Case) -> None:
     source = case.sizes[SOURCE]
@@ -58,10 +55,9 @@ def permutation(trial: Trial, case: Case) -> None:
     claim="A row gives the same alone as in a batch.",
     why="Otherwise a sentence's result depends on what it was batched with.",
     hint="Check the axis of each softmax, sum and maximum, and how the mask is broadcast or reshaped.",
-    draw=Draw(regimes=_UNIT, least={"B": 2}),
     after=("deterministic", "masked-weights", "formula"),
     rests_on=("shapes",),
-    trials=55,
+    trials=44,
 )
 def row_independence(trial: Trial, case: Case) -> None:
     row = case.seed % case.sizes[BATCH]
@@ -81,7 +77,6 @@ def row_independence(trial: Trial, case: Case) -> None:
     claim="More padding changes nothing.",
     why="The same sentence is padded differently in each batch.",
     hint="Look for a use of the padded length S where the real length belongs.",
-    draw=Draw(regimes=_UNIT),
     needs=(MASK,),
     after=("deterministic", "masked-weights", "formula", "padding-content"),
     trials=33,

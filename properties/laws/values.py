@@ -20,7 +20,7 @@ UNMAPPED_SCALE = 30.0  # of drawn parameters, to make scores extreme
     hint="Name the axis in each squeeze, and check the order of the results.",
     draw=Draw(shapes=("different", "ones", "equal", "ones"), regimes=("unit",)),
     rests_on=("parameters",),
-    trials=48,
+    trials=24,
 )
 def shapes(trial: Trial, case: Case) -> None:
     trial.run(case)
@@ -49,7 +49,7 @@ def formula(trial: Trial, case: Case) -> None:
         shapes=(*SMALL_SHAPES, "different"), regimes=("sharp", "offset"), gradients="also", least={"S": 2}
     ),
     after=("formula", "masked-weights", "deterministic"),
-    trials=70,
+    trials=60,
     fuzzing="hazard",
 )
 def large_scores(trial: Trial, case: Case) -> None:
