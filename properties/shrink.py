@@ -75,6 +75,10 @@ class _Shrinker:
                 )
         if MASK in self.case.arrays and not any(self._draw.garbage):  # or the garbage would become real
             self._put(MASK, np.ones_like(self.case.arrays[MASK]))
+        for name, array in self.case.arrays.items():
+            if array.dtype.kind == "i":  # positions
+                counting = np.indices(array.shape)[-1]
+                any(self._put(name, candidate) for candidate in (counting, counting + 1))
         for name in self._floats():
             array = self.case.arrays[name]
             simpler = (

@@ -58,6 +58,10 @@ class Ball:
         radius = reach - np.abs(value) + self._step * reach + self.precision.tiny * (reach > 0)
         return Ball(value, radius, self.precision)
 
+    def scaled(self, scale: float) -> Ball:
+        """The second product pays for the rounding of the scale itself."""
+        return self * scale * 1.0
+
     def sum(self, axis: int | tuple[int, ...], keepdims: bool = False) -> Ball:
         value = self.value.sum(axis, keepdims=keepdims)
         terms = self.value.size // max(value.size, 1)

@@ -58,7 +58,7 @@ class Attention:
             from_context = from_context + (weights * d_weights).sum(-1, keepdims=True)
         row_sum = (weights * d_read).sum(-1, keepdims=True)
         row_sum = Ball(row_sum.value, np.maximum(row_sum.radius, from_context.radius), weights.precision)
-        d_scores = _scaled(weights * d_read - weights * row_sum, self.scale)
+        d_scores = (weights * d_read - weights * row_sum).scaled(self.scale)
 
         def over_each_group(left: Ball, right: Ball) -> Ball:
             return einsum("bkgts,bkgtd->bkgsd", _grouped(left, groups), _grouped(right, groups)).sum(2)
@@ -76,7 +76,7 @@ def attend(
 ) -> Attention:
     """Each run of G query heads shares one head of keys and values. `readable` broadcasts to the scores."""
     # The scale may go on the query or the scores, or its root on both the query and the keys.
-    scores = _per_head("bkgtd,bksd->bkgts", _scaled(query, scale), keys * 1.0)
+    scores = _per_head("bkgtd,bksd->bkgts", query.scaled(scale), keys * 1.0)
     scores = scores + bias if bias else scores
     weights = scores.softmax(readable)
     context = _per_head("bkgts,bksd->bkgtd", weights, values)
@@ -91,11 +91,6 @@ def split_heads(joined: Ball, heads: int) -> Ball:
 def merge_heads(split: Ball) -> Ball:
     """[B, H, T, D] to [B, T, H * D]."""
     return split.moved(lambda array: array.swapaxes(1, 2).reshape(len(array), array.shape[2], -1))
-
-
-def _scaled(ball: Ball, scale: float) -> Ball:
-    # The second product pays for the rounding of the scale itself.
-    return ball * scale * 1.0
 
 
 def _grouped(ball: Ball, groups: int) -> Ball:

@@ -38,6 +38,7 @@ class BoundAdapter:
         self.namespace = namespace
         self.module: Any = None
         self._built_from: dict[str, Any] = {}
+        self._recording = False  # whether the last tensors record gradients
         self._last: tuple[dict[Slot, Array | None], Tensors] = ({}, {})
 
     def run(self, case: Case, mode: Mode) -> Observation:
@@ -86,13 +87,15 @@ class BoundAdapter:
         tensors = {}
         for slot, value in values.items():
             old = self._last[0].get(slot) if mode.reuse and slot.cast != "list" else None
+            if self._differentiable(slot) and case.wants_gradients != self._recording:
+                old = None
             if old is None or value is None or (old.shape, old.dtype) != (value.shape, value.dtype):
                 tensors[slot] = self._tensor(slot, value, case, mode)
                 continue
             tensors[slot] = self._last[1][slot]
             if not np.array_equal(old, value):
                 self.backend.write(tensors[slot], value)
-        self._last = (values, tensors)
+        self._last, self._recording = (values, tensors), case.wants_gradients
         return tensors
 
     def forward(self, case: Case, mode: Mode, tensors: Tensors) -> dict[str, Any]:

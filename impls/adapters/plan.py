@@ -43,6 +43,7 @@ class Plan:
         self.carried = {slot.name for slot in results if not slot.layout}
         self.outputs = {WEIGHTS if s.name in WEIGHT_FORMS else s.name: s for s in results if s.layout}
         self.given = {slot.name for slot in self.arrays} | set(self.parameters)
+        self.built_from = {name for text in _strings(binding.init) for name in names_in(text) or ()}
         self.options = self._options(calls, variables)
         self._needed = {name for name, condition in signature.needed_if.items() if self._may_hold(condition)}
         wanted = [n for n in signature.parameters if n not in signature.optional or n in self._needed]
@@ -90,7 +91,7 @@ class Plan:
         """An option takes the binding's values, or all of the family's if it is passed, or the default."""
         choices = self.signature.options
         known = {*self._axes, *choices, *self.carried, *variables}
-        passed = {name for text in _strings(self.binding.init) for name in names_in(text) or ()}
+        passed = set(self.built_from)
         for call in calls:
             for slot in call.arguments:
                 if isinstance(slot.name, str) and not slot.layout:

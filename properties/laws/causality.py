@@ -36,6 +36,7 @@ def future(trial: Trial, case: Case) -> None:
     expected = trial.around(case, trial.without_nan(trial.run(case)))
     seen = trial.without_nan(trial.run(case.with_arrays(changed)))
     for name, ball in expected.items():
-        past = signature.spread(last_read <= end, (QUERIES,), signature.axes(name))
+        along = QUERIES if QUERIES in signature.roles else SOURCE
+        past = signature.spread(last_read <= end, (along,), signature.axes(name))
         np.copyto(ball.value, seen[name], where=~past)
     trial.close(expected, seen, f"against the same input with the signs flipped after position {end}, ")

@@ -1,0 +1,32 @@
+"""Rotary position embedding."""
+
+from harness.families.family import Family, folder_of
+from harness.impls.adapters.binding import Binding
+from harness.impls.rope.adapter import RopeAdapter
+from harness.properties.rope import PROPERTIES
+from harness.properties.rope.theory import THEORY
+
+FAMILY = Family(
+    name="rope",
+    summary="Rotary position embedding: half and interleaved layouts, partial rotation, offsets.",
+    theory=THEORY,
+    properties=PROPERTIES,
+    references={flavour: folder_of("impls") / "rope" / f"on_{flavour}.py" for flavour in ("numpy", "torch")},
+    mutated=("numpy",),
+    binding=Binding(
+        target="rotate",
+        call=[
+            "x:B,H,S,D",
+            "keys:B,Hkv,S,D",
+            "Hkv",
+            "positions=positions:B,S",
+            *(f"{name}={name}" for name in ("offset", "layout", "base", "rotary_dim", "dtype")),
+        ],
+        returns=["rotated:B,H,S,D", "rotated_keys:B,Hkv,S,D"],
+        dtypes=["float32", "float64", "float16"],
+        backward="backward",
+    ),
+    mutants=folder_of("mutants") / "rope",
+    adapter="harness.impls.rope.adapter:RopeAdapter",
+    variables=RopeAdapter.variables,
+)

@@ -1,0 +1,1 @@
+"""Causal attention with a KV cache."""

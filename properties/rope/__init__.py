@@ -1,0 +1,24 @@
+"""The properties of a rotary embedding, in the order in which they are checked."""
+
+from harness.properties.laws import dtypes, gradients, state, symmetry, values
+from harness.properties.property import following
+from harness.properties.rope import laws
+
+PROPERTIES = (
+    values.shapes,
+    state.deterministic,
+    state.inputs_unmodified,
+    laws.norms,
+    laws.position_shift,
+    *following(["position-shift"], values.formula),
+    gradients.gradients,
+    dtypes.float64,
+    gradients.finite_differences,
+    symmetry.row_independence,
+    state.no_stale_state,
+    laws.new_positions,
+    state.overlapping_calls,
+    state.grad_mode,
+    state.non_contiguous,
+    laws.half_precision,
+)
