@@ -1,13 +1,110 @@
+import shlex
+from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import click
 
 from harness.cli import options
+from harness.families import load_family
+from harness.spec.errors import UsageError
 
 
 @click.group("mutants")
 def command() -> None:
     """Work on the catalogue of pitfalls."""
+
+
+@command.command("list")
+@options.family
+@options.mutant_folders
+def list_(family_name: str | None, folders: tuple[Path, ...]) -> None:
+    """List the mutants, with their tiers."""
+    from harness.authoring.listing import catalogue_lines
+
+    _say(catalogue_lines(load_family(family_name).catalogue(folders)))
+
+
+@command.command()
+@click.argument("mutant_id", metavar="[ID]", required=False)
+@click.option("--reference", "flavour", metavar="FLAVOUR", help="Print this reference, to edit a copy of it.")
+@options.family
+@options.mutant_folders
+def show(
+    mutant_id: str | None, flavour: str | None, family_name: str | None, folders: tuple[Path, ...]
+) -> None:
+    """Show a mutant with its diff, or a reference."""
+    from harness.authoring.listing import mutant_lines
+    from harness.spec.toml_file import nearest
+
+    catalogue = load_family(family_name).catalogue(folders)
+    if mutant_id and not flavour:
+        _say(mutant_lines(catalogue, mutant_id))
+    elif mutant_id or not flavour:
+        raise UsageError("Give either a mutant's id (see `harness mutants list`) or --reference FLAVOUR.")
+    elif flavour in catalogue.references:
+        click.echo(catalogue.references[flavour], nl=False)
+    else:
+        raise UsageError(f"Mutants edit no reference `{flavour}`. {nearest(flavour, catalogue.references)}")
+
+
+@command.command()
+@click.argument("mutant_id", metavar="ID")
+@click.option("--from", "copy", type=options.FILE, help="A copy of a reference, with the fault put in.")
+@options.family
+@options.mutant_folders
+def new(mutant_id: str, copy: Path | None, family_name: str | None, folders: tuple[Path, ...]) -> None:
+    """Write ID.toml, in the first --mutants folder or the current one."""
+    from harness.authoring.mutant_files import draft, save_mutant
+
+    family = load_family(family_name)
+    catalogue = family.catalogue([folder for folder in folders if folder.exists()])
+    mutant = draft(mutant_id, family.name, catalogue, copy)
+    path = save_mutant(mutant, folders[0] if folders else Path())
+    edited = [flavour for flavour in catalogue.references if catalogue.source(mutant.variants, flavour)]
+    _say(
+        [
+            f"Wrote {path}, which edits {' and '.join(edited)}.",
+            *(
+                f"The edits do not fit {flavour}: add its own, or the mutant will not count there."
+                for flavour in catalogue.references
+                if flavour not in edited
+            ),
+            f"Put in your own {'title and hints' if copy else 'title, hints and edits'}.",
+            f"Next: {_check(family_name, path.parent)}",
+        ]
+    )
+
+
+@command.command()
+@options.family
+@options.mutant_folders
+def generate(family_name: str | None, folders: tuple[Path, ...]) -> None:
+    """Write the mutants of mutmut that the catalogue lacks, in the first --mutants folder or ./generated."""
+    from rich.console import Console
+    from rich.progress import track
+
+    from harness.authoring.generating import Sieve
+    from harness.authoring.mutant_files import save_mutant
+    from harness.judging.bench import Bench
+    from harness.workers.server import Server
+
+    family, folders = load_family(family_name), folders or (Path("generated"),)
+    catalogue = family.catalogue([folder for folder in folders if folder.exists()])
+    catalogue.require_applicable()
+    click.echo("Trying each of mutmut's mutations against the checks. This takes a few minutes.")
+    console = Console(stderr=True)
+    with Server() as server, Bench(family, catalogue, server) as bench:
+        sieve = Sieve(family, bench)
+        mutants = sieve.mutants(partial(track, console=console, disable=not console.is_terminal))
+    click.echo(f"Of {sieve.tried} mutations of {' and '.join(sieve.flavours)}:")
+    _say(f"  {count} {reason}" for reason, count in sieve.dropped.most_common())
+    for mutant in mutants:
+        if mutant.id in catalogue.files:
+            _say([f"Kept {catalogue.files[mutant.id]}, which has been edited since it was generated."])
+        else:
+            _say([f"Wrote {save_mutant(mutant, folders[0])} ({mutant.tier}): {mutant.title}"])
+    click.echo(f"Next: {_check(family_name, folders[0])}" if mutants else "Nothing new is left to write.")
 
 
 @command.command()
@@ -17,10 +114,8 @@ def command() -> None:
 def check(family_name: str | None, folders: tuple[Path, ...], json_file: Path | None) -> int:
     """Print the kill matrix, and fail if a mutant survives."""
     from harness.authoring.matrix import kill_matrix, matrix_text
-    from harness.families import load_family
     from harness.reports.json_file import report_json
     from harness.saving import save_text
-    from harness.spec.errors import UsageError
     from harness.workers.server import Server
 
     family = load_family(family_name)
@@ -36,3 +131,15 @@ def check(family_name: str | None, folders: tuple[Path, ...], json_file: Path | 
     if json_file:
         save_text(json_file, report_json(matrix))
     return 0 if matrix.passed else 1
+
+
+def _check(family_name: str | None, folder: Path) -> str:
+    family = ["--family", family_name] if family_name else []
+    return shlex.join(["harness", "mutants", "check", *family, "--mutants", str(folder)])
+
+
+def _say(lines: Iterable[str]) -> None:
+    from harness.reports.words import plain
+
+    for line in lines:
+        click.echo(plain(line))

@@ -1,0 +1,177 @@
+"""Turns an edited copy of a reference into the short, unique edits of a mutant."""
+
+import ast
+import builtins
+import io
+import re
+import tokenize
+from collections.abc import Iterator, Mapping, Sequence
+from difflib import SequenceMatcher
+from itertools import product
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from harness.intake.encoding import decode
+from harness.mutants.mutant import DoesNotApply, Edit, apply_edits
+from harness.spec.errors import UsageError
+
+MAX_BYTES = 100_000
+SIMILAR = 0.5  # the least likeness of a copy to its reference, and of a line to its twin in another one
+CONTEXT = 12  # tokens on each side of a change that are tried in every combination
+_TOKEN = re.compile(r"\w+|[ ]+|.", re.DOTALL)
+Hunk = tuple[int, int, list[str]]  # the lines from, and up to, are replaced by these
+
+
+def edits_from_copy(path: Path, references: Mapping[str, str]) -> list[Edit]:
+    """For the reference that the file is closest to, and for each other one that they fit too."""
+    copy = _read_copy(path)
+    likeness = {
+        flavour: SequenceMatcher(None, text.split(), copy.split(), autojunk=False).ratio()
+        for flavour, text in references.items()
+    }
+    closest = max(likeness, key=likeness.__getitem__)
+    if likeness[closest] < SIMILAR:
+        raise UsageError(
+            f"{path} is not an edited copy of a reference. "
+            f"Start from `harness mutants show --reference {closest}`."
+        )
+    if not (edits := derive_edits(references[closest], copy)):
+        raise UsageError(f"{path} has the same code as the {closest} reference. Put the fault in first.")
+    fitting = [f for f, text in references.items() if f == closest or _fits(edits, references[closest], text)]
+    return for_flavours(dict.fromkeys(fitting, edits), references)
+
+
+def for_flavours(edits: Mapping[str, list[Edit]], references: Mapping[str, str]) -> list[Edit]:
+    """Each edit names its reference, unless all the references take the same ones."""
+    first = next(iter(edits.values()))
+    if all(edits.get(flavour) == first for flavour in references):
+        return first
+    return [replace(edit, reference=flavour) for flavour, own in edits.items() for edit in own]
+
+
+def derive_edits(reference: str, edited: str) -> list[Edit]:
+    """Changes to comments, docstrings and layout are left out."""
+    lines = reference.splitlines(keepends=True)
+    hunks, wanted = list(_hunks(lines, edited.splitlines(keepends=True))), _meaning(edited)
+    for hunk in list(hunks):
+        rest = [other for other in hunks if other is not hunk]
+        if _meaning(_patched(lines, rest)) == wanted:
+            hunks = rest
+    steps = [_patched(lines, hunks[:count]) for count in range(len(hunks) + 1)]
+    return list(map(_one_edit, steps, steps[1:]))
+
+
+def _read_copy(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+    if len(raw) > MAX_BYTES:
+        raise UsageError(f"{path} is larger than {MAX_BYTES:,} bytes. Check that it is the right file.")
+    text = "".join(
+        line.rstrip().expandtabs(4) + "\n" for line in decode(raw).replace("\xa0", " ").split("\n")
+    )
+    try:
+        ast.parse(text, path.name)
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        raise UsageError(f"{path} is not valid Python: {error}. Fix that first.") from None
+    return _indented_by_four(text)
+
+
+def _indented_by_four(text: str) -> str:
+    lines, depth, starts_statement = text.split("\n"), 0, True
+    for token in tokenize.generate_tokens(io.StringIO(text).readline):
+        depth += {tokenize.INDENT: 1, tokenize.DEDENT: -1}.get(token.type, 0)
+        if token.type == tokenize.NEWLINE:
+            starts_statement = True
+        elif starts_statement and token.string.strip() and token.type != tokenize.COMMENT:
+            row, starts_statement = token.start[0] - 1, False
+            lines[row] = "    " * depth + lines[row].lstrip()
+    return "\n".join(lines)
+
+
+def _meaning(source: str) -> str | None:
+    try:
+        tree = ast.parse(source)
+    except SyntaxError:
+        return None
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
+            del node.body[0]
+    return ast.dump(tree)
+
+
+def _hunks(old: list[str], new: list[str]) -> Iterator[Hunk]:
+    for tag, start, end, new_start, new_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        if tag == "replace" and end - start == new_end - new_start:
+            yield from ((at, at + 1, [line]) for at, line in enumerate(new[new_start:new_end], start))
+        elif tag != "equal":
+            yield start, end, new[new_start:new_end]
+
+
+def _patched(lines: list[str], hunks: Sequence[Hunk]) -> str:
+    lines = list(lines)
+    for start, end, new in reversed(hunks):
+        lines[start:end] = new
+    return "".join(lines)
+
+
+def _one_edit(before: str, after: str) -> Edit:
+    """The change with the least context that makes it unique and lets a reader place it."""
+    old, new = _TOKEN.findall(before), _TOKEN.findall(after)
+    head = _in_common(old, new)
+    tail = _in_common(old[head:][::-1], new[head:][::-1])
+
+    def widened(left: int, right: int) -> Edit:
+        start, kept = max(head - left, 0), max(tail - right, 0)
+        return Edit("".join(old[start : len(old) - kept]), "".join(new[start : len(new) - kept]))
+
+    def clumsiness(edit: Edit) -> tuple[int, bool, bool, bool, int]:
+        find = edit.find
+        unbalanced = any(find.count(opening) != find.count(closing) for opening, closing in ("()", "[]"))
+        ragged = not re.fullmatch(r"[\w(].*[\w)\]\"]", find, re.DOTALL)
+        return find.count("\n"), len(re.findall(r"\w+", find)) < 3, unbalanced, ragged, len(find)
+
+    widths = [
+        *product(range(CONTEXT), repeat=2),
+        *((n, n) for n in range(CONTEXT, len(old) + CONTEXT, CONTEXT)),
+    ]
+    edits = (widened(left, right) for left, right in widths)
+    return min((edit for edit in edits if edit.find and _occurs_once(edit.find, before)), key=clumsiness)
+
+
+def _in_common(old: list[str], new: list[str]) -> int:
+    pairs = list(zip(old, new, strict=False))
+    return next((at for at, (one, other) in enumerate(pairs) if one != other), len(pairs))
+
+
+def _occurs_once(find: str, text: str) -> bool:
+    return text.find(find) == text.rfind(find)  # count() would miss an overlap
+
+
+def _fits(edits: Sequence[Edit], reference: str, other: str) -> bool:
+    """Whether the edits land on the twin lines of `other`, and use no name that it lacks."""
+    try:
+        tree = ast.parse(apply_edits(other, edits))
+    except (DoesNotApply, SyntaxError):
+        return False
+    for edit in edits:
+        mine, theirs = (re.search(f".*{re.escape(edit.find)}.*", text) for text in (reference, other))
+        if mine and theirs and SequenceMatcher(None, mine[0].strip(), theirs[0].strip()).ratio() < SIMILAR:
+            return False
+    return _unknown_names(tree) <= _unknown_names(ast.parse(other))
+
+
+def _unknown_names(tree: ast.AST) -> set[str]:
+    used, known = set(), set(dir(builtins))
+    for node in ast.walk(tree):
+        match node:
+            case ast.Name(id=name, ctx=ast.Load()):
+                used.add(name)
+            case ast.Name(id=name) | ast.arg(arg=name) | ast.FunctionDef(name=name) | ast.ClassDef(name=name):
+                known.add(name)
+            case ast.alias(name=name, asname=alias):
+                known.add(alias or name.partition(".")[0])
+    return used - known

@@ -1,0 +1,31 @@
+"""The catalogue, and one mutant of it, for the terminal."""
+
+import difflib
+from collections.abc import Iterator
+
+from harness.mutants.catalogue import Catalogue
+
+
+def catalogue_lines(catalogue: Catalogue) -> Iterator[str]:
+    width = max((len(mutant.id) for mutant in catalogue.mutants), default=0)
+    for mutant in catalogue.mutants:
+        yield f"{mutant.id:{width}}  {mutant.tier:8}  {mutant.title}"
+
+
+def mutant_lines(catalogue: Catalogue, mutant_id: str) -> Iterator[str]:
+    mutant = catalogue[mutant_id]
+    yield f"{mutant.id} ({mutant.tier}): {mutant.title}"
+    facts = {
+        "Symptom": mutant.symptom,
+        "Hint": mutant.hint,
+        "Test hint": mutant.test_hint,
+        "File": catalogue.files[mutant.id],
+        "It does not apply": catalogue.why_not_applicable(mutant),
+    }
+    yield from (f"{label}: {text}" for label, text in facts.items() if text)
+    for variant in mutant.variants:
+        for flavour, reference in catalogue.references.items():
+            if source := catalogue.source([variant], flavour):
+                yield f"\n{variant.label} on the {flavour} reference:"
+                lines = difflib.unified_diff(reference.splitlines(), source.splitlines(), lineterm="")
+                yield from list(lines)[2:]  # without the files' names

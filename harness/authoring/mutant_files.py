@@ -1,0 +1,76 @@
+"""Writes a mutant as a catalogue file."""
+
+import ast
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness.authoring.edits import derive_edits, edits_from_copy, for_flavours
+from harness.authoring.fresh import write_fresh
+from harness.mutants.catalogue import Catalogue
+from harness.mutants.mutant import ID_PATTERN, Edit, Mutant
+from harness.spec.errors import UsageError
+
+
+def draft(mutant_id: str, family: str, catalogue: Catalogue, copy: Path | None) -> Mutant:
+    """With the edits that `copy` has, or else a fault that works as it stands."""
+    if not re.match(ID_PATTERN, mutant_id):
+        raise UsageError(f"`{mutant_id}` cannot be an id. Use up to 64 ASCII letters, digits, `-` and `_`.")
+    if mutant_id in catalogue.files:
+        raise UsageError(f"The id `{mutant_id}` is taken by {catalogue.files[mutant_id]}. Choose another.")
+    if copy:
+        edits = edits_from_copy(copy, catalogue.references)
+        return Mutant(mutant_id, re.sub("[-_]", " ", mutant_id), tuple(edits), family=family)
+    return Mutant(
+        mutant_id,
+        "the result is halved",
+        tuple(_halving(catalogue.references)),
+        family=family,
+        hint="Look for a stray factor in what you return.",
+        test_hint="Compare the result with your own formula.",
+    )
+
+
+def save_mutant(mutant: Mutant, folder: Path) -> Path:
+    path = folder / f"{mutant.id}.toml"
+    if not write_fresh(path, _toml(mutant)):
+        raise UsageError(f"{path} exists already, and was left as it is. Choose another id.")
+    return path
+
+
+def _halving(references: Mapping[str, str]) -> list[Edit]:
+    """Halves the first value that the last public function or method returns."""
+    edits = {}
+    for flavour, source in references.items():
+        functions = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef)]
+        last = max(functions, key=lambda node: (not node.name.startswith("_"), node.lineno))
+        result = [node.value for node in last.body if isinstance(node, ast.Return) and node.value][-1]
+        first = result.elts[0] if isinstance(result, ast.Tuple) else result
+        lines = source.splitlines(keepends=True)
+        line = lines[first.lineno - 1]
+        lines[first.lineno - 1] = f"{line[: first.col_offset]}0.5 * {line[first.col_offset :]}"
+        edits[flavour] = derive_edits(source, "".join(lines))
+    return for_flavours(edits, references)
+
+
+def _toml(mutant: Mutant) -> str:
+    lines = [
+        f"format = {mutant.format}",
+        *(f"{key} = {_quoted(getattr(mutant, key))}" for key in ("id", "family", "tier", "title")),
+        "generated = true"
+        if mutant.generated
+        else f"hint = {_quoted(mutant.hint)}  # for code with this fault",
+        f"test_hint = {_quoted(mutant.test_hint)}" + "  # for tests that miss it" * (not mutant.generated),
+    ]
+    for edit in mutant.edits:
+        lines.append("[[edits]]")
+        lines += [f"reference = {_quoted(edit.reference)}"] * bool(edit.reference)
+        lines += [f"find = {_quoted(edit.find)}", f"replace = {_quoted(edit.replace)}"]
+    return "\n".join(lines) + "\n"
+
+
+def _quoted(text: str) -> str:
+    if '"' in text and "'" not in text and text.isprintable():
+        return f"'{text}'"
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")

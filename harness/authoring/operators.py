@@ -1,0 +1,36 @@
+"""The only use of mutmut: its operators, applied to a text. What is called here is internal to it."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import libcst
+from mutmut.mutation.file_mutation import create_mutations, deep_replace
+
+
+class Change(NamedTuple):
+    source: str  # the whole text, changed
+    function: str
+    line: int
+    before: str
+    after: str
+
+
+def changes_of(source: str) -> Iterator[Change]:
+    """Each distinct change that mutmut makes inside a function or method, in the order of the text."""
+    # mutmut reads its settings from the working directory, and refuses to start without any.
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        Path("pyproject.toml").write_text('[tool.mutmut]\nsource_paths = ["src"]\n', encoding="utf-8")
+        module, mutations, _, _ = create_mutations("source.py", source)
+    seen = {source}
+    for mutation in mutations:
+        function, span = mutation.contained_by_top_level_function, mutation.source_span
+        if not isinstance(function, libcst.FunctionDef) or span is None:
+            continue
+        changed = module.code_for_node(deep_replace(module, mutation.original_node, mutation.mutated_node))
+        if changed not in seen:
+            seen.add(changed)
+            before, after = map(module.code_for_node, (mutation.original_node, mutation.mutated_node))
+            yield Change(changed, function.name.value, span.start_line, before.strip(), after.strip())

@@ -1,0 +1,32 @@
+from pathlib import Path
+
+import click
+
+from harness.cli import options
+
+
+@click.command("diff")
+@click.argument("path", type=options.PATH)
+@options.assignment
+@options.ref_deps
+def command(path: Path, assignment_file: Path | None, ref_deps: bool) -> int:
+    """Show code that passes beside the reference."""
+    from harness.assignment import load_assignment
+    from harness.authoring.comparison import print_beside
+    from harness.grading import Grader
+    from harness.intake.submission import open_submission
+    from harness.reports.text import report_text
+
+    with Grader(load_assignment(assignment_file), "code", ref_deps) as grader:
+        report = grader.grade(path)
+    if not report.passed:
+        click.echo(f"{report_text(report)}The reference is shown once the code passes.")
+        return 1
+    family = grader.family
+    assert family.course
+    with open_submission(path, family.course.layout, report.flavour) as submission:
+        assert submission.entry
+        name, source = submission.origins[submission.entry][0], submission.entry.read_text(encoding="utf-8")
+    click.echo("The code passes. The reference is one right answer among many.\n")
+    print_beside(name, source, family.references[report.flavour].read_text(encoding="utf-8"))
+    return 0

@@ -1,0 +1,35 @@
+from pathlib import Path
+
+import click
+
+from harness.cli import options
+from harness.intake.flavour import FLAVOURS
+
+
+@click.command("start")
+@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path, file_okay=False))
+@click.option("--flavour", type=click.Choice(FLAVOURS), help="By default the assignment's, or else tinyllm.")
+@options.assignment
+def command(folder: Path, flavour: str | None, assignment_file: Path | None) -> None:
+    """Write stubs and a test skeleton. No file is overwritten."""
+    from harness.assignment import load_assignment
+    from harness.authoring.fresh import write_fresh
+    from harness.authoring.starter import starter_files
+    from harness.reports.words import plain
+    from harness.spec.errors import UsageError
+
+    assignment = load_assignment(assignment_file)
+    if flavour and assignment.flavour not in (None, flavour):
+        raise UsageError(
+            f"{assignment_file} asks for {assignment.flavour}, not {flavour}. Leave out --flavour."
+        )
+    files = starter_files(assignment, flavour or assignment.flavour or FLAVOURS[0])
+    for name, text in files.items():
+        wrote = write_fresh(folder / name, text)
+        click.echo(
+            plain(f"Wrote {folder / name}" if wrote else f"Kept {folder / name}, which exists already")
+        )
+    module, tests, *_ = files
+    click.echo(
+        plain(f"\nFill in {module} and {tests}.\nIn {folder}, run `pytest`, and then `harness grade .`")
+    )
