@@ -1,0 +1,94 @@
+"""Runs torch's own attention against the oracles, on ordinary input. Usage: third_party.py [CASES]"""
+
+import sys
+from collections import Counter
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+
+import msgspec
+import torch
+from common import ROOT
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from harness.families import load_family
+from harness.fuzzing.target import read_target
+from harness.impls.adapters.bound import BoundAdapter
+from harness.impls.adapters.torch_backend import TorchBackend
+from harness.properties.cases import build_case
+from harness.properties.corpus import draw_recipes
+from harness.properties.laws.gradients import gradients
+from harness.properties.profile import profile_of
+from harness.spec.ball import RADII_ALLOWED
+from harness.spec.case import GRAD, Mode
+from harness.spec.precision import JUDGED_AS
+
+REFILLS = 10  # Hypothesis costs more than a case, so each structure gets this many sets of values and masks
+SALT_STEP = 1_000_003
+
+
+def scaled_dot_product_attention(*arrays, attn_mask, **options):
+    """The flash backend refuses a mask of three axes, so that gets a fourth."""
+    attn_mask = attn_mask[None] if attn_mask is not None and attn_mask.ndim == 3 else attn_mask
+    return torch.nn.functional.scaled_dot_product_attention(*arrays, attn_mask, **options)
+
+
+def measure(title, family, binding, namespace, backends, dtype_groups, count):
+    """Compares every output and gradient. The dtypes of a group share their cases and answers."""
+    theory, plan = family.theory, family.plan(binding)
+    profile, adapter = profile_of(plan, "torch"), BoundAdapter(plan, TorchBackend(), namespace)
+    names = [*profile.outputs, *(GRAD + name for name in profile.differentiable)]
+    runs, failures, worst = Counter(), Counter(), Counter()
+    for recipe in draw_recipes(theory, profile, gradients, -(-count // REFILLS)):
+        for refill in range(REFILLS):
+            for dtypes in dtype_groups:
+                narrowest = msgspec.structs.replace(recipe, dtype=dtypes[-1])
+                case = build_case(theory, profile, gradients.draw, narrowest, refill * SALT_STEP)
+                answers = theory.oracle(case, JUDGED_AS[case.dtype])
+                for dtype in dtypes:
+                    for backend, chosen in backends.items():
+                        with chosen():
+                            seen = adapter.run(replace(case, dtype=dtype), Mode()).arrays
+                        radii, name = max((answers[n].distance(seen[n]).max(), n) for n in names)
+                        row = f"{title}{backend}, {dtype}"
+                        runs[row] += 1
+                        worst[row] = max(worst[row], radii)
+                        if radii > RADII_ALLOWED:
+                            failures[row] += 1
+                            print(f"{row}: {name} is {radii:.2f} radii off, refill {refill} of {narrowest}")
+    for row in sorted(runs):
+        print(
+            f"{row}: {failures[row]} failures in {runs[row]} cases, worst {worst[row]:.2f} radii", flush=True
+        )
+    return not failures
+
+
+def main(count=10_000):
+    torch.set_num_threads(1)
+    print(f"torch {torch.__version__}, {torch.backends.cpu.get_cpu_capability()}")
+    sdpa = load_family("sdpa")
+    # The flash backend takes only values that are as wide as the keys.
+    function = msgspec.structs.replace(sdpa.convention("scaled_dot_product_attention", []), sizes={"Dv": "D"})
+    backends = {
+        ", math": partial(sdpa_kernel, SDPBackend.MATH),
+        ", flash": partial(sdpa_kernel, SDPBackend.FLASH_ATTENTION),
+    }
+    wide = ("float64", "float32")
+    module = read_target(str(ROOT / "examples" / "torch_multihead_attention.toml"))
+    passed = [
+        measure("sdpa", sdpa, function, sys.modules[__name__], backends, [wide, ("bfloat16",)], count),
+        measure(
+            "MultiheadAttention",
+            module.family,
+            module.binding,
+            torch.nn,
+            {"": nullcontext},
+            [wide[1:]],
+            count,
+        ),
+    ]
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main(*map(int, sys.argv[1:])))

@@ -1,0 +1,48 @@
+"""Diagnoses many edits of one fixture, with one import of torch."""
+
+from contextlib import contextmanager
+from dataclasses import replace
+
+from support import edited, write
+
+from harness.fuzzing.session import open_session
+from harness.fuzzing.target import read_target
+from harness.judging.bench import Bench
+from harness.judging.diagnosis import diagnose
+from harness.judging.examination import examine
+from harness.properties.cases import build_case
+from harness.properties.corpus import draw_recipes
+
+CHECKS = ("deterministic", "formula", "gradients", "tile-edges")
+
+
+@contextmanager
+def clinic(family_name, fixture):
+    """Gives a function that edits the fixture, and returns the checks that fail and the pitfalls named."""
+    first = read_target(str(fixture), family_name)
+    family = first.family
+    laws = [law for law in family.properties if law.id in CHECKS]
+    drawn = {}  # for each function of the fixture and each law: drawing costs more than all the rest
+    with open_session(first) as opened, Bench(family, family.catalogue(), opened.server) as bench:
+
+        def diagnosed(folder, target, *edits):
+            write(folder / fixture.name, edited(fixture.read_text(), *edits))
+            session = replace(opened, target=read_target(str(folder / target), family_name))
+            examiner = session.examiner(*session.binding())
+
+            def search(law, attempt):
+                theory, profile, key = family.theory, examiner.profile, (session.target.name, law.id)
+                if key not in drawn:
+                    drawn[key] = draw_recipes(theory, profile, law, 22 if law.id == "formula" else 11)
+                for recipe in drawn[key]:
+                    attempt(build_case(theory, profile, law.draw, recipe))
+
+            outcomes = list(examine(examiner, laws, search))
+            named = [mutant.id for mutant in diagnose(examiner, bench, outcomes)]
+            return [outcome.law.id for outcome in outcomes if outcome.went_wrong], named
+
+        yield diagnosed
+
+
+def statuses(report):
+    return {check["id"]: check["status"] for check in report["checks"]}

@@ -1,0 +1,140 @@
+import numpy as np
+import pytest
+import torch
+from families.dot_products import clinic, statuses
+from support import FIXTURES, edited, reported, write
+
+from harness.families import load_family
+from harness.impls.sdpa.bindings import torch_convention
+from harness.properties.cases import build_case
+from harness.properties.corpus import draw_recipes
+from harness.properties.laws.gradients import gradients
+from harness.spec.dot_product import scale_of, visible
+from harness.spec.precision import SINGLE
+
+FAMILY = load_family("sdpa")
+KERNELS = FIXTURES / "families" / "kernels.py"
+CACHED = """
+target = "kernels.py:cached"
+call = ["query:B,T,H,D", "keys:B,S,H,D", "values:B,S,H,Dv", "keep_mask:B,S", "window"]
+returns = ["context:B,T,H,Dv"]
+options = { causal = true, align = "bottom_right" }
+"""
+PLAIN, WINDOWED, FLASH, BY_HAND = "kernels.py:attend", "cached.toml", "kernels.py:flash", "kernels.py:by_hand"
+FAULTS = {
+    "scale-by-width": (PLAIN, ("1 / math.sqrt(q.size(-1))", "1 / q.size(-1)")),
+    "scale-ignored": (PLAIN, ("if scale is None:", "if True:")),
+    "softmax-over-queries": (PLAIN, ("dim=-1", "dim=-2")),
+    "diagonal-left-out": (PLAIN, ("triu(1)", "triu(0)")),
+    "causal-sees-next": (PLAIN, ("triu(1)", "triu(2)")),
+    "causal-inverted": (PLAIN, ("masked_fill(future", "masked_fill(~future")),
+    "causal-bottom-right": (PLAIN, ("triu(1)", "triu(1 + k.size(2) - q.size(2))")),
+    "additive-mask-as-bool": (PLAIN, ("logits + attn_mask", "logits.where(attn_mask.bool(), -math.inf)")),
+    "mask-inverted": (PLAIN, ("~attn_mask", "attn_mask")),
+    "kv-heads-tiled": (
+        PLAIN,
+        ("repeat_interleave(q.size(1) // x.size(1), dim=1)", "repeat(1, q.size(1) // x.size(1), 1, 1)"),
+    ),
+    "causal-top-left": (WINDOWED, ("arange(held - new, held)", "arange(new)")),
+    "window-too-wide": (WINDOWED, ("age < ", "age <= ")),
+    "masks-joined-with-or": (WINDOWED, ("allowed & keep", "allowed | keep")),
+    "accumulator-not-rescaled": (FLASH, ("alpha * acc", "acc")),
+    "denominator-not-rescaled": (FLASH, ("alpha * norm", "norm")),
+    "first-tile-masked": (FLASH, ("peak.nan_to_num(neginf=0)", "peak")),
+    "last-tile-dropped": (FLASH, ("range(0, length, block)", "range(0, max(length - block + 1, 1), block)")),
+    "last-tile-unmasked": (
+        FLASH,
+        (
+            "    peak, norm, acc =",
+            "    k, v = (torch.nn.functional.pad(x, (0, 0, 0, -length % block)) for x in (k, v))\n"
+            "    extra = torch.nn.functional.pad(extra, (0, -length % block))\n"
+            "    peak, norm, acc =",
+        ),
+    ),
+    "no-row-sum": (BY_HAND, ("(dp - (do * (p @ v)).sum(-1, keepdim=True))", "dp")),
+    "dk-not-transposed": (BY_HAND, ("ds.mT @ q", "ds @ q")),
+    "dq-not-scaled": (BY_HAND, ("ds @ k / root", "ds @ k")),
+}
+
+
+@pytest.fixture(scope="module")
+def diagnosed():
+    with clinic("sdpa", KERNELS) as diagnosed:
+        yield diagnosed
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write(tmp_path / WINDOWED, CACHED)
+    return tmp_path
+
+
+def test_visibility():
+    def drawn(*arguments):
+        return ["".join(map(str, row)) for row in visible(*arguments).astype(int)]
+
+    assert drawn(2, 4, True) == ["1000", "1100"]
+    assert drawn(2, 4, True, None, 2) == ["1110", "1111"]
+    assert drawn(2, 4, True, 2, 2) == ["0110", "0011"]
+    assert drawn(2, 4, False, 2) == ["1100", "1110"]
+
+
+def test_the_oracle_agrees_with_torch_in_float64():
+    theory, profile = FAMILY.theory, FAMILY.reference_profile("torch")
+    for recipe in draw_recipes(theory, profile, gradients, 33):
+        case = build_case(theory, profile, gradients.draw, recipe)
+        case = case.with_arrays({"upstream:weights": 0 * case.arrays["upstream:weights"]})
+        leaves = {n: torch.tensor(case.arrays[n], requires_grad=True) for n in ("query", "keys", "values")}
+        mask = torch.tensor(np.where(theory.readable(case), case.arrays.get("bias", 0.0), -np.inf))
+        context = torch.nn.functional.scaled_dot_product_attention(
+            *leaves.values(), mask, scale=scale_of(case), enable_gqa=True
+        )
+        context.backward(torch.tensor(case.arrays["upstream:context"]))
+        answers = theory.oracle(case, SINGLE)
+        for name, got in {"context": context, **{f"grad:{n}": t.grad for n, t in leaves.items()}}.items():
+            np.testing.assert_allclose(answers[name].value, got.detach(), rtol=1e-9, atol=1e-11)
+
+
+@pytest.mark.parametrize("target", [PLAIN, WINDOWED, FLASH, BY_HAND])
+def test_right_kernels_pass(diagnosed, folder, target):
+    assert diagnosed(folder, target) == ([], [])
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_each_fault_is_found_and_named(diagnosed, folder, fault):
+    assert diagnosed(folder, *FAULTS[fault])[1] == [fault]
+
+
+def test_torchs_own_function_needs_no_binding(tmp_path):
+    target = "torch.nn.functional:scaled_dot_product_attention"
+    done, report = reported("fuzz", target, "--family", "sdpa", "--seed", 1, "--examples", 11, cwd=tmp_path)
+    assert done.returncode == 0, done.stdout
+    assert {statuses(report)[check] for check in ("formula", "future", "grouped-heads")} == {"passed"}
+    assert statuses(report)["non-finite-padding"] == "hazard"
+    assert report["diagnosis"] == []
+
+
+def test_what_a_function_does_not_take_is_listed_as_not_tested(tmp_path):
+    arguments = ("--family", "sdpa", "--seed", 1, "--examples", 4)
+    done, report = reported("fuzz", f"{KERNELS}:by_hand", *arguments, cwd=tmp_path)
+    assert done.returncode == 0, done.stdout
+    assert {statuses(report)[check] for check in ("future", "grouped-heads", "padding-content")} == {
+        "skipped"
+    }
+    assert {"causal", "scale"} <= {line.split()[0] for line in report["not_tested"]}
+
+
+@pytest.mark.parametrize("names", [[], ["q", "k"], ["x", "y", "z"], ["q", "k", "v", "mask"]])
+def test_other_argument_names_are_not_guessed(names):
+    assert torch_convention("attend", names) is None
+
+
+@pytest.mark.parametrize("fault", ["scale-by-width", "causal-sees-next", "kv-heads-tiled"])
+def test_bfloat16_still_shows_the_fault(tmp_path, fault):
+    target, edit = FAULTS[fault]
+    write(tmp_path / KERNELS.name, edited(KERNELS.read_text(), edit))
+    arguments = ("--family", "sdpa", "--dtype", "bfloat16", "--seed", 1, "--examples", 11)
+    done, report = reported("fuzz", target, *arguments, cwd=tmp_path)
+    assert done.returncode == 1
+    assert statuses(report)["formula"] == "failed"
+    assert report["diagnosis"][0]["id"] == fault
