@@ -62,6 +62,10 @@ class Ball:
         """The second product pays for the rounding of the scale itself."""
         return self * scale * 1.0
 
+    def as_bias(self, terms: int) -> Ball:
+        """A sum of `terms` products may start from its bias, which is then rounded at every step."""
+        return Ball(self.value, self.radius + terms * self.precision.unit * self.reach, self.precision)
+
     def sum(self, axis: int | tuple[int, ...], keepdims: bool = False) -> Ball:
         value = self.value.sum(axis, keepdims=keepdims)
         terms = self.value.size // max(value.size, 1)

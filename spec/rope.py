@@ -8,7 +8,7 @@ import numpy as np
 
 from harness.spec.ball import Ball
 from harness.spec.case import GRAD, UPSTREAM, Case, Scalar
-from harness.spec.precision import Array, Precision, rounded
+from harness.spec.precision import SINGLE, Array, Precision, rounded
 from harness.spec.signature import Signature
 
 LAYOUTS = ("half", "interleaved")  # channel i pairs with i + R / 2, or 2i with 2i + 1
@@ -54,13 +54,13 @@ def rotation(case: Case, layout: str, positions: Array, precision: Precision) ->
     first, second = (pair, pair + turned // 2) if layout == "half" else (2 * pair, 2 * pair + 1)
     partner, frequency, drift = np.arange(width), np.zeros(width), np.zeros(width)
     partner[first], partner[second] = second, first
-    frequency[second], drift[second] = _frequencies(case, -2 * pair / turned, precision)
+    frequency[second], drift[second] = _frequencies(case, -2 * pair / turned)
     frequency[first], drift[first] = -frequency[second], drift[second]
 
     at = positions[:, None, :, None]
     angle = at * frequency
     # Angles are float32 whatever the dtype. Only their cosines and sines may be stored more coarsely.
-    moved = at * drift + precision.unit * (np.abs(angle) + 4 * (frequency != 0))
+    moved = at * drift + SINGLE.unit * (np.abs(angle) + 4 * (frequency != 0))
 
     def table(value: Array) -> Ball:
         return Ball(value, moved + precision.storage * np.abs(value) + precision.tiny, precision)
@@ -68,12 +68,12 @@ def rotation(case: Case, layout: str, positions: Array, precision: Precision) ->
     return Rotation(table(np.cos(angle)), table(np.sin(angle)), partner)
 
 
-def _frequencies(case: Case, exponents: Array, precision: Precision) -> tuple[Array, Array]:
+def _frequencies(case: Case, exponents: Array) -> tuple[Array, Array]:
     """Their values and radii."""
     logarithm = exponents * np.log(case.option("base"))
     value = np.exp(logarithm)
     # Up to four roundings go into the logarithm, as in exp(-ln(base) * 2i / R), and five follow it.
-    radius = precision.unit * (4 * np.abs(logarithm) + 5) * value
+    radius = SINGLE.unit * (4 * np.abs(logarithm) + 5) * value
     if not case.option(ROUNDED_FREQUENCIES):
         return value, radius
     low, middle, high = (rounded(value + side * radius, case.dtype) for side in (-1, 0, 1))

@@ -85,7 +85,8 @@ class TorchBackend(Backend):
         return torch.no_grad()
 
     def weights_from(self, form: str, value: Any, axis: int) -> Any:
-        return value.float().exp() if form == "log_weights" else value.softmax(axis)
+        value = value.to(torch.promote_types(value.dtype, torch.float32))  # to add no rounding of ours
+        return value.exp() if form == "log_weights" else value.softmax(axis)
 
     def generator(self, seed: int) -> Any:
         torch.manual_seed(seed)
@@ -93,3 +94,5 @@ class TorchBackend(Backend):
 
 # torch seeds itself from the clock, and the same code must get the same report.
 torch.manual_seed(0)
+# Cases are small, and on a busy machine threads that wait for each other make each call ten times slower.
+torch.set_num_threads(1)
