@@ -66,6 +66,10 @@ class Ball:
         """A sum of `terms` products may start from its bias, which is then rounded at every step."""
         return Ball(self.value, self.radius + terms * self.precision.unit * self.reach, self.precision)
 
+    def leading(self, terms: int) -> Ball:
+        """As the value that a sum of `terms` more starts from, as a bias does: each step rounds it."""
+        return Ball(self.value, self.radius + terms * self.precision.unit * self.reach, self.precision)
+
     def sum(self, axis: int | tuple[int, ...], keepdims: bool = False) -> Ball:
         value = self.value.sum(axis, keepdims=keepdims)
         terms = self.value.size // max(value.size, 1)

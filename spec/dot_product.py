@@ -77,7 +77,7 @@ def attend(
     """Each run of G query heads shares one head of keys and values. `readable` broadcasts to the scores."""
     # The scale may go on the query or the scores, or its root on both the query and the keys.
     scores = _per_head("bkgtd,bksd->bkgts", query.scaled(scale), keys * 1.0)
-    scores = scores + bias if bias else scores
+    scores = scores + bias.leading(query.value.shape[-1]) if bias else scores
     weights = scores.softmax(readable)
     context = _per_head("bkgts,bksd->bkgtd", weights, values)
     return Attention(query, keys, values, scale, scores, weights, context)

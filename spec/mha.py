@@ -58,7 +58,8 @@ def oracle(case: Case, precision: Precision) -> dict[str, Ball]:
         return given.get(name) or Ball.exact(np.zeros(SIGNATURE.shape(name, case.sizes)), precision)
 
     def linear(x: Ball, layer: str) -> Ball:
-        return einsum("bti,oi->bto", x, or_zeros("W" + layer), joined_terms=1) + or_zeros("b_" + layer)
+        bias = or_zeros("b_" + layer).leading(x.value.shape[-1])
+        return einsum("bti,oi->bto", x, or_zeros("W" + layer), joined_terms=1) + bias
 
     q, k, v = (split_heads(linear(given[name], layer), heads) for layer, name in fed.items())
     read = attend(q, k, v, readable_in(SIGNATURE, case), scale_of(case), given.get("bias"))
