@@ -5,10 +5,11 @@ import builtins
 import io
 import re
 import tokenize
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from difflib import SequenceMatcher
 from itertools import product
 from pathlib import Path
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -20,7 +21,15 @@ MAX_BYTES = 100_000
 SIMILAR = 0.5  # the least likeness of a copy to its reference, and of a line to its twin in another one
 CONTEXT = 12  # tokens on each side of a change that are tried in every combination
 _TOKEN = re.compile(r"\w+|[ ]+|.", re.DOTALL)
-Hunk = tuple[int, int, list[str]]  # the lines from, and up to, are replaced by these
+_LAYOUT = (tokenize.COMMENT, tokenize.NL, tokenize.INDENT, tokenize.DEDENT, tokenize.ENDMARKER)
+
+
+class _Statement(NamedTuple):
+    """One logical line."""
+
+    rows: range
+    text: str  # indented by four spaces a level, without a closing comment
+    meaning: tuple[int, str]  # the same however it is laid out
 
 
 def edits_from_copy(path: Path, references: Mapping[str, str]) -> list[Edit]:
@@ -52,14 +61,18 @@ def for_flavours(edits: Mapping[str, list[Edit]], references: Mapping[str, str])
 
 def derive_edits(reference: str, edited: str) -> list[Edit]:
     """Changes to comments, docstrings and layout are left out."""
-    lines = reference.splitlines(keepends=True)
-    hunks, wanted = list(_hunks(lines, edited.splitlines(keepends=True))), _meaning(edited)
-    for hunk in list(hunks):
-        rest = [other for other in hunks if other is not hunk]
-        if _meaning(_patched(lines, rest)) == wanted:
-            hunks = rest
-    steps = [_patched(lines, hunks[:count]) for count in range(len(hunks) + 1)]
-    return list(map(_one_edit, steps, steps[1:]))
+    lines, old, new = reference.splitlines(keepends=True), _statements(reference), _statements(edited)
+    matcher = SequenceMatcher(None, [s.meaning for s in old], [s.meaning for s in new], autojunk=False)
+    edits, shift = [], 0
+    for tag, start, end, new_start, new_end in matcher.get_opcodes():
+        if tag != "equal":
+            first = old[start].rows.start + shift if start < len(old) else len(lines)
+            last = old[end - 1].rows.stop + shift if end > start else first
+            before, put = "".join(lines), [statement.text for statement in new[new_start:new_end]]
+            lines[first:last] = put
+            shift += len(put) - (last - first)
+            edits.append(_one_edit(before, "".join(lines)))
+    return edits
 
 
 def _read_copy(path: Path) -> str:
@@ -77,45 +90,32 @@ def _read_copy(path: Path) -> str:
         ast.parse(text, path.name)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         raise UsageError(f"{path} is not valid Python: {error}. Fix that first.") from None
-    return _indented_by_four(text)
+    return text
 
 
-def _indented_by_four(text: str) -> str:
-    lines, depth, starts_statement = text.split("\n"), 0, True
-    for token in tokenize.generate_tokens(io.StringIO(text).readline):
+def _statements(source: str) -> list[_Statement]:
+    """All but the docstrings."""
+    lines, statements, depth = source.split("\n"), [], 0
+    tokens: list[tokenize.TokenInfo] = []
+    for token in tokenize.generate_tokens(io.StringIO(source).readline):
         depth += {tokenize.INDENT: 1, tokenize.DEDENT: -1}.get(token.type, 0)
         if token.type == tokenize.NEWLINE:
-            starts_statement = True
-        elif starts_statement and token.string.strip() and token.type != tokenize.COMMENT:
-            row, starts_statement = token.start[0] - 1, False
-            lines[row] = "    " * depth + lines[row].lstrip()
-    return "\n".join(lines)
+            if any(each.type != tokenize.STRING for each in tokens):
+                (first, _), (last, column) = tokens[0].start, tokens[-1].end
+                code = "\n".join([*lines[first - 1 : last - 1], lines[last - 1][:column]]).lstrip()
+                text = f"{'    ' * depth}{code}\n"
+                statements.append(_Statement(range(first - 1, last), text, (depth, _canonical(code))))
+            tokens = []
+        elif token.type not in _LAYOUT:
+            tokens.append(token)
+    return statements
 
 
-def _meaning(source: str) -> str | None:
+def _canonical(code: str) -> str:
     try:
-        tree = ast.parse(source)
-    except SyntaxError:
-        return None
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node):
-            del node.body[0]
-    return ast.dump(tree)
-
-
-def _hunks(old: list[str], new: list[str]) -> Iterator[Hunk]:
-    for tag, start, end, new_start, new_end in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
-        if tag == "replace" and end - start == new_end - new_start:
-            yield from ((at, at + 1, [line]) for at, line in enumerate(new[new_start:new_end], start))
-        elif tag != "equal":
-            yield start, end, new[new_start:new_end]
-
-
-def _patched(lines: list[str], hunks: Sequence[Hunk]) -> str:
-    lines = list(lines)
-    for start, end, new in reversed(hunks):
-        lines[start:end] = new
-    return "".join(lines)
+        return ast.dump(ast.parse(code + " pass" * code.endswith(":")))
+    except SyntaxError:  # `else:`, a decorator and the like cannot stand alone
+        return "".join(code.split()).replace("'", '"')
 
 
 def _one_edit(before: str, after: str) -> Edit:

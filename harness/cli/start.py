@@ -14,9 +14,9 @@ def command(folder: Path, flavour: str | None, assignment_file: Path | None) -> 
     """Write stubs and a test skeleton. No file is overwritten."""
     from harness.assignment import load_assignment
     from harness.authoring.fresh import write_fresh
-    from harness.authoring.starter import starter_files
     from harness.reports.words import plain
     from harness.spec.errors import UsageError
+    from harness.starter import starter_files
 
     assignment = load_assignment(assignment_file)
     if flavour and assignment.flavour not in (None, flavour):

@@ -1,4 +1,4 @@
-"""The files that a student starts from. Their templates are in harness/starter/, a folder for each family."""
+"""The files that a student starts from. Each family with an assignment has a folder of templates here."""
 
 from pathlib import Path, PurePosixPath
 
@@ -9,7 +9,7 @@ from harness.families import load_family
 from harness.impls.adapters.loading import STANDIN
 from harness.spec.errors import UsageError
 
-TEMPLATES = Path(__file__).parents[1] / "starter"
+TEMPLATES = Path(__file__).parent
 
 
 def starter_files(assignment: Assignment, flavour: str) -> dict[PurePosixPath, str]:
