@@ -25,13 +25,13 @@ def clinic(family_name, fixture):
     drawn = {}  # for each function of the fixture and each law: drawing costs more than all the rest
     with open_session(first) as opened, Bench(family, family.catalogue(), opened.server) as bench:
 
-        def diagnosed(folder, target, *edits):
+        def diagnosed(folder, target, *edits, dtypes=()):
             write(folder / fixture.name, edited(fixture.read_text(), *edits))
             session = replace(opened, target=read_target(str(folder / target), family_name))
-            examiner = session.examiner(*session.binding())
+            examiner = session.examiner(*session.binding(), dtypes)
 
             def search(law, attempt):
-                theory, profile, key = family.theory, examiner.profile, (session.target.name, law.id)
+                theory, profile, key = family.theory, examiner.profile, (session.target.name, law.id, dtypes)
                 if key not in drawn:
                     drawn[key] = draw_recipes(theory, profile, law, 22 if law.id == "formula" else 11)
                 for recipe in drawn[key]:
