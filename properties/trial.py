@@ -10,7 +10,7 @@ from harness.properties.profile import Profile
 from harness.properties.theory import Subject, Theory
 from harness.properties.violation import Violation
 from harness.spec.ball import RADII_ALLOWED, Ball
-from harness.spec.case import GRAD, UPSTREAM, Case, Mode, Observation, base_name
+from harness.spec.case import AFTER, BEFORE, GRAD, UPSTREAM, Case, Mode, Observation, base_name
 from harness.spec.precision import HALF_DTYPES, JUDGED_AS, Array, Precision
 
 ONE_CALL = Mode()
@@ -135,6 +135,12 @@ class Trial:
             return
         for name in [*self.profile.outputs, *self.gradient_names(case)]:
             self.equal(name, self.filled(case, name, first), self.filled(case, name, second), when)
+
+    def unchanged(self, seen: Observation) -> None:
+        """A watched call left its arguments as they were."""
+        for name in seen.facts.get("changed", ()):
+            before, after = seen.arrays[BEFORE + name], seen.arrays[AFTER + name]
+            self.fail(f"the call changed its argument `{name}`", f"`{name}` after the call", before, after)
 
     def finite(self, seen: Arrays, when: str = "", hazard: bool = False) -> None:
         for name, got in seen.items():

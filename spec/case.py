@@ -14,7 +14,7 @@ Scalar = bool | int | float | str | None
 # An array named "upstream:context" is the gradient fed into that output; "grad:keys" comes back.
 UPSTREAM = "upstream:"
 GRAD = "grad:"
-AFTER = "after:"  # an input as the call left it
+BEFORE, AFTER = "before:", "after:"  # an argument that the call changed
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Mode:
     interrupted: bool = False  # call the module on other inputs before the results are read
     inference: bool = False  # eval mode, no gradient recording
     strided: str = ""  # not contiguous: "rows" keeps the last axis dense, "all" does not
-    watch: bool = False  # also return each input as the call left it
+    watch: bool = False  # also say which arguments the call changed
     verbatim: bool = False  # pass arrays as they are, whatever their shape
     lists: bool = False  # pass masks and lengths as Python lists
     parameter_scale: float = 1.0  # for parameters that have no map

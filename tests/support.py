@@ -1,14 +1,21 @@
 """Helpers that the tests share."""
 
+import dataclasses
 import json
 import subprocess
 import sys
 import tempfile
+import tomllib
 from pathlib import Path
+
+from harness.fuzzing.run import Settings, fuzz_target
+from harness.fuzzing.target import read_target
+from harness.reports.words import has_own_cause
 
 ROOT = Path(__file__).parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
 RIGHT = FIXTURES / "submissions" / "right"
+MODULES = FIXTURES / "modules"
 HARNESS = Path(sys.executable).with_name("harness")
 
 
@@ -49,3 +56,38 @@ def with_pitfalls(flavour, *faults):
 
 def reference(flavour):
     return (ROOT / "impls" / "additive" / f"on_{flavour}.py").read_text()
+
+
+def unlisted_faults():
+    """The source of each wrong implementation whose fault is not in the catalogue, by name."""
+    faults = tomllib.loads((FIXTURES / "submissions" / "unlisted.toml").read_text())["fault"]
+    return {f["name"]: edited((RIGHT / f["base"]).read_text(), (f["find"], f["replace"])) for f in faults}
+
+
+def real_faults():
+    return tomllib.loads((FIXTURES / "real_faults.toml").read_text())
+
+
+def copy_of_module(folder, binding, *edits):
+    """Copies a binding of fixtures/modules and its code, with `edits` made in the code."""
+    text = (MODULES / f"{binding}.toml").read_text()
+    code = tomllib.loads(text)["target"].partition(":")[0]
+    write(folder / code, edited((MODULES / code).read_text(), *edits))
+    return write(folder / f"{binding}.toml", text)
+
+
+def fuzzed(target, server, checks=None, **settings):
+    """Fuzz in this process. Each check draws from its own seed, so leaving some out changes no other."""
+    found = read_target(str(target))
+    laws = tuple(law for law in found.family.properties if checks is None or law.id in checks)
+    found = dataclasses.replace(found, family=dataclasses.replace(found.family, properties=laws))
+    return fuzz_target(found, Settings(**{"seed": 0, **settings}), warm=server)
+
+
+def statuses(report):
+    return {check.id: check.status for check in report.checks}
+
+
+def own_causes(report):
+    """The checks that are reported in full."""
+    return [check for check in report.checks if has_own_cause(check)]

@@ -26,6 +26,7 @@ from harness.spec.case import Mode
 from harness.spec.errors import UsageError
 from harness.spec.precision import JUDGED_AS
 from harness.workers.ending import WorkerEnded
+from harness.workers.server import Server
 
 Progress = Callable[[int, int, str], None]  # checks done, checks in all, what just happened
 
@@ -45,12 +46,14 @@ def fuzzed(family: Family) -> list[Property]:
     return [law for law in family.properties if law.fuzzing != "off"]
 
 
-def fuzz_target(target: Target, settings: Settings, progress: Progress = lambda *_: None) -> Report:
+def fuzz_target(
+    target: Target, settings: Settings, progress: Progress = lambda *_: None, warm: Server | None = None
+) -> Report:
     started, family = time.monotonic(), target.family
     seed = secrets.randbelow(10**9) if settings.seed is None else settings.seed
     if any(budget is not None and not budget > 0 for budget in (settings.examples, settings.seconds)):
         raise UsageError("`examples` and `seconds` must be more than 0.")
-    with open_session(target, settings.device) as session:
+    with open_session(target, settings.device, warm) as session:
         from harness.fuzzing.search import LiveSearch  # while the server starts
 
         binding, course = session.binding()

@@ -2,7 +2,7 @@
 
 import linecache
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -33,11 +33,14 @@ LIMITS = Limits(seconds=20)  # for one call; an import gets three times that
 
 
 @contextmanager
-def open_session(target: Target, device: str = "cpu") -> Iterator["Session"]:
+def open_session(target: Target, device: str = "cpu", warm: Server | None = None) -> Iterator["Session"]:
     """The code is the user's own, so it is not confined."""
     family = target.family
     adapters = [adapter.partition(":")[0] for adapter in (family.adapter, family.reference_adapter)]
-    with Server([HOST_MODULE]) as server, Host(server, LIMITS, confined=False, budgeted=False) as host:
+    with (
+        nullcontext(warm) if warm else Server([HOST_MODULE]) as server,
+        Host(server, LIMITS, confined=False, budgeted=False) as host,
+    ):
         host.preload(adapters)
         yield Session(target, server, host, device)
 

@@ -6,7 +6,7 @@ from itertools import combinations
 
 from harness.judging.bench import Bench
 from harness.judging.examination import Examiner, Outcome
-from harness.judging.likeness import alike, fail_alike
+from harness.judging.likeness import alike, fail_alike, is_distinctive
 from harness.mutants.mutant import Mutant, Variant
 from harness.properties.stage import Stage
 from harness.properties.theory import Subject
@@ -41,7 +41,10 @@ def diagnose(examiner: Examiner, bench: Bench, outcomes: Sequence[Outcome]) -> l
         for stage in bench.family.stages if not any(outcome.ended for outcome in outcomes) else ():
             search.look_at(stage)
     for outcome in wrong:
-        if not outcome.blocked_by and not search.attribute(outcome) and search.explain(outcome):
+        if not outcome.blocked_by and not search.attribute(outcome):
+            search.explain(outcome)
+    for outcome in wrong:
+        if not outcome.blocked_by and not outcome.pitfalls:
             search.attribute(outcome)
     named = list({variant.mutant.id: variant.mutant for variant in search.guess}.values())
     for mutant in named:
@@ -192,7 +195,7 @@ class _Search:
         for case, violation in outcome.failures:
             theirs = self._violation(guess, outcome, case)
             if theirs and fail_alike(self._examiner.profile, violation, theirs):
-                agree, compared = agree + 1, compared + (violation.problem is None)
+                agree, compared = agree + 1, compared + is_distinctive(self._examiner.profile, violation)
             elif (differ := differ + 1) > (1 - AGREEMENT) * len(outcome.failures):
                 return False
         differ += sum(self._violation(guess, outcome, case) is not None for case in outcome.passes)

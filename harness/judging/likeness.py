@@ -43,5 +43,12 @@ def fail_alike(profile: Profile, subject: Violation, other: Violation) -> bool:
     return alike(profile, subject.case, subject.seen, other.seen)
 
 
+def is_distinctive(profile: Profile, violation: Violation) -> bool:
+    """Any two exceptions are alike, and so are any two results that are all but right."""
+    if violation.expected is None or violation.got is None:
+        return violation.problem is None
+    return not alike(profile, violation.case, {"": violation.got}, {"": violation.expected})
+
+
 def _size(array: Array) -> float:
     return float(np.abs(array).max(where=np.isfinite(array), initial=0))

@@ -14,7 +14,7 @@ from harness.impls.adapters.parameters import Parameters, is_bias
 from harness.impls.adapters.paths import lookup
 from harness.impls.adapters.plan import Call, Plan
 from harness.impls.adapters.slots import WEIGHT_FORMS, Slot
-from harness.spec.case import AFTER, GRAD, UPSTREAM, Case, Mode, Observation
+from harness.spec.case import AFTER, BEFORE, GRAD, UPSTREAM, Case, Mode, Observation
 from harness.spec.expressions import evaluate
 from harness.spec.precision import Array
 from harness.spec.signature import SOURCE, WEIGHTS
@@ -46,7 +46,7 @@ class BoundAdapter:
         built_from = {name: value for name, value in self.scope(case).items() if name in self.plan.built_from}
         if not mode.reuse or built_from != self._built_from:
             self.module, self._built_from = self.new_module(case), built_from
-        self.parameters = Parameters(self.plan, self.backend, self.module)
+            self.parameters = Parameters(self.plan, self.backend, self.module)
         self.parameters.load(case, mode.parameter_scale)
         tensors = self.tensors(case, mode)
         with ExitStack() as stack:
@@ -54,7 +54,8 @@ class BoundAdapter:
                 stack.enter_context(self.backend.inference())
             outputs = self.forward(case, mode, tensors)
         # A handwritten backward may rely on what the latest forward call left behind.
-        gradients = self._by_hand(case, mode, tensors) if self.backend.name == "numpy" else {}
+        upstream = self._upstream(case, mode)
+        gradients = self._by_hand(case, tensors, upstream) if self.backend.name == "numpy" else {}
         if mode.interrupted:
             other = case.with_arrays(
                 {n: -a for n, a in case.arrays.items() if n in self.plan.signature.inputs}
@@ -62,9 +63,9 @@ class BoundAdapter:
             self.forward(other, mode, self.tensors(other, Mode()))
         arrays = {name: self._ours(name, name, value, case) for name, value in outputs.items()}
         if case.wants_gradients and self.backend.name != "numpy":
-            gradients = self._by_autograd(case, mode, tensors, outputs)
+            gradients = self._by_autograd(case, tensors, outputs, upstream)
         arrays |= {GRAD + name: gradient for name, gradient in gradients.items()}
-        return Observation(arrays, {"changed": self._changed(case, tensors, arrays)} if mode.watch else {})
+        return self._watched(case, tensors, upstream, arrays) if mode.watch else Observation(arrays)
 
     def new_module(self, case: Case) -> Any:
         name = self.plan.binding.target.rpartition(":")[2]
@@ -207,9 +208,8 @@ class BoundAdapter:
         }
 
     def _by_autograd(
-        self, case: Case, mode: Mode, tensors: Tensors, outputs: Mapping[str, Any]
+        self, case: Case, tensors: Tensors, outputs: Mapping[str, Any], upstream: Mapping[str, Any]
     ) -> dict[str, Array]:
-        upstream = self._upstream(case, mode)
         self.backend.backward([outputs[name] for name in upstream], list(upstream.values()))
         held = {
             id(tensor): self.backend.gradient(name, tensor)
@@ -234,10 +234,10 @@ class BoundAdapter:
                     "later layer, take the result before that layer with `inputs_of`; or map nothing.",
                 )
 
-    def _by_hand(self, case: Case, mode: Mode, tensors: Tensors) -> dict[str, Array]:
+    def _by_hand(self, case: Case, tensors: Tensors, upstream: Mapping[str, Any]) -> dict[str, Array]:
         if not case.wants_gradients:
             return {}
-        returned = self.call_backward(case, tensors, self._upstream(case, mode))
+        returned = self.call_backward(case, tensors, upstream)
         if not isinstance(returned, Mapping):
             raise WrongReturn(f"backward returned {described(returned)}, and should return a dict")
         found = {
@@ -263,20 +263,23 @@ class BoundAdapter:
                 gradients[slot.name] = gradients[slot.name] + ours if slot.name in gradients else ours
         return gradients
 
-    def _changed(self, case: Case, tensors: Tensors, arrays: dict[str, Array]) -> list[str]:
-        """The arguments that no longer hold what was passed. What they now hold is added to `arrays`."""
+    def _watched(
+        self, case: Case, tensors: Tensors, upstream: Mapping[str, Any], arrays: dict[str, Array]
+    ) -> Observation:
+        """Adds the arguments that no longer hold what was passed, as they were and as they are."""
+        pairs = [
+            (slot.name, self._tensor(slot, argument(self.plan, slot, case), case, Mode()), tensor)
+            for slot, tensor in tensors.items()
+            if tensor is not None and not isinstance(tensor, list)
+        ]
+        pairs += [(f"d_{name}", seed, upstream[name]) for name, seed in self._upstream(case, Mode()).items()]
         changed = []
-        for slot, tensor in tensors.items():
-            if tensor is None or isinstance(tensor, list):
-                continue
-            fresh = self._tensor(slot, argument(self.plan, slot, case), case, Mode())
-            before, after = (
-                t if isinstance(t, np.ndarray) else self.backend.array(slot.name, t) for t in (fresh, tensor)
-            )
+        for name, *pair in pairs:
+            before, after = (t if isinstance(t, np.ndarray) else self.backend.array(name, t) for t in pair)
             if not np.array_equal(before, after):
-                changed.append(slot.name)
-                arrays |= {f"before:{slot.name}": before, AFTER + slot.name: np.array(after)}
-        return changed
+                changed.append(name)
+                arrays |= {BEFORE + name: before, AFTER + name: np.array(after)}
+        return Observation(arrays, {"changed": changed})
 
 
 def _distinct(tensors: Mapping[str, Any]) -> list[tuple[str, Any]]:

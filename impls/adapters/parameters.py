@@ -19,6 +19,7 @@ class Parameters:
         self._plan = plan
         self._backend = backend
         self._module = module
+        self._loaded: dict[str, Array] = {}
         self.held = backend.parameters(module)
         for path in plan.parameters.values():
             if path.name not in self.held:
@@ -32,8 +33,13 @@ class Parameters:
 
     def load(self, case: Case, scale: float) -> None:
         values = self._mapped_values(case) if self._plan.mapped else self._drawn_values(case, scale)
-        if values:
+        # Writing the same values again would hide a call that had changed them.
+        if any(
+            name not in self._loaded or not np.array_equal(a, self._loaded[name])
+            for name, a in values.items()
+        ):
             self._backend.assign(self._module, values, self.held, case.dtype)
+        self._loaded = values
 
     def gradients(self, case: Case, by_their_name: Mapping[str, Array | None]) -> dict[str, Array]:
         return {

@@ -1,5 +1,6 @@
 """A binding, checked against its family and parsed. Nothing here runs the code under test."""
 
+import graphlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from itertools import product
@@ -54,6 +55,7 @@ class Plan:
                 pairs = zip(*(signature.factors(signature.axes(n)) for n in (name, fallback)), strict=True)
                 for axis, other in pairs:
                     reader.tie(axis, other)
+        self._check_no_circle()
 
     def masks_in(self, slot: Slot) -> tuple[str, ...]:
         """Which of the case's masks an argument holds. Padding goes in with pairs if it has no other way."""
@@ -86,6 +88,14 @@ class Plan:
             names = names_in(str(value))
             for name in sorted({axis, *(names if names is not None else [str(value)])} - set(roles)):
                 raise BindingError("sizes", f"there is no size `{name}`. {nearest(name, roles)}")
+
+    def _check_no_circle(self) -> None:
+        uses = {axis: names_in(str(value)) or set() for axis, value in self.fixed.items()}
+        try:
+            graphlib.TopologicalSorter(uses).prepare()
+        except graphlib.CycleError as error:
+            ties = ", ".join(f"{axis} = {self.fixed[axis]}" for axis in error.args[1][1:])
+            raise BindingError("sizes", f"these depend on each other: {ties}. Leave one free.") from None
 
     def _options(self, calls: list[Call], variables: tuple[str, ...]) -> dict[str, tuple[Scalar, ...]]:
         """An option takes the binding's values, or all of the family's if it is passed, or the default."""

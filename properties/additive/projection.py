@@ -7,7 +7,7 @@ import numpy as np
 from harness.properties.property import law
 from harness.properties.recipe import SMALL_SHAPES, Draw
 from harness.properties.trial import Trial
-from harness.spec.case import AFTER, Case, Mode
+from harness.spec.case import Case, Mode
 from harness.spec.precision import rounded
 
 _WITH_PROJ = Mode(action="forward-with-proj")
@@ -45,23 +45,24 @@ def proj_equality(trial: Trial, case: Case) -> None:
 
 @law(
     "proj-used",
-    claim="A passed proj is what gets scored, and is left as it was.",
+    claim="A passed proj is what gets scored, is left as it was, and is not remembered.",
     why="Code that projects again is right and slow. Code that writes into proj breaks the second step.",
     hint="Project the keys only when proj is None, hand proj on to scores, and add the query out of place.",
     draw=Draw(shapes=SMALL_SHAPES, regimes=("unit",), least={"S": 2}),
     needs=("course",),
-    after=("formula", "proj-equality"),
+    after=("formula", "proj-equality", "inputs-unmodified", "no-stale-state"),
     trials=12,
 )
 def proj_used(trial: Trial, case: Case) -> None:
     other_keys = 1 - case.arrays["keys"]
     proj = rounded(np.einsum("bsk,ak->bsa", other_keys, case.arrays["U"]) + case.arrays["b"], case.dtype)
-    case, when = case.with_arrays({"proj": proj}), "given the projection of other keys, "
-    seen = trial.observe(case, Mode(watch=True))
-    if "proj" in seen.facts["changed"]:
-        trial.fail("the call changed its argument `proj`", "proj", proj, seen.arrays[AFTER + "proj"])
-    trial.match_oracle(case, seen.arrays, trial.profile.outputs, when)
-    trial.match_oracle(case, trial.run(case, Mode(action="scores")), ["scores"], when)
+    passed, when = case.with_arrays({"proj": proj}), "given the projection of other keys, "
+    seen = trial.observe(passed, Mode(watch=True))
+    trial.unchanged(seen)
+    trial.match_oracle(passed, seen.arrays, trial.profile.outputs, when)
+    again = trial.run(case, Mode(reuse=True))
+    trial.match_oracle(case, again, trial.profile.outputs, "after a call that was given a proj, ")
+    trial.match_oracle(passed, trial.run(passed, Mode(action="scores")), ["scores"], when)
 
 
 @law(

@@ -6,7 +6,7 @@ from harness.properties.property import law
 from harness.properties.recipe import SMALL_SHAPES, Draw
 from harness.properties.trial import Trial
 from harness.properties.violation import Inconclusive
-from harness.spec.case import GRAD, UPSTREAM, Case
+from harness.spec.case import GRAD, UPSTREAM, Case, Mode
 from harness.spec.precision import Array
 
 FINE_STEP, COARSE_STEP = 1e-6, 1e-3
@@ -23,7 +23,10 @@ FINE_STEP, COARSE_STEP = 1e-6, 1e-3
     trials=88,
 )
 def gradients(trial: Trial, case: Case) -> None:
-    trial.match_oracle(case, trial.run(case), trial.gradient_names(case))
+    # A backward function that is written by hand has arguments of its own to leave alone.
+    seen = trial.observe(case, Mode(watch="autograd" not in trial.profile))
+    trial.match_oracle(case, seen.arrays, trial.gradient_names(case))
+    trial.unchanged(seen)
 
 
 @law(

@@ -6,7 +6,7 @@ from harness.properties.property import law
 from harness.properties.recipe import SMALL_SHAPES, Draw
 from harness.properties.trial import Trial
 from harness.properties.violation import Violation
-from harness.spec.case import AFTER, Case, Mode
+from harness.spec.case import Case, Mode
 from harness.spec.precision import rounded
 from harness.spec.signature import BATCH, MASK, SOURCE
 
@@ -39,18 +39,8 @@ def deterministic(trial: Trial, case: Case) -> None:
 )
 def inputs_unmodified(trial: Trial, case: Case) -> None:
     # What an empty row does to the outputs, or whether it is refused, is another check's business.
-    seen = (
-        trial.attempt(case, Mode(watch=True))
-        if trial.theory.has_empty_row(case)
-        else trial.observe(case, Mode(watch=True))
-    )
-    for name in seen.facts.get("changed", ()):
-        trial.fail(
-            f"the call changed its argument `{name}`",
-            f"`{name}` after the call",
-            seen.arrays[f"before:{name}"],
-            seen.arrays[AFTER + name],
-        )
+    run = trial.attempt if trial.theory.has_empty_row(case) else trial.observe
+    trial.unchanged(run(case, Mode(watch=True)))
 
 
 @law(

@@ -12,7 +12,6 @@ from harness.spec.case import Case
 from harness.spec.signature import BATCH, MASK, SOURCE
 
 
-
 def taken(trial: Trial, case: Case, balls: dict[str, Ball], axis: str, at: list[int]) -> dict[str, Ball]:
     """Results, indexed as `Signature.take` indexes a case."""
     take = partial(trial.signature.take_array, sizes=case.sizes, axis=axis, at=np.array(at))

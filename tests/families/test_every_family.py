@@ -19,14 +19,14 @@ FAMILIES = family_names()
 
 
 @pytest.mark.parametrize(("name", "flavour"), [(n, f) for n in FAMILIES for f in load_family(n).references])
-def test_each_reference_passes(name, flavour):
+def test_each_reference_passes(name, flavour, warm):
     family = load_family(name)
     binding = (
         None if family.course else msgspec.structs.replace(family.binding, framework=framework_of(flavour))
     )
     where = {"file": str(family.references[flavour]), "path": []}
     target = Target(flavour, family, where, family.binding.target.rpartition(":")[2], binding, "")
-    report = fuzz_target(target, Settings(examples=15, seed=1))
+    report = fuzz_target(target, Settings(examples=15, seed=1), warm=warm)
     assert report.passed, str(report)
     assert {check.id: check.status for check in report.checks}["gradients"] == "passed"
 

@@ -1,0 +1,28 @@
+import pytest
+
+from harness.assignment import Assignment
+from harness.grading import Grader
+from harness.impls.adapters.host import TORCH_BACKEND
+from harness.judging.frozen import CACHE_VARIABLE
+from harness.workers import HOST_MODULE
+from harness.workers.server import Server
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv(CACHE_VARIABLE, str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session")
+def warm():
+    """A server that has imported torch, which would otherwise cost each run seconds."""
+    with Server([HOST_MODULE, TORCH_BACKEND]) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def grader(warm):
+    with Grader(Assignment(), "code", server=warm) as grader:
+        yield grader

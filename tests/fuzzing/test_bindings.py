@@ -1,0 +1,93 @@
+"""A mistake in a binding is never held against the code, and a guess never becomes a pass."""
+
+import re
+import tomllib
+
+import pytest
+from support import MODULES, copy_of_module, edited, fuzzed, harness, own_causes, write
+
+from harness.fuzzing.draft import draft_binding
+from harness.fuzzing.session import open_session
+from harness.fuzzing.target import read_target
+from harness.spec.errors import UsageError
+
+
+def rebound(folder, name, *edits):
+    binding = copy_of_module(folder, name)
+    return write(binding, edited(binding.read_text(), *edits))
+
+
+@pytest.mark.parametrize(
+    ("edit", "says"),
+    [
+        (("returns", "retruns"), "unknown key `retruns`. Did you mean `returns`"),
+        (("keep_mask", "kep_mask"), "Did you mean `keep_mask`"),
+        (("keys:B,S,Dk", "keys:B,S,Dx"), "unknown axis `Dx`"),
+        (("keys:B,S,Dk", "keys:B,Dk"), r"does not have the axes \[B, S, Dk\]"),
+        (('"query:B,Dq", ', ""), "does not pass query"),
+        ((', "keep_mask:B,S"', ""), "`call`: missing a required argument: 'keep'"),
+        (("plain.py:Attention", "plain.py:Atention"), "Did you mean `Attention`"),
+        (("plain.py:", "plane.py:"), "plane.py does not exist"),
+        (("hidden =", "hiden ="), "`init`: the code takes no argument `hiden`. Did you mean `hidden`"),
+        (('dec_dim = "Dq"', 'dec_dim = "DQ"'), "`DQ` is not a size.*Did you mean `Dq`"),
+        (("dec.weight", "dec.wieght"), "`parameters.W`: there is no `dec.wieght`. Did you mean `dec.weight`"),
+        (
+            ("dec.weight", "dec.weight.T"),
+            r"`parameters.W`: expected shape \[A, Dq\] = \[(\d), (\d)\], got \[\2, \1\]",
+        ),
+        ((', v = "out.weight"', ""), "map v too"),
+        (("keys:B,S,Dk", "keys:S,B,Dk"), "does not fit the code.*Check `call`"),
+        (('"context:B,Dk", "weights:B,S"', '"weights:B,S", "context:B,Dk"'), "has shape.*Check `returns`"),
+        (("call =", 'sizes = { Dq = "2 * A", A = "Dq" }\ncall ='), "depend on each other"),
+    ],
+)
+def test_a_mistake_is_reported_as_the_bindings(warm, tmp_path, edit, says):
+    with pytest.raises(UsageError, match=says):
+        fuzzed(rebound(tmp_path, "plain", edit), warm, ["formula", "gradients"])
+
+
+def test_a_layer_that_the_oracle_was_not_told_of_is_not_a_bug(warm, tmp_path):
+    binding = rebound(tmp_path, "output_layer", ('"_"', '"context:B,A"'), ("inputs_of", "# inputs_of"))
+    with pytest.raises(UsageError, match=r"depend on `mix\.weight`, which is not mapped"):
+        fuzzed(binding, warm, ["formula", "gradients"], examples=4)
+
+
+@pytest.mark.parametrize(
+    ("name", "edit", "causes"),
+    [
+        ("time_major", ("pad_mask", "keep_mask"), "polarity wrong.*or the code inverts its mask"),
+        ("output_layer", ("dec.weight", "dec.weight.T"), "square matrix W, or the code uses W transposed"),
+    ],
+)
+def test_where_a_mistake_and_a_bug_look_alike_both_are_named(warm, tmp_path, name, edit, causes):
+    report = fuzzed(rebound(tmp_path, name, edit), warm, ["masked-weights", "formula"], examples=12)
+    assert not report.passed
+    assert re.search(causes, own_causes(report)[0].message)
+
+
+def drafted(warm, name):
+    with open_session(read_target(f"{MODULES}/zoo.py:{name}"), warm=warm) as session:
+        return draft_binding(session, f"{MODULES}/zoo.py")
+
+
+@pytest.mark.parametrize(
+    ("name", "correction"),
+    [
+        ("ManyQueries", ("keep_mask:", "pad_mask:")),
+        ("TimeMajor", None),
+        ("RawScores", ("weights:", "scores:")),
+    ],
+)
+def test_a_draft_passes_once_it_is_confirmed(warm, tmp_path, name, correction):
+    draft = drafted(warm, name)
+    with pytest.raises(UsageError, match=r"(?s)still a draft.*mask polarity.*layout"):
+        fuzzed(write(tmp_path / "binding.toml", draft), warm)
+    confirmed = re.sub(r"(?s)confirm = \[.*?\n\]", "", draft)
+    confirmed = edited(confirmed, correction) if correction else confirmed
+    assert len(tomllib.loads(confirmed)["parameters"]) >= 3
+    assert fuzzed(write(tmp_path / "binding.toml", confirmed), warm, ["formula"], examples=12).passed
+
+
+def test_bind_never_overwrites(tmp_path):
+    done = harness("bind", MODULES / "plain.py", "--out", write(tmp_path / "mine.toml", "mine"))
+    assert (done.returncode, (tmp_path / "mine.toml").read_text()) == (2, "mine")

@@ -1,0 +1,107 @@
+"""The inputs reach the cases that show faults, and never the ones that would accuse right code."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from harness.families import family_names, load_family
+from harness.impls.adapters.binding import Binding
+from harness.impls.adapters.layout import Layout
+from harness.properties.cases import MAX_ELEMENTS, build_case
+from harness.properties.corpus import draw_recipes, read_corpus
+from harness.properties.laws.values import formula
+from harness.properties.profile import profile_of
+from harness.properties.shrink import shrink
+from harness.spec.precision import SINGLE
+
+ADDITIVE = load_family("additive")
+PROFILE = ADDITIVE.reference_profile("tinyllm")
+CORPUS = read_corpus(ADDITIVE.course.corpus)
+LAWS = {law.id: law for law in ADDITIVE.graded}
+
+
+def cases_of(law_id):
+    return [build_case(ADDITIVE.theory, PROFILE, LAWS[law_id].draw, recipe) for recipe in CORPUS[law_id]]
+
+
+def test_the_corpus_is_up_to_date():
+    """If not, run `python -m harness.families`."""
+    assert {name: len(recipes) for name, recipes in CORPUS.items()} == {
+        n: law.trials for n, law in LAWS.items()
+    }
+
+
+def test_the_corpus_fills_with_the_same_numbers_everywhere():
+    first = cases_of("formula")[0]
+    expected = np.random.RandomState(CORPUS["formula"][0].seed).standard_normal(first.arrays["query"].shape)
+    assert np.array_equal(first.arrays["query"], expected.astype(np.float32))
+
+
+@pytest.mark.parametrize(
+    "holds",
+    [
+        lambda c: len({c.sizes[axis] for axis in ("B", "S", "Dq", "Dk", "A")}) == 5,
+        lambda c: c.sizes["B"] == c.sizes["S"] == c.sizes["Dq"] == c.sizes["Dk"] == c.sizes["A"] > 1,
+        *(lambda c, axis=axis: c.sizes[axis] == 1 for axis in ("B", "S", "Dq", "Dk", "A")),
+        lambda c: c.sizes["S"] > 256,
+        lambda c: c.sizes["A"] > 64,
+        lambda c: c.sizes["B"] > 16,
+        lambda c: c.sizes["S"] > 1 and c.arrays["mask"].all(),
+        lambda c: not c.arrays["mask"][:, 0].all(),
+        lambda c: (np.abs(np.diff(c.arrays["mask"].astype(int))).sum(1) > 1).any(),
+        lambda c: np.abs(c.arrays["keys"]).max() < 0.1,
+        lambda c: np.abs(c.arrays["keys"]).max() > 100,
+    ],
+)
+def test_each_kind_of_case_occurs(holds):
+    assert sum(map(holds, cases_of("formula"))) >= 2
+
+
+def test_large_scores_reach_both_signs():
+    scores = [ADDITIVE.theory.oracle(case, SINGLE)["scores"].value for case in cases_of("large-scores")]
+    assert sum(e.max() < -104 for e in scores) >= 3
+    assert sum(e.max() > 89 for e in scores) >= 3
+
+
+@pytest.mark.parametrize("name", family_names())
+def test_ordinary_cases_hold_no_hazard(name):
+    family = load_family(name)
+    law, profile = (
+        next(law for law in family.properties if law.id == "formula"),
+        family.reference_profile("torch"),
+    )
+    for recipe in draw_recipes(family.theory, profile, law, 33):
+        case = build_case(family.theory, profile, law.draw, recipe)
+        assert not family.theory.has_empty_row(case)
+        assert all(np.isfinite(array).all() for array in case.arrays.values())
+
+
+def test_sizes_stay_within_the_memory_budget_when_the_code_fixes_a_large_one():
+    binding = Binding("x", ["query:B,T,Dq", "keys:B,S,Dk"], returns=["weights:B,T,S"], sizes={"A": 1024})
+    profile = profile_of(ADDITIVE.plan(binding), "torch")
+    for sizes in (recipe.sizes for recipe in draw_recipes(ADDITIVE.theory, profile, formula, 44)):
+        assert sizes["A"] == 1024
+        assert sizes["B"] * sizes["T"] * sizes["S"] * sizes["A"] <= 4 * MAX_ELEMENTS
+
+
+def test_shrinking_keeps_the_failure_and_makes_no_empty_row():
+    def fails(case):
+        return case.sizes["S"] >= 3 and not case.arrays["mask"].all()
+
+    for case in list(filter(fails, cases_of("formula")))[:12]:
+        small = shrink(ADDITIVE.theory, PROFILE, formula.draw, case, fails)
+        assert small.sizes == dict.fromkeys(case.sizes, 1) | {"S": 3}
+        assert small.arrays["mask"].sum() in (1, 2)
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@given(st.permutations("BHSD"), st.lists(st.integers(1, 3), min_size=4, max_size=4), st.integers(0, 2))
+def test_a_layout_is_the_transpose_that_it_spells_and_comes_back(order, lengths, joined):
+    sizes, axes = dict(zip("BHSD", lengths, strict=True)), [(axis,) for axis in order]
+    axes[joined : joined + 2] = [axes[joined] + axes[joined + 1]]
+    layout = Layout(tuple((axis,) for axis in "BHSD"), ((), *axes), "")
+    array = np.arange(np.prod(lengths)).reshape(lengths)
+    theirs = layout.to_theirs(array, sizes)
+    assert theirs.ravel().tolist() == np.einsum(f"BHSD->{''.join(order)}", array).ravel().tolist()
+    assert np.array_equal(layout.to_ours("x", theirs, sizes), array)
