@@ -1,4 +1,4 @@
-"""Runs torch's own attention against the oracles, on ordinary input. Usage: third_party.py [CASES]"""
+"""Runs torch's own attention against the oracles, on ordinary input. Usage: third_party.py [sdpa|mha]"""
 
 import sys
 from collections import Counter
@@ -23,6 +23,7 @@ from harness.spec.ball import RADII_ALLOWED
 from harness.spec.case import GRAD, Mode
 from harness.spec.precision import JUDGED_AS
 
+STRUCTURES = 1000
 REFILLS = 10  # Hypothesis costs more than a case, so each structure gets this many sets of values and masks
 SALT_STEP = 1_000_003
 
@@ -33,13 +34,13 @@ def scaled_dot_product_attention(*arrays, attn_mask, **options):
     return torch.nn.functional.scaled_dot_product_attention(*arrays, attn_mask, **options)
 
 
-def measure(title, family, binding, namespace, backends, dtype_groups, count):
+def measure(title, family, binding, namespace, backends, dtype_groups):
     """Compares every output and gradient. The dtypes of a group share their cases and answers."""
     theory, plan = family.theory, family.plan(binding)
     profile, adapter = profile_of(plan, "torch"), BoundAdapter(plan, TorchBackend(), namespace)
     names = [*profile.outputs, *(GRAD + name for name in profile.differentiable)]
     runs, failures, worst = Counter(), Counter(), Counter()
-    for recipe in draw_recipes(theory, profile, gradients, -(-count // REFILLS)):
+    for recipe in draw_recipes(theory, profile, gradients, STRUCTURES):
         for refill in range(REFILLS):
             for dtypes in dtype_groups:
                 narrowest = msgspec.structs.replace(recipe, dtype=dtypes[-1])
@@ -63,32 +64,32 @@ def measure(title, family, binding, namespace, backends, dtype_groups, count):
     return not failures
 
 
-def main(count=10_000):
-    torch.set_num_threads(1)
-    print(f"torch {torch.__version__}, {torch.backends.cpu.get_cpu_capability()}")
-    sdpa = load_family("sdpa")
+def sdpa():
+    family = load_family("sdpa")
     # The flash backend takes only values that are as wide as the keys.
-    function = msgspec.structs.replace(sdpa.convention("scaled_dot_product_attention", []), sizes={"Dv": "D"})
+    binding = msgspec.structs.replace(
+        family.convention("scaled_dot_product_attention", []), sizes={"Dv": "D"}
+    )
     backends = {
         ", math": partial(sdpa_kernel, SDPBackend.MATH),
         ", flash": partial(sdpa_kernel, SDPBackend.FLASH_ATTENTION),
     }
-    wide = ("float64", "float32")
-    module = read_target(str(ROOT / "examples" / "torch_multihead_attention.toml"))
-    passed = [
-        measure("sdpa", sdpa, function, sys.modules[__name__], backends, [wide, ("bfloat16",)], count),
-        measure(
-            "MultiheadAttention",
-            module.family,
-            module.binding,
-            torch.nn,
-            {"": nullcontext},
-            [wide[1:]],
-            count,
-        ),
-    ]
-    return 0 if all(passed) else 1
+    dtypes = [("float64", "float32"), ("bfloat16",)]
+    return measure("sdpa", family, binding, sys.modules[__name__], backends, dtypes)
+
+
+def mha():
+    target = read_target(str(ROOT / "examples" / "torch_multihead_attention.toml"))
+    return measure(
+        "MultiheadAttention", target.family, target.binding, torch.nn, {"": nullcontext}, [("float32",)]
+    )
 
 
 if __name__ == "__main__":
-    sys.exit(main(*map(int, sys.argv[1:])))
+    parts = {"sdpa": sdpa, "mha": mha}
+    if not set(sys.argv[1:]) <= set(parts):
+        sys.exit(__doc__)
+    torch.set_num_threads(1)
+    print(f"torch {torch.__version__}, {torch.backends.cpu.get_cpu_capability()}")
+    passed = [parts[name]() for name in sys.argv[1:] or parts]
+    sys.exit(0 if all(passed) else 1)

@@ -17,7 +17,7 @@ from harness.spec.signature import BATCH, BIAS, MASK, PAIR_MASK, QUERIES, SOURCE
 
 Arrays = Mapping[str, Array]
 # Lengths and widths are equal where they can be, so that code which mixes them up still runs.
-_SIZES = {"B": 3, "H": 2, "Hkv": 2, "G": 2, "T": 6, "S": 6, "D": 3, "Dv": 3, "E": 3}
+_SIZES = {"B": 3, "H": 2, "Hkv": 2, "G": 2, "T": 8, "S": 8, "D": 3, "Dv": 3, "E": 3}
 
 
 @dataclass(frozen=True)
@@ -54,20 +54,22 @@ def _mask(name: str, theory: Theory, profile: Profile, case: Case) -> Array:
     random, position = np.random.RandomState(3), np.arange(case.sizes[SOURCE])
     if name == MASK:
         row = np.arange(case.sizes[BATCH])[:, None]
-        prefixes: Array = position < len(position) - 1 - row % 3
+        prefixes: Array = position < len(position) - 1 - row % 2
         return prefixes & (position != 1) if "holes" in profile else prefixes
     shape = pair_shape(theory.signature, profile, case.sizes, random)
     if name == BIAS:
         return random.randint(-2, 3, shape) * (position > 0) * 1.0
-    pairs: Array = ((random.random_sample(shape) < 0.6) | (position == 0)) & (position != 2)
+    pairs: Array = ((random.random_sample(shape) < 0.6) | np.isin(position, (0, len(position) - 3))) & (
+        position != 2
+    )
     return pairs
 
 
 def _stages(theory: Theory, probes: Mapping[str, list[Probe]]) -> tuple[Stage, ...]:
     def inner_queries(_: Case, seen: Arrays) -> Arrays:
-        """A causal fault may leave the first or the last query nothing to read."""
+        """A causal fault may leave the first query, or those next to the padding, nothing to read."""
         return {
-            name: np.moveaxis(array, at, 0)[1:-1] if array.shape[at] > 2 else array
+            name: np.moveaxis(array, at, 0)[1:-3] if array.shape[at] > 4 else array
             for name, array in seen.items()
             for at in [theory.signature.axes(name).index(QUERIES)]
         }
@@ -98,14 +100,14 @@ _FEATURES = {
     "masks": [Probe((MASK,)), Probe((PAIR_MASK,)), Probe((MASK, PAIR_MASK)), Probe((BIAS,))],
     "causal": [Probe(options=_CAUSAL), Probe((MASK,), options=_CAUSAL), Probe((PAIR_MASK,), options=_CAUSAL)],
     "alignment": [
-        Probe(sizes={QUERIES: 4}, options={**_CAUSAL, "align": lambda align: align == "top_left"}),
-        Probe(sizes={QUERIES: 4}, options={**_CAUSAL, "align": lambda align: align != "top_left"}),
+        Probe(sizes={QUERIES: 6}, options={**_CAUSAL, "align": lambda align: align == "top_left"}),
+        Probe(sizes={QUERIES: 6}, options={**_CAUSAL, "align": lambda align: align != "top_left"}),
     ],
 }
 _GRADIENTS = {"gradients": [Probe(gradients=True)]}
-# 245 leaves a different remainder for each tile size. Faults of tiling come first, since what they
-# do to a source shorter than one tile is a matter of style.
-_TILES = {"tiles": [Probe(sizes={"B": 1, "Hkv": 1, "G": 1, QUERIES: 12, SOURCE: 245})]}
+# The last tile of 245 holds a different number of keys for each tile size, and that of 133 lacks one.
+# Tiling comes first, since what its faults do to a source shorter than one tile is a matter of style.
+_TILES = {"tiles": [Probe(sizes={"B": 1, "Hkv": 1, "G": 1, QUERIES: 12, SOURCE: n}) for n in (133, 245)]}
 _WINDOW = {"window": [Probe(options={**_CAUSAL, "window": bool})]}
 _NOISE = {"noise": [Probe(same_rows=True), Probe(options={"dropout": bool}, same_rows=True)]}
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from families.dot_products import clinic, statuses
-from support import FIXTURES, edited, reported, write
+from support import FIXTURES, reported, write
 
 from harness.families import load_family
 from harness.impls.sdpa.bindings import torch_convention
@@ -115,7 +115,7 @@ def test_torchs_own_function_needs_no_binding(tmp_path):
 
 
 def test_what_a_function_does_not_take_is_listed_as_not_tested(tmp_path):
-    arguments = ("--family", "sdpa", "--seed", 1, "--examples", 4)
+    arguments = ("--family", "sdpa", "--seed", 1, "--examples", 4, "--dtype", "bfloat16")
     done, report = reported("fuzz", f"{KERNELS}:by_hand", *arguments, cwd=tmp_path)
     assert done.returncode == 0, done.stdout
     assert {statuses(report)[check] for check in ("future", "grouped-heads", "padding-content")} == {
@@ -129,12 +129,14 @@ def test_other_argument_names_are_not_guessed(names):
     assert torch_convention("attend", names) is None
 
 
-@pytest.mark.parametrize("fault", ["scale-by-width", "causal-sees-next", "kv-heads-tiled"])
-def test_bfloat16_still_shows_the_fault(tmp_path, fault):
-    target, edit = FAULTS[fault]
-    write(tmp_path / KERNELS.name, edited(KERNELS.read_text(), edit))
-    arguments = ("--family", "sdpa", "--dtype", "bfloat16", "--seed", 1, "--examples", 11)
-    done, report = reported("fuzz", target, *arguments, cwd=tmp_path)
-    assert done.returncode == 1
-    assert statuses(report)["formula"] == "failed"
-    assert report["diagnosis"][0]["id"] == fault
+@pytest.mark.parametrize(
+    "fault", ["scale-by-width", "causal-sees-next", "diagonal-left-out", "kv-heads-tiled"]
+)
+def test_bfloat16_still_shows_the_fault(diagnosed, folder, fault):
+    failed, named = diagnosed(folder, *FAULTS[fault], dtypes=("bfloat16",))
+    assert "formula" in failed
+    assert named == [fault]
+
+
+def test_bfloat16_accuses_no_right_kernel(diagnosed, folder):
+    assert diagnosed(folder, PLAIN, dtypes=("bfloat16",)) == ([], [])
