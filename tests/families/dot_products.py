@@ -17,12 +17,12 @@ CHECKS = ("deterministic", "formula", "gradients", "tile-edges")
 
 
 @contextmanager
-def clinic(family_name, fixture):
+def clinic(family_name, fixture, checks=CHECKS):
     """Gives a function that edits the fixture, and returns the checks that fail and the pitfalls named."""
     first = read_target(str(fixture), family_name)
     family = first.family
-    laws = [law for law in family.properties if law.id in CHECKS]
-    drawn = {}  # for each function of the fixture and each law: drawing costs more than all the rest
+    laws = [law for law in family.properties if law.id in checks]
+    drawn = {}  # for each target and each law: drawing costs more than all the rest
     with open_session(first) as opened, Bench(family, family.catalogue(), opened.server) as bench:
 
         def diagnosed(folder, target, *edits, dtypes=()):
@@ -31,7 +31,7 @@ def clinic(family_name, fixture):
             examiner = session.examiner(*session.binding(), dtypes)
 
             def search(law, attempt):
-                theory, profile, key = family.theory, examiner.profile, (session.target.name, law.id, dtypes)
+                theory, profile, key = family.theory, examiner.profile, (target, law.id, dtypes)
                 if key not in drawn:
                     drawn[key] = draw_recipes(theory, profile, law, 22 if law.id == "formula" else 11)
                 for recipe in drawn[key]:
