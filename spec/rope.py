@@ -14,7 +14,7 @@ from harness.spec.signature import Signature
 LAYOUTS = ("half", "interleaved")  # channel i pairs with i + R / 2, or 2i with 2i + 1
 ROTARY_OPTIONS: dict[str, tuple[Scalar, ...]] = {
     "base": (10000.0, 100.0, 500000.0),
-    "rotary_dim": ("D", "2 * max(1, D // 4)", "max(2, D - 2)"),  # R: the first R channels turn
+    "rotary_dim": ("D", "2 * max(1, D // 4)", "max(2, D - 2)", 2),  # R: the first R channels turn
 }
 # Not a binding's option. It asks for the rotation by frequencies that were stored in the case's dtype.
 ROUNDED_FREQUENCIES = "rounded_frequencies"

@@ -23,6 +23,7 @@ FAMILY = Family(
             *(f"{name}={name}" for name in ("offset", "layout", "base", "rotary_dim", "dtype")),
         ],
         returns=["rotated:B,H,S,D", "rotated_keys:B,Hkv,S,D"],
+        options={"max_positions": 8192},  # float16 holds every position up to 2048
         dtypes=["float32", "float64", "float16"],
         backward="backward",
     ),
