@@ -13,7 +13,7 @@ import tomllib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from types import FunctionType
+from types import FrameType, FunctionType
 from typing import Any
 
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")  # a fork hangs after threads have run
@@ -22,7 +22,7 @@ import pytest
 
 from harness.authoring.operators import Change, changes_of
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).resolve().parents[1]
 FLOOR = 0.9  # the share of each file's mutants that must be killed
 CPU_SECONDS = 60
 SURVIVED = 0
@@ -58,6 +58,20 @@ def first_failure(session: pytest.Session, order: list[int]) -> int:
     return SURVIVED
 
 
+def functions_called(session: pytest.Session, at: int) -> set[str]:
+    """Runs one test, and gives the names of our functions that it reaches."""
+    names = set()
+
+    def note(frame: FrameType, *_: object) -> None:
+        if frame.f_globals.get("__package__") in ("harness.spec", "harness.properties"):
+            names.add(frame.f_code.co_name)
+
+    sys.settrace(note)
+    first_failure(session, [at])
+    sys.settrace(None)
+    return names
+
+
 def first_failure_in_a_fork(session: pytest.Session, order: list[int], change: Change, file: str) -> int:
     reader, writer = os.pipe()
     if not (child := os.fork()):
@@ -82,16 +96,16 @@ class Audit:
         self.shares: list[float] = []
 
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        tests = list(range(len(session.items)))
-        if session.testsfailed or first_failure(session, tests):
+        called = [functions_called(session, at) for at in range(len(session.items))]
+        if session.testsfailed:
             pytest.exit("The tests fail with no mutant in place.", 3)
         for file in self.files:
             changes = list(changes_of((ROOT / file).read_text(encoding="utf-8")))
             kills: dict[str, Counter[int]] = defaultdict(Counter)  # by function, then by test
             for change in changes:
-                likely = [at for at, _ in kills[change.function].most_common()]
-                tests = list(dict.fromkeys([*likely, *tests]))
-                if killer := first_failure_in_a_fork(session, tests, change, file):
+                reaching = [at for at, names in enumerate(called) if change.function in names]
+                order = sorted(reaching, key=kills[change.function].__getitem__, reverse=True)
+                if killer := first_failure_in_a_fork(session, order, change, file):
                     kills[change.function][killer - 1] += 1
                 else:
                     print(f"  survived {file}:{change.line}: {change.before}  ->  {change.after}", flush=True)

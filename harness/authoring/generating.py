@@ -41,7 +41,7 @@ class Sieve:
         self._finder = KillFinder(family, bench)
         self.dropped: Counter[str] = Counter()  # mutations, by the reason
         self.tried = 0
-        self._settled: dict[Wording, str] = {}  # the costly verdicts, which hold for the next reference too
+        self._repeats: set[Wording] = set()  # costly to find, and the same in the next reference
         self.flavours = [
             name for name in family.mutated if framework_of(name) != "torch" or find_spec("torch")
         ]
@@ -69,17 +69,18 @@ class Sieve:
             wording = change.function, *_smallest_difference(reference, change.source)
             if _without_messages(change.source) == _without_messages(reference):
                 reason = MESSAGE
-            elif wording in self._settled:
-                reason = self._settled[wording]
+            elif wording in self._repeats:
+                reason = REPEAT
             elif (
                 self._crashes_at_once(change, flavour)
                 or (fate := finder.fate(change.source, flavour)).trouble
             ):
                 reason = CRASH  # a test with no assertion would kill it
             elif not fate.kills:
-                reason = self._settled[wording] = EQUIVALENT
+                reason = EQUIVALENT
             elif any(finder.behaves_like(fate, source) for source in known):
-                reason = self._settled[wording] = REPEAT
+                reason = REPEAT
+                self._repeats.add(wording)
             else:
                 known.append(change.source)
                 yield _Find(wording, fate)

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from harness.authoring.edits import derive_edits, edits_from_copy, for_flavours
 from harness.authoring.fresh import write_fresh
+from harness.families.family import Family
 from harness.mutants.catalogue import Catalogue
 from harness.mutants.mutant import ID_PATTERN, Edit, Mutant
 from harness.spec.errors import UsageError
 
 
-def draft(mutant_id: str, family: str, catalogue: Catalogue, copy: Path | None) -> Mutant:
+def draft(mutant_id: str, family: Family, catalogue: Catalogue, copy: Path | None) -> Mutant:
     """With the edits that `copy` has, or else a fault that works as it stands."""
     if not re.match(ID_PATTERN, mutant_id):
         raise UsageError(f"`{mutant_id}` cannot be an id. Use up to 64 ASCII letters, digits, `-` and `_`.")
@@ -21,12 +22,12 @@ def draft(mutant_id: str, family: str, catalogue: Catalogue, copy: Path | None) 
         raise UsageError(f"The id `{mutant_id}` is taken by {catalogue.files[mutant_id]}. Choose another.")
     if copy:
         edits = edits_from_copy(copy, catalogue.references)
-        return Mutant(mutant_id, re.sub("[-_]", " ", mutant_id), tuple(edits), family=family)
+        return Mutant(mutant_id, re.sub("[-_]", " ", mutant_id), tuple(edits), family=family.name)
     return Mutant(
         mutant_id,
         "the result is halved",
-        tuple(_halving(catalogue.references)),
-        family=family,
+        tuple(_halving(catalogue.references, family.binding.target)),
+        family=family.name,
         hint="Look for a stray factor in what you return.",
         test_hint="Compare the result with your own formula.",
     )
@@ -39,19 +40,26 @@ def save_mutant(mutant: Mutant, folder: Path) -> Path:
     return path
 
 
-def _halving(references: Mapping[str, str]) -> list[Edit]:
-    """Halves the first value that the last public function or method returns."""
+def _halving(references: Mapping[str, str], target: str) -> list[Edit]:
+    """Halves what the target returns: it is a function, or a class with a `forward`."""
     edits = {}
     for flavour, source in references.items():
-        functions = [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.FunctionDef)]
-        last = max(functions, key=lambda node: (not node.name.startswith("_"), node.lineno))
-        result = [node.value for node in last.body if isinstance(node, ast.Return) and node.value][-1]
-        first = result.elts[0] if isinstance(result, ast.Tuple) else result
+        entry = _named(ast.parse(source).body, target)
+        entry = _named(entry.body, "forward") if isinstance(entry, ast.ClassDef) else entry
+        last = entry.body[-1]
+        assert isinstance(last, ast.Return) and last.value
+        results = ast.get_source_segment(source, last.value)
+        halved = f"0.5 * {results}" if isinstance(last.value, ast.Tuple) else f"[0.5 * x for x in {results}]"
         lines = source.splitlines(keepends=True)
-        line = lines[first.lineno - 1]
-        lines[first.lineno - 1] = f"{line[: first.col_offset]}0.5 * {line[first.col_offset :]}"
+        lines[last.lineno - 1 : last.end_lineno] = [f"{' ' * last.col_offset}return {halved}\n"]
         edits[flavour] = derive_edits(source, "".join(lines))
     return for_flavours(edits, references)
+
+
+def _named(body: list[ast.stmt], name: str) -> ast.FunctionDef | ast.ClassDef:
+    return next(
+        node for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name == name
+    )
 
 
 def _toml(mutant: Mutant) -> str:

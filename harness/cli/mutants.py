@@ -59,7 +59,7 @@ def new(mutant_id: str, copy: Path | None, family_name: str | None, folders: tup
 
     family = load_family(family_name)
     catalogue = family.catalogue([folder for folder in folders if folder.exists()])
-    mutant = draft(mutant_id, family.name, catalogue, copy)
+    mutant = draft(mutant_id, family, catalogue, copy)
     path = save_mutant(mutant, folders[0] if folders else Path())
     edited = [flavour for flavour in catalogue.references if catalogue.source(mutant.variants, flavour)]
     _say(

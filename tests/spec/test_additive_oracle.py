@@ -120,6 +120,19 @@ def test_the_forward_radii_are_those_of_the_formulas():
     np.testing.assert_allclose(got["context"].radius, dc, rtol=1e-6)
 
 
+def test_a_sum_that_starts_from_its_bias_stays_inside():
+    # Each term is just too small to move the bias, so every rounding errs the same way.
+    case = drawn("U b")
+    small = {"keys": 0.99 * SINGLE.unit, "U": 1.0, "b": 1.0}
+    case = case.with_arrays({name: np.full_like(case.arrays[name], value) for name, value in small.items()})
+    total = np.float32(1)
+    for term in case.arrays["keys"][0, 0].astype(np.float32):
+        total += term
+    proj = oracle(case, SINGLE)["proj"]
+    assert 0.4 < proj.distance(total).max() < 1
+    np.testing.assert_allclose(proj.radius, (SIZES["Dq"] + SIZES["Dk"] + 2) * SINGLE.unit, rtol=1e-5)
+
+
 @pytest.mark.parametrize("options", OPTIONS)
 def test_at_unit_scale_an_error_of_a_part_in_a_thousand_shows_everywhere(options):
     for name, ball in oracle(drawn(FORMS[0], options), SINGLE).items():
@@ -153,3 +166,9 @@ def test_relu_may_take_either_slope_only_where_rounding_could_cross_zero(radii_f
     with_slope_one = -got.value[0, 1, 0]
     assert got.value[0, 0, 0] == pytest.approx(with_slope_one * (gap > 0))
     assert got.radius[0, 0, 0] == pytest.approx(with_slope_one * doubtful, abs=1e-6)
+
+
+def test_a_weight_gradient_may_be_summed_in_one_run_over_every_score():
+    got = oracle(SIGNATURE.take(drawn(FORMS[0]), "B", [0] * 400), SINGLE)
+    for ball in (got[GRAD + "W"], got[GRAD + "U"]):
+        assert (ball.radius >= got["scores"].value.size * SINGLE.unit * abs(ball.value)).all()

@@ -139,6 +139,11 @@ def test_softmax_of_scores_that_could_be_anything_allows_any_weights():
     assert got.radius == pytest.approx([0.731059] * 2, abs=1e-5)
 
 
+def test_a_weight_of_almost_one_may_fall_by_a_rival_that_float64_would_lose():
+    got = ball([0, -80], 21, Precision(0, 0, 0)).softmax(np.True_)
+    assert got.radius[0] > 0
+
+
 def test_distance_is_in_radii_and_unforgiving_where_there_is_none():
     with np.errstate(all="raise"):
         got = ball([1, 1, 0, 0, 1, 1], [0.5, 0.5, 0, 0, 9, 9]).distance(
