@@ -24,7 +24,7 @@ def future(trial: Trial, case: Case) -> None:
     reads = readable.reshape(-1, *readable.shape[-2:]).any(0)  # [T, S]
     last_read = np.where(reads, np.arange(reads.shape[1]), -1).max(1)
     if trial.theory.reads_itself(case):
-        last_read = np.maximum(last_read, np.arange(len(reads)))
+        last_read = np.maximum(last_read, np.arange(reads.shape[0]))
     if not len(ends := last_read[last_read < reads.shape[1] - 1]):
         raise NotApplicable
     end = ends[case.seed % len(ends)]
