@@ -29,7 +29,7 @@ def attend(
         scores = query @ layer(keys, query.shape[-1], "W_a", "b_a").mT
     else:
         summed = layer(query, hidden_width, "W")[:, :, None] + layer(keys, hidden_width, "U", "b")[:, None]
-        scores = (summed.tanh() * parameters["v"]).sum(-1)
+        scores = layer(summed.tanh(), 1, "v").reshape(summed.shape[:-1])
 
     empty = ~mask.any(-1, keepdim=True)
     weights = (scores * scale).masked_fill(~mask, -torch.inf).masked_fill(empty, 0).softmax(-1) * mask
