@@ -62,10 +62,6 @@ class Ball:
         """The second product pays for the rounding of the scale itself."""
         return self * scale * 1.0
 
-    def as_bias(self, terms: int) -> Ball:
-        """A sum of `terms` products may start from its bias, which is then rounded at every step."""
-        return Ball(self.value, self.radius + terms * self.precision.unit * self.reach, self.precision)
-
     def leading(self, terms: int) -> Ball:
         """As the value that a sum of `terms` more starts from, as a bias does: each step rounds it."""
         return Ball(self.value, self.radius + terms * self.precision.unit * self.reach, self.precision)

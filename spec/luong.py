@@ -70,7 +70,7 @@ def oracle(case: Case, precision: Precision) -> Balls:
     context = einsum("bts,bsd->btd", weights, values)
     from_context = einsum("btd,od->bto", context, W_context, joined_terms=case.sizes["Dq"])
     from_query = einsum("btq,oq->bto", query, W_query, joined_terms=case.sizes["Dv"])
-    b_state = arrays["b_state"].as_bias(case.sizes["Dv"] + case.sizes["Dq"])
+    b_state = arrays["b_state"].leading(case.sizes["Dv"] + case.sizes["Dq"])
     state = (from_context + from_query + b_state).tanh()
     answers = {"scores": scores, "weights": weights, "context": context, "state": state}
     if not case.wants_gradients:
@@ -106,7 +106,7 @@ def _general(arrays: Balls) -> Scored:
     """A product of three may be bracketed either way, so the inner sum also pays for the outer one."""
     query, keys, W_a, b_a = (arrays[name] for name in ("query", "keys", "W_a", "b_a"))
     (batch, queries, width), source = query.value.shape, keys.value.shape[1]
-    mapped = einsum("bsk,qk->bsq", keys, W_a, joined_terms=width + source) + b_a.as_bias(W_a.value.shape[1])
+    mapped = einsum("bsk,qk->bsq", keys, W_a, joined_terms=width + source) + b_a.leading(W_a.value.shape[1])
 
     def backward(d_scores: Ball) -> Balls:
         d_mapped = einsum("bts,btq->bsq", d_scores, query, joined_terms=width + batch * (queries + source))
@@ -124,7 +124,7 @@ def _concat(arrays: Balls) -> Scored:
     query, keys, W, U, v = (arrays[name] for name in ("query", "keys", "W", "U", "v"))
     asked = einsum("btq,aq->bta", query, W, joined_terms=U.value.shape[1])
     offered = einsum("bsk,ak->bsa", keys, U, joined_terms=W.value.shape[1])
-    b = arrays["b"].as_bias(W.value.shape[1] + U.value.shape[1])
+    b = arrays["b"].leading(W.value.shape[1] + U.value.shape[1])
     hidden = (asked[:, :, None] + offered[:, None] + b).tanh()
 
     def backward(d_scores: Ball) -> Balls:

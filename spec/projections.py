@@ -21,7 +21,7 @@ class Projections:
 
     def forward(self, x: Ball, layer: str) -> Ball:
         product = einsum("bti,oi->bto", x, self.or_zeros("W" + layer), joined_terms=1)
-        return product + self.or_zeros("b_" + layer).as_bias(x.value.shape[-1])
+        return product + self.or_zeros("b_" + layer).leading(x.value.shape[-1])
 
     def backward(self, x: Ball, layer: str, upstream: Ball) -> Ball:
         """The gradient of `x`."""
