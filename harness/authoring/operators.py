@@ -29,7 +29,8 @@ def changes_of(source: str) -> Iterator[Change]:
         function, span = mutation.contained_by_top_level_function, mutation.source_span
         if not isinstance(function, libcst.FunctionDef) or span is None:
             continue
-        changed = module.code_for_node(deep_replace(module, mutation.original_node, mutation.mutated_node))
+        tree = deep_replace(module, mutation.original_node, mutation.mutated_node)
+        changed = libcst.ensure_type(tree, libcst.Module).code
         if changed not in seen:
             seen.add(changed)
             before, after = map(module.code_for_node, (mutation.original_node, mutation.mutated_node))

@@ -101,7 +101,7 @@ def test_two_radii_pass_and_more_do_not():
     ("got", "message"),
     [
         ((3.0, 1.1, 1.2), "[0, 2] is 1.2, and should be 1"),  # the first is further off, but on its bound
-        ((1.0, 1.3, 0.9), "[0, 1] is 1.3, and should be 1"),
+        ((1.0, 0.7, 1.1), "[0, 1] is 0.7, and should be 1"),
         ((1.0, 99.0, np.nan), "[0, 2] is nan, and should be 1"),
         ((1.0, 1.0, 1.0000012), "[0, 2] is 1.000001, and should be 1"),
     ],
@@ -237,3 +237,11 @@ def test_arrays_are_shown_as_the_subject_knows_them():
     assert trial.shown_axes("weights", np.zeros((1, 2, 3))) == [(0, "B"), (1, "T"), (2, "S")]
     assert trial.shown_axes("v", np.zeros(1)) == [(0, "A")]
     assert trial.shown_axes("weights", np.zeros(3)) == trial.shown_axes("lengths", np.zeros(3)) == [(0, "")]
+
+
+def test_a_changed_argument_is_shown_before_and_after():
+    trial, arrays = trial_of(), {"before:mask": row(1), "after:mask": row(0)}
+    trial.unchanged(Observation(arrays))
+    found = violation(trial.unchanged, Observation(arrays, {"changed": ["mask"]}))
+    assert (found.message, found.name) == ("the call changed its argument `mask`", "`mask` after the call")
+    assert (found.expected.item(), found.got.item()) == (1, 0)
