@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Literal
 
 from harness.families.family import Family
@@ -20,7 +21,7 @@ from harness.spec.case import Case
 from harness.spec.errors import HarnessError
 from harness.workers.ending import WorkerEnded
 
-FIRST_PASS = 11  # cases of each law. The rest are tried only on a mutant that is still alive.
+FIRST_PASS = 6  # cases of each law. The rest are tried only on a mutant that is still alive.
 
 
 @dataclass
@@ -45,7 +46,7 @@ class KillFinder:
         self._answers = Answers(family.theory)
         self._answers.keeping = True
         self._recipes = read_corpus(family.course.corpus) if family.course else {}
-        self._cases: dict[tuple[str, str], list[Case]] = {}
+        self._cases: dict[tuple[str, str, int], list[Case]] = {}
         self._laws: dict[str, list[Property]] = {}
 
     def laws(self, flavour: str) -> list[Property]:
@@ -58,7 +59,7 @@ class KillFinder:
             examiner = self.examiner(self._bench.catalogue.references[flavour], flavour)
             self._laws[flavour] = []
             for law in (law for law in laws if not law.why_skipped(profile)):
-                found = (examiner.violation(law, case) for case in self.cases(law, flavour)[:FIRST_PASS])
+                found = (examiner.violation(law, case) for case in self.cases(law, flavour))
                 if not (violation := next(filter(None, found), None)):
                     self._laws[flavour].append(law)
                 elif family.course or not (violation.hazard or law.fuzzing == "hazard"):
@@ -67,11 +68,13 @@ class KillFinder:
                     )
         return self._laws[flavour]
 
-    def cases(self, law: Property, flavour: str) -> list[Case]:
-        key = (law.id, framework_of(flavour))
+    def cases(self, law: Property, flavour: str, every: bool = False) -> list[Case]:
+        """Those of the first pass, or `every` one."""
+        count = law.trials if every else min(law.trials, max(FIRST_PASS, len(law.draw.variants)))
+        key = (law.id, framework_of(flavour), count)
         if key not in self._cases:
             theory, profile = self._family.theory, self._family.reference_profile(key[1])
-            recipes = self._recipes.get(law.id) or draw_recipes(theory, profile, law, law.trials)
+            recipes = self._recipes.get(law.id, [])[:count] or draw_recipes(theory, profile, law, count)
             self._cases[key] = [build_case(theory, profile, law.draw, recipe) for recipe in recipes]
         return self._cases[key]
 
@@ -85,9 +88,9 @@ class KillFinder:
         fate, examiner = Fate(source, flavour), self.examiner(source, flavour)
         laws = sorted(self.laws(flavour), key=lambda law: law.id not in likely)
         try:
-            for part in (slice(FIRST_PASS), slice(FIRST_PASS, None)):
+            for every in (False, True):
                 for law in laws if not fate.kills else ():
-                    for case, violation in self._violations(examiner, law, self.cases(law, flavour)[part]):
+                    for case, violation in self._violations(examiner, law, self.cases(law, flavour, every)):
                         if not (problem := violation.problem) or problem.kind == "misshapen":
                             fate.kills[law.id] = (case, violation)
                             break
@@ -102,13 +105,15 @@ class KillFinder:
         """Whether another source fails where the mutant does, in the same way, and nowhere else."""
         other, mine = self.examiner(source, fate.flavour), self.examiner(fate.source, fate.flavour)
         laws = {law.id: law for law in self.laws(fate.flavour)}
-        trials = [(laws[name], case) for name, (case, _) in fate.kills.items()]
-        trials += [
-            (law, case) for law in laws.values() for case in self.cases(law, fate.flavour)[:FIRST_PASS]
-        ]
+        kills = ((laws[name], case, violation) for name, (case, violation) in fate.kills.items())
+        rest = (
+            (law, case, mine.violation(law, case))
+            for law in laws.values()
+            for case in self.cases(law, fate.flavour)
+        )
         try:
-            for law, case in trials:
-                first, second = mine.violation(law, case), other.violation(law, case)
+            for law, case, first in chain(kills, rest):
+                second = other.violation(law, case)
                 if (first or second) and not (first and second and fail_alike(mine.profile, first, second)):
                     return False
         except WorkerEnded:

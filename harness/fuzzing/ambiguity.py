@@ -1,5 +1,6 @@
 """Some bugs look just like a mistake in the binding. The run still fails, and names both causes."""
 
+import dataclasses
 import re
 from collections.abc import Iterator, Sequence
 
@@ -8,8 +9,55 @@ from msgspec.structs import replace
 from harness.fuzzing.session import Session
 from harness.impls.adapters.binding import Binding, BindingError, Step
 from harness.judging.examination import Examiner, Outcome
+from harness.properties.cases import build_case
+from harness.properties.corpus import draw_recipes
+from harness.properties.laws.values import shapes
+from harness.properties.profile import Profile
+from harness.spec.case import Case, Mode, Problem
 from harness.spec.errors import UsageError
+from harness.spec.signature import QUERIES, SOURCE
 from harness.workers.ending import WorkerEnded
+
+
+def require_a_fit(session: Session, examiner: Examiner) -> dict[str, str]:
+    """If not one plain call works, the binding is the likelier cause, and nothing else can be learnt.
+
+    Gives a remark for `shapes` where calls work only with as many queries as positions.
+    """
+    profile, signature = examiner.profile, examiner.theory.signature
+    if not (failure := _always_fails(examiner, profile)):
+        return {}
+    if QUERIES in signature.roles and not {QUERIES, SOURCE} & profile.fixed.keys():
+        square = dataclasses.replace(profile, fixed={**profile.fixed, QUERIES: SOURCE})
+        if not _always_fails(examiner, square):
+            return {shapes.id: _either('should say `sizes = { T = "S" }`', "mixes up queries and keys")}
+    case, problem = failure
+    sizes = ", ".join(f"{axis}={size}" for axis, size in case.sizes.items())
+    keys = (
+        "`call`, `init` and `sizes`" if problem.kind == "raised" else "`returns`, and the layouts in `call`"
+    )
+    raise UsageError(
+        f"The binding {session.target.shown} does not fit the code. With {sizes}, "
+        f"{session.explained(problem)}. Check {keys}. If they are right, the code fails on plain input."
+    )
+
+
+def _always_fails(examiner: Examiner, profile: Profile) -> tuple[Case, Problem] | None:
+    law, theory = shapes.drawing(shapes=("different",)), examiner.theory
+    failure = None
+    for recipe in draw_recipes(theory, profile, law, 4):
+        case = build_case(theory, profile, law.draw, recipe)
+        try:
+            if not (problem := examiner.subject.run(case, Mode()).problem):
+                return None
+        except WorkerEnded:
+            return None  # no binding makes code hang; the examination reports it
+        failure = failure or (case, problem)
+    return failure
+
+
+def _either(mistake: str, bug: str) -> str:
+    return f"Two causes look the same here. Either the binding {mistake}, or the code {bug}."
 
 
 def both_causes(
@@ -24,9 +72,7 @@ def both_causes(
         try:
             rebound = examiner.of(session.examiner(other, course=False).subject)
             if not any(rebound.violation(failed.law, case) for case in cases):
-                return {
-                    failed.law.id: f"Two causes look the same here. Either the binding {mistake}, or the code {bug}."
-                }
+                return {failed.law.id: _either(mistake, bug)}
         except (UsageError, BindingError, WorkerEnded):
             continue  # that binding does not even fit
     return {}

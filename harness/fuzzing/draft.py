@@ -96,8 +96,7 @@ def _roles(signature: Signature, arguments: Sequence[Argument]) -> dict[str, str
 def _styles(signature: Signature) -> Iterator[tuple[bool, str, bool]]:
     """Time-major or not; the query axis, a unit axis or none; and a mask with a unit axis or without."""
     queries = (QUERIES, "", "1") if QUERIES in signature.roles else (QUERIES,)
-    for time_major, query_axis, unit in product((False, True), queries, (False, True)):
-        yield time_major, query_axis, unit
+    return product((False, True), queries, (False, True))
 
 
 def _layout(axes: Axes, time_major: bool, query_axis: str) -> str:

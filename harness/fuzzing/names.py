@@ -10,7 +10,7 @@ _ALSO_CALLED = {
     "x": "x input inputs hidden q",
     "positions": "pos position positions",
     "lengths": "len lens length lengths",
-    "mask": "mask padding pad",
+    "mask": "mask padding pad keep ignore",
     "Dq": "q query dec decoder s tgt",
     "Dk": "k key enc encoder memory h src",
     "Dv": "v value",

@@ -8,24 +8,19 @@ from pathlib import Path
 
 from harness import __version__
 from harness.families.family import Family
-from harness.fuzzing.ambiguity import both_causes
-from harness.fuzzing.session import Session, open_session
+from harness.fuzzing.ambiguity import both_causes, require_a_fit
+from harness.fuzzing.session import open_session
 from harness.fuzzing.target import Target
 from harness.judging.bench import Bench
-from harness.judging.examination import Examiner, examine
+from harness.judging.examination import examine
 from harness.judging.findings import findings_of
-from harness.properties.cases import build_case
-from harness.properties.corpus import draw_recipes
-from harness.properties.laws.values import shapes
 from harness.properties.profile import Profile
 from harness.properties.property import Property
 from harness.replaying.files import Origin, save_counterexamples
 from harness.reports.model import FAILING, Report, share_passed
-from harness.reports.words import sentence
-from harness.spec.case import Mode
+from harness.reports.words import has_own_cause, sentence
 from harness.spec.errors import UsageError
 from harness.spec.precision import JUDGED_AS
-from harness.workers.ending import WorkerEnded
 from harness.workers.server import Server
 
 Progress = Callable[[int, int, str], None]  # checks done, checks in all, what just happened
@@ -60,19 +55,18 @@ def fuzz_target(
         examiner = session.examiner(binding, course, settings.dtypes)
         laws = [law for law in fuzzed(family) if course or "course" not in law.needs]
         progress(0, len(laws), f"seed {seed}")
-        if target.binding:
-            _require_a_fit(session, examiner)
+        remarks = require_a_fit(session, examiner) if target.binding else {}
         outcomes = []
         for outcome in examine(
             examiner, laws, LiveSearch(examiner, laws, seed, settings.examples, settings.seconds)
         ):
             outcomes.append(outcome)
             progress(len(outcomes), len(laws), f"{outcome.law.id}: {outcome.status}")
-        remarks = both_causes(session, examiner, binding, outcomes) if target.binding else {}
+        remarks |= both_causes(session, examiner, binding, outcomes) if target.binding else {}
         with Bench(family, family.catalogue(), session.server) as bench:
             findings = findings_of(examiner, bench, outcomes, session.locate)
     for check in findings.checks:
-        if check.id in remarks:
+        if check.id in remarks and has_own_cause(check):
             check.message = f"{sentence(check.message)} {remarks[check.id]}"
     failing = (*FAILING, "hazard") if settings.strict else FAILING
     report = Report(
@@ -98,29 +92,6 @@ def fuzz_target(
     return report
 
 
-def _require_a_fit(session: Session, examiner: Examiner) -> None:
-    """If not one plain call works, the binding is the likelier cause, and nothing else can be learnt."""
-    law, theory, profile = shapes.drawing(shapes=("different",)), examiner.theory, examiner.profile
-    try:
-        cases = [
-            build_case(theory, profile, law.draw, recipe) for recipe in draw_recipes(theory, profile, law, 4)
-        ]
-        problems = [examiner.subject.run(case, Mode()).problem for case in cases]
-    except WorkerEnded:
-        return  # no binding makes code hang; the examination reports it
-    if problems[0] and all(problems):
-        sizes = ", ".join(f"{axis}={size}" for axis, size in cases[0].sizes.items())
-        key = (
-            "`call`, `init` and `sizes`"
-            if problems[0].kind == "raised"
-            else "`returns`, and the layouts in `call`"
-        )
-        raise UsageError(
-            f"The binding {session.target.shown} does not fit the code. With {sizes}, "
-            f"{session.explained(problems[0])}. Check {key}. If they are right, the code fails on the plainest input."
-        )
-
-
 def _not_tested(family: Family, profile: Profile, course: bool) -> Iterator[str]:
     signature, source = family.theory.signature, "the contract" if course else "the binding"
     if missing := [dtype for dtype in JUDGED_AS if dtype not in profile.dtypes]:
@@ -142,4 +113,5 @@ def _not_tested(family: Family, profile: Profile, course: bool) -> Iterator[str]
     if "mask" in profile and "holes" not in profile:
         yield "masks with holes or left padding (the code takes lengths)"
     if profile.fixed:
-        yield f"sizes other than {', '.join(f'{a} = {v}' for a, v in profile.fixed.items())} ({source} fixes them)"
+        fixed = ", ".join(f"{axis} = {value}" for axis, value in profile.fixed.items())
+        yield f"sizes other than {fixed} ({source} fixes them)"

@@ -9,6 +9,7 @@ from typing import Any
 
 import msgspec
 
+from harness.families.family import folder_of
 from harness.fuzzing.target import Target
 from harness.impls.adapters.binding import Binding
 from harness.impls.adapters.survey import Survey
@@ -111,6 +112,8 @@ class Session:
     def locate(self, stack: Sequence[tuple[str, int, str]]) -> Location | None:
         """The innermost line of the user's own."""
         for file, line, _ in reversed(stack):
+            if Path(file).resolve().is_relative_to(folder_of("impls")):
+                continue
             for root in self.target.where["path"]:
                 if (
                     Path(file).is_relative_to(root)

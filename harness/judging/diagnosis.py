@@ -8,6 +8,7 @@ from harness.judging.bench import Bench
 from harness.judging.examination import Examiner, Outcome
 from harness.judging.likeness import alike, fail_alike, is_distinctive
 from harness.mutants.mutant import Mutant, Variant
+from harness.properties.profile import Profile
 from harness.properties.stage import Stage
 from harness.properties.theory import Subject
 from harness.properties.violation import Violation
@@ -53,15 +54,21 @@ def diagnose(examiner: Examiner, bench: Bench, outcomes: Sequence[Outcome]) -> l
             blocked = (outcome for outcome in wrong if outcome.status == "blocked")
             if outcome := next((o for o in blocked if search.shows(mutant, o)), None):
                 outcome.status, outcome.blocked_by, outcome.pitfalls = "failed", "", [mutant.id]
-    _report_each_once(wrong)
+    _report_each_once(examiner.profile, wrong)
     return [mutant for mutant in named if any(mutant.id in outcome.pitfalls for outcome in wrong)]
 
 
-def _report_each_once(wrong: Sequence[Outcome]) -> None:
+def _report_each_once(profile: Profile, wrong: Sequence[Outcome]) -> None:
+    """Under the first check that fails by more than a rounding error."""
     first: dict[str, Outcome] = {}
-    for outcome in sorted(wrong, key=lambda outcome: outcome.status == "hazard"):
+    ranked = sorted(
+        wrong, key=lambda o: (o.status == "hazard", not is_distinctive(profile, o.failures[0][1]))
+    )
+    for outcome in ranked:
         if outcome.pitfalls and all(pitfall in first for pitfall in outcome.pitfalls):
             outcome.block(first[outcome.pitfalls[0]])
+            for dependant in (other for other in wrong if other.blocked_by == outcome.law.id):
+                dependant.blocked_by = outcome.blocked_by
         outcome.pitfalls = [
             pitfall for pitfall in outcome.pitfalls if first.setdefault(pitfall, outcome) is outcome
         ]

@@ -80,4 +80,5 @@ def _fingerprint(outcomes: Sequence[Outcome]) -> str:
 def _behaviour(violation: Violation) -> str:
     if violation.got is None:
         return violation.message
-    return f"{violation.name} {violation.case.seed} {(np.round(violation.got.ravel()[:12].astype(float), 2) + 0.0).tolist()}"
+    start = np.round(violation.got.ravel()[:12].astype(float), 2) + 0.0
+    return f"{violation.name} {violation.case.seed} {start.tolist()}"

@@ -71,10 +71,11 @@ def verdict(report: Report) -> str:
 
 
 def mutation_summary(mutation: Mutation) -> str:
-    return f"{mutation.killed} of {mutation.counted} mutants killed; {mutation.threshold:.2f} and every required one are needed"
+    needed = f"passing takes {mutation.threshold:.0%}, and every required one"
+    return f"{mutation.killed} of {mutation.counted} mutants killed; {needed}"
 
 
 def protection_notice(report: Report) -> str:
-    if missing := [name for name, holds in report.protections.items() if not holds]:
-        return f"The code was not confined ({', '.join(missing)}): on this system the limits contain accidents only."
+    if missing := ", ".join(name for name, holds in report.protections.items() if not holds):
+        return f"The code was not confined ({missing}): on this system the limits contain accidents only."
     return ""

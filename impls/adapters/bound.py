@@ -225,7 +225,7 @@ class BoundAdapter:
         return self._gathered(case, leaves) | self.parameters.gradients(case, theirs)
 
     def check_unmapped(self, gradients: Mapping[str, Array | None]) -> None:
-        """A weight that shapes the outputs, and that the oracle has not been told of, is no fault of the code."""
+        """A weight that shapes the outputs, unknown to the oracle, is no fault of the code."""
         for name in self.parameters.unmapped if self.plan.mapped else ():
             if not is_bias(name) and gradients[name] is not None:
                 raise BindingError(

@@ -64,10 +64,13 @@ class TorchBackend(Backend):
     def prepare(self, module: Any, dtype: str) -> bool:
         if not isinstance(module, torch.nn.Module):
             return False
-        if (dtype, self.device) != ("float32", "cpu"):
+        lazy = any(isinstance(p, torch.nn.UninitializedParameter) for p in module.parameters())
+        if lazy:  # an uninitialised parameter has no `bfloat16` method
+            module.to(self.device, getattr(torch, dtype))
+        elif (dtype, self.device) != ("float32", "cpu"):
             # Unlike `to(dtype)`, these leave a complex buffer its imaginary part.
             getattr(module.to(self.device), _CASTS[dtype])()
-        return any(isinstance(p, torch.nn.UninitializedParameter) for p in module.parameters())
+        return lazy
 
     def parameters(self, module: Any) -> dict[str, Any]:
         is_module = isinstance(module, torch.nn.Module)

@@ -104,7 +104,7 @@ def seeded_start(trial: Trial, case: Case) -> None:
     for name in drawn if "torch" not in trial.profile else ():
         if np.array_equal(first[name], other.get(name, np.nan)):
             trial.fail(f"rng is not used: two different seeds give the same {name}")
-    for how, start in (("an rng", first), ("no rng", trial.run(replace(case, variant="default"), CONSTRUCT))):
+    for how, start in (("no rng", trial.run(replace(case, variant="default"), CONSTRUCT)), ("an rng", first)):
         if "query.weight" in drawn and np.array_equal(
             start.get("query.weight", 0), start.get("key.weight", 1)
         ):

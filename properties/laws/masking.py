@@ -10,7 +10,7 @@ from harness.properties.recipe import SMALL_SHAPES, Draw
 from harness.properties.trial import Arrays, Trial
 from harness.properties.violation import NotApplicable
 from harness.spec.ball import RADII_ALLOWED, Ball
-from harness.spec.case import GRAD, UPSTREAM, Case
+from harness.spec.case import GRAD, UPSTREAM, Case, Mode
 from harness.spec.precision import JUDGED_AS, Array
 from harness.spec.signature import MASK, QUERIES, WEIGHTS
 
@@ -128,14 +128,16 @@ non_finite_padding = replace(
         gradients="also",
     ),
     needs=(MASK,),
-    after=("deterministic", "masked-weights", "formula", "padding-content"),
+    after=("deterministic", "inputs-unmodified", "masked-weights", "formula", "padding-content"),
     trials=42,
     fuzzing="hazard",
 )
 def empty_row(trial: Trial, case: Case) -> None:
     if not (empty := ~case.arrays[MASK].any(-1)).any():
         raise NotApplicable
-    seen = trial.run(case)
+    watched = trial.observe(case, Mode(watch=True))
+    trial.unchanged(watched)
+    seen = watched.arrays
     outputs = {name: seen[name] for name in trial.profile.outputs}
     trial.finite(outputs, "an empty row gives NaN or inf: ")
 

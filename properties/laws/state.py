@@ -33,14 +33,12 @@ def deterministic(trial: Trial, case: Case) -> None:
     claim="A call leaves its arguments as they were.",
     why="A decoder passes the same keys and mask at every step.",
     hint="Look for +=, item assignment, out= or a method that ends in _ on an argument or a view of one.",
-    draw=replace(_SMALL, shapes=(*SMALL_SHAPES, "different"), rows="any"),
+    draw=replace(_SMALL, shapes=(*SMALL_SHAPES, "different"), rows="padded"),
     rests_on=("shapes",),
     trials=20,
 )
 def inputs_unmodified(trial: Trial, case: Case) -> None:
-    # What an empty row does to the outputs, or whether it is refused, is another check's business.
-    run = trial.attempt if trial.theory.has_empty_row(case) else trial.observe
-    trial.unchanged(run(case, Mode(watch=True)))
+    trial.unchanged(trial.observe(case, Mode(watch=True)))
 
 
 @law(

@@ -1,7 +1,6 @@
 """`harness grade` and `harness checks`, as installed."""
 
 import dataclasses
-import shutil
 import subprocess
 import sys
 
@@ -45,7 +44,8 @@ def test_the_json_has_the_fixed_keys(tmp_path):
 def test_work_without_torch_never_imports_it(tmp_path):
     write(tmp_path / "site" / "torch" / "__init__.py", "import os; os.abort()")
     path = write(tmp_path / "work" / "additive.py", with_pitfalls("tinyllm", "s01"))
-    code = "import sys, harness; sys.path.insert(0, sys.argv[1]); print(harness.grade(sys.argv[2]).diagnosis[0].id)"
+    code = "import sys, harness; sys.path.insert(0, sys.argv[1]); "
+    code += "print(harness.grade(sys.argv[2]).diagnosis[0].id)"
     done = subprocess.run(
         [sys.executable, "-c", code, tmp_path / "site", path], capture_output=True, text=True
     )
@@ -68,9 +68,8 @@ def test_a_report_that_cannot_be_written_is_still_printed(tmp_path):
 
 
 def test_ref_deps_replaces_a_broken_engine(tmp_path):
-    engine = shutil.copytree(RIGHT / "tinyllm_own_layers", tmp_path / "work")
-    (layers,) = engine.rglob("layers.py")
-    layers.write_text("raise NotImplementedError\n")
+    engine = write(tmp_path / "tinyllm" / "seq2seq" / "additive.py", reference("tinyllm")).parents[2]
+    layers = write(tmp_path / "tinyllm" / "nn" / "layers.py", "raise NotImplementedError\n")
     write(layers.with_name("__init__.py"), "")
     broken = harness("grade", engine, "--only", "code")
     assert (broken.returncode, "layers.py, line 1" in broken.stdout, "--ref-deps" in broken.stdout) == (

@@ -1,7 +1,7 @@
 """Right code passes, wrong code fails, and a pitfall is named exactly. benchmarks/detection.py runs more."""
 
 import pytest
-from support import RIGHT, own_causes, statuses, unlisted_faults, with_pitfalls, write
+from support import RIGHT, edited, own_causes, reference, statuses, unlisted_faults, with_pitfalls, write
 
 from harness.families import load_family
 
@@ -56,7 +56,16 @@ def test_both_of_two_pitfalls_are_named(grader, tmp_path, pair):
     assert named(report) == [fault.partition(".")[0] for fault in pair], str(report)
 
 
-@pytest.mark.parametrize("name", [*list(UNLISTED)[::9], "padding-scored-zero", "epsilon-1e-6"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *list(UNLISTED)[::9],
+        "padding-scored-zero",
+        "epsilon-1e-6",
+        "d-weights-edited-in-place",
+        "passed-proj-remembered",
+    ],
+)
 def test_a_fault_outside_the_catalogue_fails_and_gets_no_name(grader, tmp_path, name):
     report = grader.grade(write(tmp_path / "additive.py", UNLISTED[name]))
     assert (report.passed, named(report)) == (False, []), str(report)
@@ -70,6 +79,15 @@ def test_a_mask_fault_is_named_beside_an_unknown_score_fault(grader, tmp_path):
         "scores": [],
         "masked-weights": ["s01"],
     }
+
+
+def test_lost_float64_precision_is_a_hazard_that_costs_nothing(grader, tmp_path):
+    source = edited(
+        reference("torch"), ("return context, weights", "return context.float(), weights.float()")
+    )
+    report = grader.grade(write(tmp_path / "additive.py", source))
+    assert (report.passed, report.score) == (True, 1.0)
+    assert (statuses(report)["float64"], statuses(report)["finite-differences"]) == ("hazard", "inconclusive")
 
 
 def test_the_smallest_input_can_be_worked_by_hand(grader, tmp_path):
