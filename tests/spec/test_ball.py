@@ -88,6 +88,10 @@ def test_a_product_reaches_its_far_corner_and_an_exact_zero_stays_exact():
     assert_ball(got, [-6, 0, 0.2], [1.875 + 7.875 * STEP + TINY, 0, 0.2 * STEP + TINY])
 
 
+def test_a_term_that_a_sum_starts_from_is_rounded_with_each_later_one():
+    assert_ball(ball([-3], 0.5).leading(5), [-3], [0.5 + 5 * 3.5 * UNIT])
+
+
 def test_a_long_sum_pays_for_each_term():
     x = ball([[1, -2, 3], [0, 0, 0]], [[0.5, 0, 0], [0, 0, 0]])
     assert_ball(x.sum(1), [2, 0], [0.5 + 6.5 * (3 * UNIT + STORAGE), 0])
@@ -140,8 +144,8 @@ def test_softmax_of_scores_that_could_be_anything_allows_any_weights():
 
 
 def test_a_weight_of_almost_one_may_fall_by_a_rival_that_float64_would_lose():
-    got = ball([0, -80], 21, Precision(0, 0, 0)).softmax(np.True_)
-    assert got.radius[0] > 0
+    got = ball([0, -40], 10, Precision(0, 0, 0)).softmax(np.True_)
+    assert math.exp(-20) <= got.radius[0] < 1e-6
 
 
 def test_distance_is_in_radii_and_unforgiving_where_there_is_none():
