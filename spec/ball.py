@@ -98,7 +98,7 @@ class Ball:
         """How many radii each element of `got` lies from the value. NaN lies infinitely far."""
         with np.errstate(all="ignore"):
             error = np.abs(got - self.value)
-            return np.where(error == 0, 0.0, np.where(np.isnan(error), np.inf, error / self.radius))
+            return np.where(error == 0, 0.0, np.fmin(error / self.radius, np.inf))
 
     @property
     def _step(self) -> float:

@@ -30,7 +30,7 @@ class Case:
 
     @property
     def wants_gradients(self) -> bool:
-        return any(name.startswith(UPSTREAM) for name in self.arrays)
+        return UPSTREAM in " ".join(self.arrays)
 
     def option(self, name: str, default: Scalar = None) -> Any:
         """An option may be an expression over the sizes, so that it follows them as they shrink."""

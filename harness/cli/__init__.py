@@ -1,5 +1,6 @@
 """The `harness` command. Each subcommand is a module here with a `command`, imported only when it is run."""
 
+import gc
 import io
 import os
 import sys
@@ -43,7 +44,10 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    sys.exit(_run())
+    gc.set_threshold(100_000)  # imports make little garbage, and looking for it is a tenth of their time
+    code = _run()
+    gc.freeze()  # nor is there any point in collecting on the way out
+    sys.exit(code)
 
 
 def _run() -> int:

@@ -136,7 +136,7 @@ def _try(examiner: Examiner, outcome: Outcome, search: Search, backward_runs: bo
             return np.inf
         except WorkerEnded as ended:
             outcome.failed += 1
-            outcome.ended = (case, ended)
+            outcome.ended = outcome.ended or (case, ended)
             return np.inf
         else:
             telling = telling or trial.sharp > 0 or not trial.blunt

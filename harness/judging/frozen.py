@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from harness.families.family import Family, folder_of
-from harness.judging.examination import Attempt, Examiner, Outcome, examine
+from harness.judging.examination import Examiner, Outcome, examine
+from harness.judging.lanes import in_lanes
 from harness.properties.answers import Answers
 from harness.properties.cases import build_case
 from harness.properties.corpus import read_corpus
@@ -60,18 +61,18 @@ class FrozenCorpus:
         shared: dict[int, Case] = {}  # the laws with the default draw have the same recipes
         subject = _RunOnce(examiner.subject)
 
-        def search(law: Property, attempt: Attempt) -> None:
+        def cases(law: Property) -> Iterator[Case]:
             built = shared if law.draw == Draw() else {}
             for at, recipe in enumerate(self._recipes[law.id]):
                 if at not in built:
                     built[at] = build_case(examiner.theory, examiner.profile, law.draw, recipe, self._salt)
                     if built is shared:
                         subject.seen[id(built[at])] = None
-                attempt(built[at])
+                yield built[at]
 
         self._answers.keeping = True
         try:
-            yield from examine(examiner.of(subject), laws, search)
+            yield from examine(examiner.of(subject), laws, lambda law, attempt: in_lanes(attempt, cases(law)))
         finally:
             self._answers.save()
 

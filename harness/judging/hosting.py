@@ -10,6 +10,7 @@ import msgspec
 
 from harness.impls.adapters.binding import Binding
 from harness.impls.adapters.host import TORCH_BACKEND
+from harness.judging.lanes import give_way, lane_number
 from harness.spec.case import Case, Mode, Observation, Problem
 from harness.spec.precision import Array
 from harness.spec.signature import Signature
@@ -80,7 +81,11 @@ class Host:
             return loaded
         fields = {name: value for name, value in vars(case).items() if name != "arrays"}
         changed = {name: value for name, value in vars(mode).items() if value != _DEFAULT_MODE[name]}
-        return self._ask({"key": key, "case": fields, "mode": changed}, case.arrays, self._limits.seconds)
+        return self._ask(
+            {"key": key, "lane": lane_number(), "case": fields, "mode": changed},
+            case.arrays,
+            self._limits.seconds,
+        )
 
     def close(self) -> None:
         if self._worker:
@@ -95,15 +100,20 @@ class Host:
         self.close()
 
     def _ask(self, header: dict[str, Any], arrays: Mapping[str, Array], seconds: float) -> Observation:
-        self._worker = self._worker or self._server.start(
+        worker = self._worker = self._worker or self._server.start(
             f"{HOST_MODULE}:serve", self._limits, self._readable, self._confined
         )
         try:
-            if self._spent + self._worker.charged > self._budget:
+            if self._spent + worker.charged > self._budget:
                 raise WorkerEnded(
                     "timeout", f"ran past the limit of {self._budget:g} s for all its calls together", []
                 )
-            reply, results = self._worker.ask(header, arrays, seconds)
+            worker.send(header, arrays)
+            if "lane" in header:
+                give_way()
+            if worker is not self._worker:
+                raise WorkerEnded("exit", "ended during the call before this one", [])
+            reply, results = worker.receive(seconds)
             seen = Observation(results, *_parsed(reply))
             if seen.problem:
                 self._end_if_fatal(seen.problem)
@@ -134,10 +144,14 @@ class Hosted:
         return self.host.run(self.key, self.code, case, mode)
 
 
+class _Reply(msgspec.Struct):
+    facts: dict[str, Any]
+    problem: Problem | None
+
+
 def _parsed(reply: Mapping[str, Any]) -> tuple[dict[str, Any], Problem | None]:
     try:
-        return msgspec.convert(
-            (reply.get("facts"), reply.get("problem")), tuple[dict[str, Any], Problem | None]
-        )
+        parsed = msgspec.convert(reply, _Reply)
+        return parsed.facts, parsed.problem
     except msgspec.ValidationError:
         raise WorkerEnded("protocol", "wrote into the connection to the grader", []) from None

@@ -14,7 +14,7 @@ class Clock:
     """Read it about once a tick. Most requests end within the first, which therefore costs no system call."""
 
     def __init__(self, pid: int) -> None:
-        self._tasks = Path(f"/proc/{pid}/task")
+        self._pid = pid
         self._last = monotonic()
         self._threads: dict[str, tuple[int, int]] | None = None
         self._wall = self._running = self._queued = 0.0
@@ -45,7 +45,7 @@ class Clock:
         """Each thread's nanoseconds on a core and in the queue for one; empty where the system keeps none."""
         times = {}
         with suppress(OSError):
-            for task in self._tasks.iterdir():
+            for task in Path(f"/proc/{self._pid}/task").iterdir():
                 with suppress(OSError, ValueError):
                     running, queued, _ = map(int, (task / "schedstat").read_bytes().split())
                     if running:

@@ -26,6 +26,7 @@ NUMERIC = frozenset(
     for order in "<>|"
     for code in ("b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", "f16", "c8", "c16")
 )
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 GARBLED = "wrote into the connection to the grader"
 
 
@@ -45,7 +46,7 @@ def encode(header: Header, arrays: Arrays) -> bytes:
         padding = -len(raw) % ALIGNMENT
         chunks += (raw, bytes(padding))
         size += len(raw) + padding
-    text = json.dumps((header, layout), separators=(",", ":")).encode()
+    text = _to_json((header, layout)).encode()
     text += b" " * (-len(text) % ALIGNMENT)
     return b"".join((PREFIX.pack(MARK, len(text), size), text, *chunks))
 

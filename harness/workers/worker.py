@@ -130,12 +130,13 @@ class Worker:
     def _exchange(self) -> None:
         """Waits at most a tick for the worker, and moves whatever bytes can move."""
         ready = {key.fileobj: events for key, events in self._selector.select(TICK)}
-        if self._output in ready:
+        events = ready.get(self._connection, 0)
+        # A reply that is waiting comes first: the output may be from the request after it.
+        if self._output in ready and not events & selectors.EVENT_READ:
             while self._allowance > 0 and self._read_output(min(CHUNK, self._allowance)) == CHUNK:
                 pass
             if self._allowance <= 0:
                 self._stop_for_output()
-        events = ready.get(self._connection, 0)
         if events & selectors.EVENT_WRITE:
             self._write()
         if events & selectors.EVENT_READ:

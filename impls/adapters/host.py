@@ -35,7 +35,7 @@ class Channel(Protocol):
 def serve(channel: Channel) -> None:
     """Several pieces of code may be loaded, each under its own key. Ours are imported before sealing."""
     ours = dict(sys.modules)
-    adapters: dict[str, Adapter] = {}
+    adapters: dict[str, list[Adapter]] = {}
     warnings.simplefilter("ignore")
     np.seterr(all="ignore")
     while True:
@@ -48,7 +48,7 @@ def serve(channel: Channel) -> None:
             elif "load" in header:
                 adapters[header["key"]], seen = _load(header["load"], ours)
             else:
-                seen = adapters[header["key"]].run(
+                seen = adapters[header["key"]][header["lane"]].run(
                     Case(arrays=arrays, **header["case"]), Mode(**header["mode"])
                 )
         except BaseException as error:
@@ -56,7 +56,8 @@ def serve(channel: Channel) -> None:
         channel.send({"facts": seen.facts, "problem": seen.problem and asdict(seen.problem)}, seen.arrays)
 
 
-def _load(job: Mapping[str, Any], ours: Mapping[str, Any]) -> tuple[Adapter, Observation]:
+def _load(job: Mapping[str, Any], ours: Mapping[str, Any]) -> tuple[list[Adapter], Observation]:
+    """An adapter for each of the judge's two lanes, since each may be reusing a module of its own."""
     home, _, name = job["adapter"].partition(":")
     adapter = getattr(ours[home], name)
     binding = msgspec.convert(job["binding"], Binding)
@@ -64,7 +65,7 @@ def _load(job: Mapping[str, Any], ours: Mapping[str, Any]) -> tuple[Adapter, Obs
     if job["sealed"]:
         loading.seal()
     module, library = _import(job["where"], binding.framework, job["device"], ours)
-    return adapter(plan, library, module), Observation()
+    return [adapter(plan, library, module) for _ in range(2)], Observation()
 
 
 def _import(

@@ -11,6 +11,7 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+import numpy.random  # once in the server, and not in each worker
 
 STANDIN = Path(__file__).resolve().parents[1] / "standin"
 _PACKAGE = __name__.partition(".")[0]

@@ -38,7 +38,7 @@ def _constructor_case(case: Case, **changes: int) -> Case:
         shrink="sizes",
     ),
     needs=_COURSE,
-    trials=132,
+    trials=165,
 )
 def length_mask(trial: Trial, case: Case) -> None:
     expected = case.arrays["mask"]
@@ -96,7 +96,7 @@ def parameters(trial: Trial, case: Case) -> None:
 def seeded_start(trial: Trial, case: Case) -> None:
     case = _constructor_case(case, Dk=case.sizes["Dq"])
     first, again, other = (trial.run(replace(case, seed=case.seed + n), CONSTRUCT) for n in (0, 0, 1))
-    drawn = [name for name, array in first.items() if len(np.unique(array)) > 1]
+    drawn = [name for name, array in first.items() if (array != array.ravel()[:1]).any()]
     for name in first:
         if not np.array_equal(first[name], again.get(name, np.nan)):
             trial.fail(f"two modules built from the same seed differ in {name}")

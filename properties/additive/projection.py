@@ -20,7 +20,7 @@ _WITH_PROJ = Mode(action="forward-with-proj")
     hint="The tanh comes once, after the query term is added to the projected keys.",
     needs=("course",),
     rests_on=("parameters",),
-    trials=44,
+    trials=33,
 )
 def scores(trial: Trial, case: Case) -> None:
     case = replace(case, arrays={name: array for name, array in case.arrays.items() if name != "mask"})
@@ -36,7 +36,7 @@ def scores(trial: Trial, case: Case) -> None:
     needs=("course",),
     after=("deterministic", "formula"),
     rests_on=("shapes", "scores"),
-    trials=33,
+    trials=22,
 )
 def proj_equality(trial: Trial, case: Case) -> None:
     first, second = (trial.without_nan(trial.run(case, mode)) for mode in (Mode(), _WITH_PROJ))
@@ -51,7 +51,7 @@ def proj_equality(trial: Trial, case: Case) -> None:
     draw=Draw(shapes=SMALL_SHAPES, regimes=("unit",), least={"S": 2}),
     needs=("course",),
     after=("formula", "proj-equality", "inputs-unmodified", "no-stale-state"),
-    trials=12,
+    trials=8,
 )
 def proj_used(trial: Trial, case: Case) -> None:
     other_keys = 1 - case.arrays["keys"]

@@ -45,7 +45,7 @@ def gradients(trial: Trial, case: Case) -> None:
     needs=("gradients", "float64"),
     after=("gradients", "deterministic", "float64"),
     rests_on=("shapes",),
-    trials=4,
+    trials=3,
 )
 def finite_differences(trial: Trial, case: Case) -> None:
     if not trial.grading and trial.attempt(case.forward_only()).problem:

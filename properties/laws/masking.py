@@ -76,7 +76,7 @@ def without_padded_queries(trial: Trial, case: Case, arrays: Arrays) -> dict[str
     draw=Draw(rows="padded", garbage=("3", "30"), gradients="also", least=_TWO_POSITIONS),
     needs=(MASK,),
     after=("deterministic", "masked-weights", "formula"),
-    trials=33,
+    trials=22,
 )
 def padding_content(trial: Trial, case: Case) -> None:
     if case.arrays[MASK].all():

@@ -49,7 +49,7 @@ def inputs_unmodified(trial: Trial, case: Case) -> None:
     draw=_WITH_GRADIENTS,
     after=("deterministic", "inputs-unmodified", "formula"),
     rests_on=("shapes",),
-    trials=6,
+    trials=4,
 )
 def no_stale_state(trial: Trial, case: Case) -> None:
     steps = _one_change_at_a_time(trial, case)

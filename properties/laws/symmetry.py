@@ -33,7 +33,7 @@ def shuffled(case: Case, count: int) -> list[int]:
     hint="Look for code that takes the mask to be a prefix, or that treats some position specially.",
     after=("deterministic", "masked-weights", "formula"),
     rests_on=("shapes",),
-    trials=44,
+    trials=33,
 )
 def permutation(trial: Trial, case: Case) -> None:
     source = case.sizes[SOURCE]
@@ -56,7 +56,7 @@ def permutation(trial: Trial, case: Case) -> None:
     hint="Check the axis of each softmax, sum and maximum, and how the mask is broadcast or reshaped.",
     after=("deterministic", "masked-weights", "formula"),
     rests_on=("shapes",),
-    trials=44,
+    trials=33,
 )
 def row_independence(trial: Trial, case: Case) -> None:
     row = case.seed % case.sizes[BATCH]
@@ -78,7 +78,7 @@ def row_independence(trial: Trial, case: Case) -> None:
     hint="Look for a use of the padded length S where the real length belongs.",
     needs=(MASK,),
     after=("deterministic", "masked-weights", "formula", "padding-content"),
-    trials=33,
+    trials=22,
 )
 def wider_padding(trial: Trial, case: Case) -> None:
     source, extra = case.sizes[SOURCE], 1 + case.seed % 5

@@ -1,5 +1,7 @@
 """Differentiable operations. Wherever a Tensor is expected, an ndarray counts as a constant."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
 from typing import Any, Protocol

@@ -1,5 +1,7 @@
 """Ready-made layers."""
 
+from __future__ import annotations
+
 import math
 from typing import Any, Protocol
 

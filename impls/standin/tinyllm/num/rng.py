@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,15 @@ def _jumps(log_size: int) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
     factors[0] = 1
     powers = np.cumprod(factors, dtype=np.uint64)
     return powers, np.cumsum(powers, dtype=np.uint64) - powers
+
+
+@lru_cache(maxsize=256)  # modules are built again and again from the same default generator
+def _block(state: int, increment: int, n: int) -> tuple[int, NDArray[np.float64]]:
+    """The state after n draws, and the draws."""
+    powers, sums = _jumps(n.bit_length())
+    states = powers[: n + 1] * state + sums[: n + 1] * increment
+    words, turns = ((states[:n] >> 18 ^ states[:n]) >> 27) & _LOW_32, states[:n] >> 59
+    return int(states[n]), ((words >> turns | words << 32 - turns) & _LOW_32) / 2.0**32
 
 
 class PCG32:
@@ -42,12 +51,8 @@ class PCG32:
         """What `n` calls of `uniform` would give, computed at once."""
         if n < 0:
             raise ValueError(f"cannot draw {n} numbers")
-        powers, sums = _jumps(int(n).bit_length())
-        states = powers[: n + 1] * self._state + sums[: n + 1] * self._increment
-        self._state, states = int(states[n]), states[:n]
-        words, turns = ((states >> 18 ^ states) >> 27) & _LOW_32, states >> 59
-        draws: NDArray[np.float64] = ((words >> turns | words << 32 - turns) & _LOW_32) / 2.0**32
-        return draws
+        self._state, draws = _block(self._state, self._increment, int(n))
+        return draws.copy()
 
     def below(self, n: int) -> int:
         """An integer in [0, n), each equally likely."""
