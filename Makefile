@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 TEST_FLAGS ?= -n auto
 
-.PHONY: demo test lint audit benchmarks
+.PHONY: demo test lint audit
 
 # The example has a bug on purpose, so exit code 1 is the expected one.
 demo: $(VENV)/.installed
@@ -18,6 +18,9 @@ lint: $(VENV)/.installed-dev
 	$(BIN)/mypy
 	$(BIN)/mypy --explicit-package-bases -p tinyllm
 	$(BIN)/lint-imports
+
+audit: $(VENV)/.installed-dev
+	$(BIN)/python scripts/audit.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

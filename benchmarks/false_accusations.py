@@ -54,7 +54,5 @@ with Grader(Assignment()) as grader, ExitStack() as stack:
 
 for name in subjects:
     print(f"{name:32}{runs[name]:7,} runs  {outside[name]} outside  worst {worst[name]:.2f} radii")
-print(
-    f"seed {options.seed}: {options.cases:,} cases, {runs.total():,} runs, {outside.total()} outside the bound"
-)
+print(f"seed {options.seed}: {options.cases:,} cases, {runs.total():,} runs, {outside.total()} outside")
 sys.exit(outside.total() > 0)

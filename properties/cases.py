@@ -131,8 +131,8 @@ def _without_empty_rows(theory: Theory, case: Case) -> Case:
     if PAIR_MASK in case.arrays:
         pairs, empty = case.arrays[PAIR_MASK], ~theory.readable(case).any(-1, keepdims=True)
         shared = tuple(axis for axis, length in enumerate(pairs.shape) if length == 1)
-        case = replace(case, arrays={**case.arrays, PAIR_MASK: pairs | empty.any(shared, keepdims=True)})
+        case = replace(case, arrays={**case.arrays, PAIR_MASK: pairs | np.any(empty, shared, keepdims=True)})
     if MASK in case.arrays:
-        starved = ~theory.readable(case).any(-1).reshape(len(case.arrays[MASK]), -1).all(1)
-        case = case.with_arrays({MASK: case.arrays[MASK] | starved[:, None]})
+        starved = ~np.all(theory.readable(case).any(-1).reshape(len(case.arrays[MASK]), -1), 1, keepdims=True)
+        case = case.with_arrays({MASK: case.arrays[MASK] | starved})
     return case

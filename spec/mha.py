@@ -1,11 +1,10 @@
 """Multi-head attention: project, split into heads, attend with each, merge, and project again."""
 
-import numpy as np
-
-from harness.spec.ball import Ball, einsum
+from harness.spec.ball import Ball
 from harness.spec.case import GRAD, UPSTREAM, Case
 from harness.spec.dot_product import attend, merge_heads, readable_in, scale_of, split_heads
 from harness.spec.precision import Precision
+from harness.spec.projections import Projections
 from harness.spec.signature import Signature
 
 _PAIRS = ("B", "H", "T", "S")
@@ -50,36 +49,25 @@ SIGNATURE = Signature(
 
 def oracle(case: Case, precision: Precision) -> dict[str, Ball]:
     given = {name: Ball.exact(array, precision) for name, array in case.arrays.items()}
-    heads, joined = case.sizes["H"], case.sizes["HD"]
+    heads = case.sizes["H"]
     fed = {"q": "query", "k": "keys" if "keys" in given else "query"}
     fed["v"] = "values" if "values" in given else fed["k"]
 
-    def or_zeros(name: str) -> Ball:
-        return given.get(name) or Ball.exact(np.zeros(SIGNATURE.shape(name, case.sizes)), precision)
-
-    def linear(x: Ball, layer: str) -> Ball:
-        bias = or_zeros("b_" + layer).leading(x.value.shape[-1])
-        return einsum("bti,oi->bto", x, or_zeros("W" + layer), joined_terms=1) + bias
-
-    q, k, v = (split_heads(linear(given[name], layer), heads) for layer, name in fed.items())
+    layers = Projections(SIGNATURE, case, precision)
+    q, k, v = (split_heads(layers.forward(given[name], layer), heads) for layer, name in fed.items())
     read = attend(q, k, v, readable_in(SIGNATURE, case), scale_of(case), given.get("bias"))
     merged = merge_heads(read.context)
     answers = {"scores": read.scores, "weights": read.weights, "context": read.context}
-    answers["output"] = linear(merged, "o")
+    answers["output"] = layers.forward(merged, "o")
     if not case.wants_gradients:
         return answers
 
-    gradients: dict[str, Ball] = {}
-
-    def linear_backward(x: Ball, layer: str, upstream: Ball) -> Ball:
-        gradients["W" + layer] = einsum("bto,bti->oi", upstream, x)
-        gradients["b_" + layer] = upstream.sum((0, 1))
-        # A fused layer sums over the channels of q, k and v in one run.
-        return einsum("bto,oi->bti", upstream, or_zeros("W" + layer), joined_terms=2 * joined)
-
-    d_context = split_heads(linear_backward(merged, "o", or_zeros(UPSTREAM + "output")), heads)
-    d_heads = read.backward(d_context + or_zeros(UPSTREAM + "context"), given.get(UPSTREAM + "weights"))
+    gradients = layers.gradients
+    d_context = split_heads(layers.backward(merged, "o", layers.or_zeros(UPSTREAM + "output")), heads)
+    d_heads = read.backward(
+        d_context + layers.or_zeros(UPSTREAM + "context"), given.get(UPSTREAM + "weights")
+    )
     for (layer, name), d_head in zip(fed.items(), d_heads, strict=True):
-        d_input = linear_backward(given[name], layer, merge_heads(d_head))
+        d_input = layers.backward(given[name], layer, merge_heads(d_head))
         gradients[name] = gradients[name] + d_input if name in gradients else d_input
     return answers | {GRAD + name: ball for name, ball in gradients.items() if name in given}

@@ -121,8 +121,8 @@ def _lines(matrix: Matrix, own: Collection[str]) -> Iterator[str]:
         if row.status != "killed":
             yield f"\n{row.id} is not killed. {words.sentence(row.message)}"
         elif row.example:
-            killers = ", ".join(dict.fromkeys(check for checks in row.killed_by.values() for check in checks))
-            yield f"\n{row.id} applies to {' and '.join(row.references)}, runs, and is killed by {killers}."
+            names = ", ".join(dict.fromkeys(check for checks in row.killed_by.values() for check in checks))
+            yield f"\n{row.id} applies to {' and '.join(row.references)}, runs, and is killed by {names}."
             yield f"  {words.sentence(row.message)}"
             yield from example_lines(row.example)
             yield from [] if row.same_as else ["  It differs from every other mutant."]

@@ -52,8 +52,8 @@ def diagnose(examiner: Examiner, bench: Bench, outcomes: Sequence[Outcome]) -> l
         # A pitfall that only shows in blocked checks is a cause of its own after all.
         if not any(mutant.id in outcome.pitfalls for outcome in wrong):
             blocked = (outcome for outcome in wrong if outcome.status == "blocked")
-            if outcome := next((o for o in blocked if search.shows(mutant, o)), None):
-                outcome.status, outcome.blocked_by, outcome.pitfalls = "failed", "", [mutant.id]
+            if shown := next((o for o in blocked if search.shows(mutant, o)), None):
+                shown.status, shown.blocked_by, shown.pitfalls = "failed", "", [mutant.id]
     _report_each_once(examiner.profile, wrong)
     return [mutant for mutant in named if any(mutant.id in outcome.pitfalls for outcome in wrong)]
 
@@ -170,7 +170,7 @@ class _Search:
         key = (look.stage.name, at, tuple(variant.label for variant in guess))
         if key not in self._views:
             subject = self._subject(guess)
-            self._views[key] = subject and _view(subject, look.stage, look.probes[at])
+            self._views[key] = _view(subject, look.stage, look.probes[at]) if subject else None
         return self._views[key]
 
     def _same(self, case: Case, mine: View, theirs: View) -> bool:
@@ -193,7 +193,7 @@ class _Search:
     def _violation(self, guess: Guess, outcome: Outcome, case: Case) -> Violation | None:
         try:
             subject = self._subject(guess)
-            return subject and self._examiner.of(subject).violation(outcome.law, case)
+            return self._examiner.of(subject).violation(outcome.law, case) if subject else None
         except WorkerEnded:
             return None
 

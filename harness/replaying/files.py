@@ -55,7 +55,7 @@ class Counterexample(msgspec.Struct):
 
     def case(self) -> Case:
         kinds = {"float": np.float64, "int": np.int64, "bool": np.bool_}
-        arrays = {
+        arrays: dict[str, Array] = {
             name: np.array([float(value) for value in array.values])
             .astype(kinds[array.kind])
             .reshape(array.shape)

@@ -1,5 +1,6 @@
 """A report as JSON."""
 
+import os
 from pathlib import Path
 
 import msgspec
@@ -15,9 +16,9 @@ def report_json(report: msgspec.Struct) -> str:
     return msgspec.json.format(msgspec.json.encode(report), indent=1).decode() + "\n"
 
 
-def read_report(path: Path) -> Report:
+def read_report(path: str | os.PathLike[str]) -> Report:
     try:
-        report = msgspec.json.decode(read_text(path, MAX_BYTES), type=Report)
+        report = msgspec.json.decode(read_text(Path(path), MAX_BYTES), type=Report)
     except msgspec.DecodeError as error:
         raise UsageError(f"{path} is not a report: {error}.") from None
     if report.schema > SCHEMA:

@@ -120,14 +120,17 @@ def _mutation(mutation: Mutation) -> Iterator[str]:
             killers.setdefault(test, []).append(mutant.id)
     for test, ids in killers.items():
         yield from _wrapped(f"{test} killed {', '.join(ids)}.", "  ", "    ")
-    for mutant in mutation.mutants:
-        if mutant.status != "killed" and not mutant.killed_by and mutation.valid_tests:
-            tier = "stretch, not scored" if mutant.tier == "stretch" else mutant.tier
-            title = f": {mutant.title}" if mutant.title else ""
-            yield from _wrapped(
-                f"{mutant.status.capitalize()} {mutant.id} ({tier}){title}. {mutant.hint}", "  ", "    "
-            )
-            yield from (f"    {line}" for line in mutant.diff.splitlines())
+    missed = [
+        m for m in mutation.mutants if m.status != "killed" and not m.killed_by and mutation.valid_tests
+    ]
+    for mutant in (mutant for mutant in missed if mutant.tier != "stretch"):
+        title = f": {mutant.title}" if mutant.title else ""
+        line = f"{mutant.status.capitalize()} {mutant.id} ({mutant.tier}){title}. {mutant.hint}"
+        yield from _wrapped(line, "  ", "    ")
+        yield from (f"    {line}" for line in mutant.diff.splitlines())
+    if stretch := [mutant.id for mutant in missed if mutant.tier == "stretch"]:
+        line = f"Survived, and not scored (stretch; --html has more): {', '.join(stretch)}."
+        yield from _wrapped(line, "  ", "    ")
 
 
 def _closing(report: Report) -> str:

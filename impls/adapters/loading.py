@@ -31,7 +31,7 @@ def seal() -> None:
         del sys.modules[name]
     sys.meta_path.insert(0, _NoHarness)
     seeds, seeded = itertools.count(1000), np.random.default_rng
-    np.random.default_rng = lambda seed=None: seeded(next(seeds) if seed is None else seed)  # type: ignore[misc]
+    np.random.default_rng = lambda seed=None: seeded(next(seeds) if seed is None else seed)
 
 
 def import_code(where: Mapping[str, Any]) -> tuple[ModuleType, str]:

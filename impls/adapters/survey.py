@@ -51,10 +51,7 @@ def survey(module: ModuleType, job: Mapping[str, Any], backend: Backend) -> Surv
         return found
     found.is_class, found.method = True, _entry_method(target)
     found.methods = [name for name in dir(target) if name[0] != "_" and callable(getattr(target, name, None))]
-    found.init, found.call = (
-        _arguments(target.__init__)[1:],
-        _arguments(getattr(target, found.method, None))[1:],
-    )  # type: ignore[misc]
+    found.init, found.call = (_arguments(getattr(target, n, None))[1:] for n in ("__init__", found.method))
     if job.get("init") is not None:
         held = backend.parameters(target(**job["init"]))
         found.parameters = {name: list(tensor.shape) for name, tensor in held.items()}

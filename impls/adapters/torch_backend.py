@@ -52,7 +52,7 @@ class TorchBackend(Backend):
         if not isinstance(value, torch.Tensor) or value.is_complex():
             raise WrongReturn(f"{name} is {described(value)}, and should be a real torch.Tensor")
         value = value.detach().cpu()
-        return (value.float() if value.dtype == torch.bfloat16 else value).numpy().copy()
+        return np.array((value.float() if value.dtype == torch.bfloat16 else value).numpy())
 
     def joined(self, parts: Sequence[Any], axis: int) -> Any:
         return torch.cat(list(parts), axis).contiguous()

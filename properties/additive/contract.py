@@ -46,7 +46,7 @@ def length_mask(trial: Trial, case: Case) -> None:
     mode = replace(LENGTH_MASK, lists=case.variant == "list" and "tinyllm" in trial.profile)
     seen = trial.run(lengths_case(case, lengths), mode)
     got = seen["mask"]
-    if (got.shape, got.dtype) != (expected.shape, bool):
+    if got.shape != expected.shape or got.dtype != bool:
         found = f"{got.dtype} {list(got.shape)}, and should be bool {list(expected.shape)}"
         trial.fail(f"the mask is {found}", "mask", expected, got)
     trial.equal("mask", expected, got)
@@ -76,7 +76,7 @@ def parameters(trial: Trial, case: Case) -> None:
     if (names := list(seen.arrays)) != list(shapes):
         trial.fail(f"the parameters are [{', '.join(names[:12])}], and should be [{', '.join(shapes)}]")
     for name, array in seen.arrays.items():
-        if (list(array.shape), array.dtype) != (shapes[name], np.float32):
+        if list(array.shape) != shapes[name] or array.dtype != np.float32:
             trial.fail(f"{name} is {array.dtype} {list(array.shape)}, and should be float32 {shapes[name]}")
     if seen.facts["query_from"] != repr("previous"):
         trial.fail(f"query_from is {seen.facts['query_from']}, and should be 'previous'")

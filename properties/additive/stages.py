@@ -25,7 +25,7 @@ def _probes(rows: list[str] | None = None, gradients: bool = False) -> Callable[
         drawn = np.array([list(row) for row in rows or (_HOLES if "holes" in profile else _PREFIXES)]) == "1"
         profile = replace(profile, features=profile.features - {"pair_mask"})
         options = {name: values[0] for name, values in profile.options.items()}
-        cases = []
+        cases: list[Case] = []
         # At equal widths too, where code that mixes them up still runs.
         for widths in ({"Dq": 2, "Dk": 3, "Dv": 2, "A": 6}, {"Dq": 3, "Dk": 3, "Dv": 3, "A": 3}):
             sizes = {"B": len(drawn), "T": 2, "S": drawn.shape[1], **widths}
@@ -53,7 +53,7 @@ def _rows(which: Callable[[Array], Array], only: str = "") -> Callable[[Case, Ar
 
 
 def _partly_padded(mask: Array) -> Array:
-    picked: Array = mask.any(1) & ~mask.all(1)
+    picked: Array = (mask.mean(1) > 0) & (mask.mean(1) < 1)
     return picked
 
 
@@ -83,14 +83,14 @@ STAGES = (
     Stage(
         "empty row",
         _probes(["11100", "00000", "11110"]),
-        _rows(lambda mask: ~mask.any(1)),
+        _rows(lambda mask: mask.mean(1) == 0),
         needs=("mask",),
         once=_MASKED,
     ),
     Stage(
         "full row",
         _probes(["11111", "11100", "10000"]),
-        _rows(lambda mask: mask.all(1)),
+        _rows(lambda mask: mask.mean(1) == 1),
         needs=("mask",),
         once=("outputs",),
     ),

@@ -69,7 +69,7 @@ class _AnyCase:
             arrays[name] = (
                 np.concatenate(parts, 1)
                 if along_queries
-                else sum(parts)
+                else np.sum(parts, 0)
                 if name.startswith(GRAD)
                 else parts[0]
             )

@@ -133,7 +133,7 @@ non_finite_padding = replace(
     fuzzing="hazard",
 )
 def empty_row(trial: Trial, case: Case) -> None:
-    if not (empty := ~case.arrays[MASK].any(-1)).any():
+    if not (empty := case.arrays[MASK].sum(-1) == 0).any():
         raise NotApplicable
     watched = trial.observe(case, Mode(watch=True))
     trial.unchanged(watched)

@@ -22,7 +22,7 @@ def shuffled(case: Case, count: int) -> list[int]:
     """An order of `count` things that is not the given one."""
     if count < 2:
         raise NotApplicable
-    order = np.random.RandomState(case.seed).random_sample(count).argsort().tolist()
+    order: list[int] = np.random.RandomState(case.seed).random_sample(count).argsort().tolist()
     return order if order != sorted(order) else order[::-1]
 
 

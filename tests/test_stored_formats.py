@@ -1,0 +1,54 @@
+"""What a release stored opens whole in every later one. Never edit these fixtures: add new ones."""
+
+import json
+import tomllib
+
+import msgspec
+import pytest
+from support import FIXTURES, ROOT, harness
+
+from harness import read_report, replay
+from harness.assignment import load_assignment
+from harness.cli import COMMANDS
+from harness.fuzzing.target import read_target
+
+FORMATS = FIXTURES / "formats"
+
+
+def holds(loaded, stored):
+    """Whether all that was stored is in what was loaded."""
+    if isinstance(stored, dict):
+        fields = msgspec.structs.asdict(loaded) if isinstance(loaded, msgspec.Struct) else loaded
+        return all(holds(fields[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return all(holds(*pair) for pair in zip(loaded, stored, strict=True))
+    return loaded == stored
+
+
+@pytest.mark.parametrize("name", ["report-1-grade.json", "report-1-fuzz.json"])
+def test_a_report(name):
+    report = read_report(FORMATS / name)
+    assert holds(report, json.loads((FORMATS / name).read_text()))
+    assert "Smallest failing input" in str(report)
+
+
+def test_an_assignment():
+    stored = tomllib.loads((FORMATS / "assignment-1.toml").read_text())
+    stored["mutants"] = [str(FORMATS.resolve() / "mutant-1")]
+    assert holds(load_assignment(FORMATS / "assignment-1.toml"), stored)
+
+
+def test_a_binding():
+    file = FORMATS / "binding-1" / "binding.toml"
+    assert holds(read_target(str(file)).binding, tomllib.loads(file.read_text()))
+
+
+def test_a_counterexample_still_shows_its_fault():
+    (check,) = replay(FORMATS / "counterexample-1" / "formula.json").checks
+    assert (check.id, check.status) == ("formula", "failed")
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_reference_lists_every_command(command):
+    assert f"| `{command}" in (ROOT / "docs" / "reference.md").read_text()
+    assert harness(command, "--help").returncode == 0
