@@ -26,8 +26,7 @@ def nearest(name: str, valid: Iterable[str]) -> str:
     return f"{guess}Valid: {', '.join(names) or 'none'}."
 
 
-def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
-    """A user's text file in UTF-8, UTF-16 or Windows' Latin-1, with any line ending."""
+def read_bytes(path: Path, max_bytes: int = MAX_BYTES) -> bytes:
     try:
         with path.open("rb") as file:
             raw = file.read(max_bytes + 1)
@@ -35,6 +34,12 @@ def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     if len(raw) > max_bytes:
         raise UsageError(f"{path} is larger than {max_bytes:,} bytes. Check that it is the right file.")
+    return raw
+
+
+def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
+    """A user's text file in UTF-8, UTF-16 or Windows' Latin-1, with any line ending."""
+    raw = read_bytes(path, max_bytes)
     try:
         text = raw.decode("utf-16" if raw[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
     except UnicodeDecodeError:

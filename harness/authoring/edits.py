@@ -76,13 +76,7 @@ def derive_edits(reference: str, edited: str) -> list[Edit]:
 
 
 def _read_copy(path: Path) -> str:
-    try:
-        with path.open("rb") as file:
-            raw = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if len(raw) > MAX_BYTES:
-        raise UsageError(f"{path} is larger than {MAX_BYTES:,} bytes. Check that it is the right file.")
+    raw = read_bytes(path)
     text = "".join(
         line.rstrip().expandtabs(4) + "\n" for line in decode(raw).replace("\xa0", " ").split("\n")
     )
