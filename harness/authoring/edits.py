@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from harness.intake.encoding import decode
 from harness.mutants.mutant import DoesNotApply, Edit, apply_edits
 from harness.spec.errors import UsageError
+from harness.spec.toml_file import read_bytes
 
 MAX_BYTES = 100_000
 SIMILAR = 0.5  # the least likeness of a copy to its reference, and of a line to its twin in another one
