@@ -1,11 +1,13 @@
 """The assignment file: what an instructor may change about grading."""
 
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Literal
 
 import msgspec
 
 from harness.families import DEFAULT, family_names, load_family
+from harness.impls import STANDIN
 from harness.mutants.mutant import TIERS, Tier
 from harness.spec.errors import UsageError
 from harness.spec.toml_file import nearest, read_toml
@@ -87,7 +89,8 @@ def _check_names(assignment: Assignment) -> None:
             raise UsageError(f"unknown key `checks.{name}`. {nearest(name, checks)}")
     if not any(assignment.checks.get(name, 1) for name in checks):
         raise UsageError("every weight in `checks` is 0. To grade only tests, set `weights.code = 0`.")
-    mutants = [*TIERS, *family.catalogue(assignment.mutants).files]
+    catalogue = family.catalogue(assignment.mutants)
+    mutants = [*TIERS, *catalogue.files]
     placed: dict[str, str] = {}
     for tier, entries in msgspec.structs.asdict(assignment.tiers).items():
         for entry in entries:
@@ -99,3 +102,20 @@ def _check_names(assignment: Assignment) -> None:
                 raise UsageError(
                     f"`{entry}` is in both `tiers.{placed[entry]}` and `tiers.{tier}`. Keep one."
                 )
+    tiers = {assignment.tiers.of(mutant.id, mutant.tier) for mutant in catalogue.mutants}
+    if assignment.weights.tests and not tiers & {"required", "scored"}:
+        raise UsageError("`tiers` leaves no mutant to count. To grade only code, set `weights.tests = 0`.")
+    if family.course:
+        _check_imports(assignment.allowed_imports or (), family.course.layout.course_module)
+
+
+def _check_imports(allowed: tuple[str, ...], graded_module: str) -> None:
+    files = [path.relative_to(STANDIN).with_suffix("").parts for path in STANDIN.rglob("*.py")]
+    modules = [*files, tuple(graded_module.split("."))]
+    valid = {".".join(parts[: at + 1]) for parts in modules for at in range(len(parts))}
+    for entry in allowed:
+        # What is outside the engine is always allowed, so listing it does no harm.
+        if entry not in valid and get_close_matches(entry.partition(".")[0], valid, cutoff=0.7):
+            raise UsageError(
+                f"`allowed_imports` names `{entry}`, which is no module. {nearest(entry, valid)}"
+            )

@@ -12,7 +12,7 @@ import msgspec
 from harness import __version__
 from harness.assignment import Assignment
 from harness.families import load_family
-from harness.impls.adapters.loading import STANDIN
+from harness.impls import STANDIN
 from harness.intake.submission import Submission, open_submission
 from harness.judging.bench import Bench
 from harness.judging.examination import Examiner, Outcome
@@ -90,9 +90,12 @@ class Grader:
         report.seconds = round(time.monotonic() - started, 2)
         return report
 
+    def has_tests_part(self, submission: Submission) -> bool:
+        return submission.flavour in self.family.mutated
+
     def _parts(self, submission: Submission) -> dict[Part, float]:
         """The parts to grade, with their weights."""
-        has_tests_part = submission.flavour in self.family.mutated
+        has_tests_part = self.has_tests_part(submission)
         if submission.entry is None and (self._only == "code" or not submission.tests):
             raise UsageError(submission.problem)
         if self._only == "tests" and not has_tests_part:

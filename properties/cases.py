@@ -58,11 +58,14 @@ def within_budget(signature: Signature, profile: Profile, sizes: Mapping[str, in
     sizes = profile.resolve(signature, sizes)
     axes = signature.factors(signature.largest)
     while prod(sizes[axis] for axis in axes) > MAX_ELEMENTS:
-        free = [axis for axis in signature.roles if axis not in profile.fixed and sizes[axis] > 3]
+        free = [axis for axis in signature.roles if profile.is_free(axis) and sizes[axis] > 3]
         if not (free := [axis for axis in free if set(profile.tied_to(axis)) & set(axes)]):
             break
         axis = max(free, key=lambda axis: sizes[axis] / (64 if axis == SOURCE else 1))
-        sizes = profile.resolve(signature, {**sizes, axis: sizes[axis] // 2})
+        smaller = profile.resolve(signature, {**sizes, axis: sizes[axis] // 2})
+        if smaller[axis] >= sizes[axis]:  # the binding sets a lower limit
+            break
+        sizes = smaller
     return dict(sizes)
 
 

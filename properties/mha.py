@@ -31,6 +31,7 @@ PROPERTIES = (
     causality.future,
     heads.head_order,
     values.query_dependence,
+    values.source_dependence,
     replace(gradients.gradients, trials=60),
     dtypes.float64,
     gradients.finite_differences,

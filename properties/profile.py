@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from harness.impls.adapters.plan import Plan
 from harness.impls.adapters.slots import MASK_FORMS
 from harness.spec.case import Scalar
-from harness.spec.expressions import evaluate
+from harness.spec.expressions import evaluate, names_in
 from harness.spec.precision import HALF_DTYPES
 from harness.spec.signature import BATCH, BIAS, MASK, PAIR_MASK, Signature
 
@@ -15,7 +15,7 @@ LACKING = {
     "mapped": "the binding has no [parameters] map, so the oracle cannot be run",
     "mask": "the code takes no padding mask",
     "weights": "the code does not return its weights",
-    "gradients": "there is no autograd, and the binding names no `backward`",
+    "gradients": "the binding gives the code no backward pass: see its key `backward`",
     "autograd": "this needs an autograd engine",
     "float64": "the code is not run in float64",
     "half": "the code is not run in half precision",
@@ -39,10 +39,15 @@ class Profile:
 
     def resolve(self, signature: Signature, sizes: Mapping[str, int]) -> dict[str, int]:
         """`sizes` with the fixed and tied ones put right."""
-        resolved = dict(sizes)
+        resolved = signature.with_products(sizes)
         for _ in self.fixed:
-            resolved |= {axis: max(1, int(evaluate(value, resolved))) for axis, value in self.fixed.items()}
-        return signature.with_products(resolved)
+            for axis, value in self.fixed.items():
+                resolved = signature.with_products(resolved | {axis: max(1, int(evaluate(value, resolved)))})
+        return resolved
+
+    def is_free(self, axis: str) -> bool:
+        """Whether a size is drawn, though perhaps within a limit such as `S = "min(S, 16)"`."""
+        return axis not in self.fixed or axis in (names_in(str(self.fixed[axis])) or ())
 
     def in_dtypes(self, dtypes: Sequence[str]) -> "Profile":
         wide = {"float64"} & set(dtypes)
@@ -66,6 +71,7 @@ def profile_of(plan: Plan, framework: str) -> Profile:
     masks = [(slot, plan.masks_in(slot)) for slot in plan.arrays if slot.name in MASK_FORMS]
     pairs = [slot for slot, held in masks if PAIR_MASK in held]
     varying = [slot.factors for slot in plan.arrays if slot in pairs or slot.name == BIAS]
+    autograd = framework != "numpy" and binding.backward is not False
     facts = {
         framework: True,
         "mapped": plan.mapped,
@@ -73,8 +79,8 @@ def profile_of(plan: Plan, framework: str) -> Profile:
         PAIR_MASK: bool(pairs),
         "holes": all(slot.name != "lengths" for slot, _ in masks),
         BIAS: any(slot.name in ("additive_mask", "torch_mask") for slot in pairs),
-        "gradients": framework != "numpy" or bool(binding.backward),
-        "autograd": framework != "numpy",
+        "gradients": autograd or bool(binding.backward),
+        "autograd": autograd,
         "constants by row": all(BATCH in s.factors for s in plan.arrays if s.name in signature.constants),
     }
     return Profile(

@@ -48,7 +48,7 @@ class _Shrinker:
         before = None
         while before != self.case.sizes:
             before = self.case.sizes
-            free = [axis for axis in self._theory.signature.roles if axis not in self._profile.fixed]
+            free = [axis for axis in self._theory.signature.roles if self._profile.is_free(axis)]
             for axis in sorted(free, key=lambda axis: -self.case.sizes[axis]):
                 while any(
                     self._accept(self._theory.resized(self.case, self._profile, axis, at))

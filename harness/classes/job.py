@@ -77,7 +77,7 @@ def _result(job: Job, grader: Grader) -> Result:
         return job.known
     assert grader.family.course is not None
     try:
-        with open_submission(job.path, grader.family.course.layout) as submission:
+        with open_submission(job.path, grader.family.course.layout, grader.assignment.flavour) as submission:
             key = hashlib.sha256(f"{job.settings_digest} {submission.digest}".encode()).hexdigest()
     except UsageError as error:
         return Result.zero(job.name, "unreadable", str(error))
@@ -90,6 +90,8 @@ def _result(job: Job, grader: Grader) -> Result:
     except UsageError as error:
         if submission.problem:
             return Result.zero(job.name, "no code", submission.problem)
+        if job.settings.only == "tests" and not grader.has_tests_part(submission):
+            return Result.zero(job.name, "no code", str(error))
         return Result.error(job.name, str(error))  # such as torch being absent, which no student can fix
     report.subject = job.name
     cause = submission.problem or _first_stoppage(report)

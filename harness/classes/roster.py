@@ -21,6 +21,13 @@ _CANVAS = (
 )
 _MOODLE = re.compile(r"(?P<name>.*?)_(?P<id>[0-9]+)_assignsubmission_(?:file|onlinetext)(?:_(?P<file>.*))?")
 _GRADESCOPE = re.compile(r"submission_[0-9]+")
+_REMARKS = (
+    "readme",
+    "readme.txt",
+    "readme.md",
+    ".csv",
+    ".xlsx",
+)  # an instructor's, beside the class's folder
 _PROJECT_PARTS = {"tests", "test", "src", "python", "pyproject.toml"}
 
 
@@ -61,15 +68,28 @@ def _class_level(
         for _ in range(2 * limits.NESTING):
             if any(map(_is_from_platform, level)):
                 return level
-            if len(level) != 1 or not level[0].is_container:
+            work = [item for item in level if not item.name.lower().endswith(_REMARKS)]
+            if len(work) != 1 or not work[0].is_container:
                 break
-            level = children(level[0], stack, skipped)
+            level = children(work[0], stack, skipped)
     is_one_project = any(
         item.name in (*_PROJECT_PARTS, layout.engine)
         or (item.file and (original_stem(item.name).lower() == layout.module or is_test_name(item.name)))
         for item in level
     )
+    if level is not items and is_one_project and _holders(level, layout, stack, skipped) > 1:
+        return level  # a class, with someone's folder that is called `test`
     return level if len(level) > 1 and not is_one_project else items
+
+
+def _holders(level: list[Item], layout: Layout, stack: ExitStack, skipped: Collection[Path]) -> int:
+    """How many folders, other than a project's usual ones, have the module at their top."""
+    folders = [
+        item for item in level if item.file is None and item.name not in (*_PROJECT_PARTS, layout.engine)
+    ]
+    return sum(
+        any(child.name == layout.file_name for child in children(item, stack, skipped)) for item in folders
+    )
 
 
 def _is_from_platform(item: Item) -> bool:
@@ -99,11 +119,16 @@ def _identify(item: Item) -> HandIn:
 def _hand_ins(items: list[Item]) -> list[HandIn]:
     found: dict[tuple[str, str], HandIn] = {}
     groups: dict[str, list[Submitter]] = {}
-    for item in items:
+    identified = [_identify(item) for item in items]
+    # Names such as lab_1_1001_anna.py fit Canvas's pattern, but its user ids are never this short and shared.
+    owners = {each.submitters[0].platform_id for each in identified if each.platform == "canvas"}
+    is_numbered_lab = len(items) > 2 and len(owners) == 1 and len(min(owners)) <= 2
+    for item, new in zip(items, identified, strict=True):
         if item.name == METADATA_FILE and item.file and not item.file.is_link:
             groups = gradescope_submitters(item.file)
             continue
-        new = _identify(item)
+        if is_numbered_lab and new.platform == "canvas":
+            new = HandIn(item.name, items=[item])
         key = new.platform, new.submitters[0].platform_id if new.submitters else new.name
         if (known := found.setdefault(key, new)) is not new:
             known.items += new.items

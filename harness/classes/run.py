@@ -19,12 +19,18 @@ from harness.reports.html import ClassEntry, class_page
 from harness.reports.words import protection_notice
 from harness.spec.errors import HarnessError, UsageError
 
+MIXED_FLAVOURS = (
+    "Some submissions are plain numpy, which has no tests part, so their code is their whole score. "
+    "To hold everyone to one flavour, set `flavour` in the assignment."
+)
+
 
 @dataclass
 class Summary:
     total: int
     rows: dict[str, Row] = field(default_factory=dict)
     reused: int = 0
+    flavours: set[str] = field(default_factory=set)
     notices: set[str] = field(default_factory=set)
 
 
@@ -82,6 +88,9 @@ def _record(done: Done, store: Store, summary: Summary) -> None:
     result, name = done.result, done.result.submission
     if result.report:
         store.save(result)
+        summary.flavours.add(result.report.flavour)
+        if "numpy" in summary.flavours and len(summary.flavours) > 1:
+            summary.notices.add(MIXED_FLAVOURS)
         summary.notices.update(filter(None, [protection_notice(result.report)]))
     for suffix, text in done.feedback.items():
         store.write(feedback_file(name, suffix), text.encode(errors="backslashreplace"))

@@ -49,8 +49,8 @@ class Family:
     course: Course | None = None
     adapter: str = BOUND_ADAPTER
     variables: tuple[str, ...] = ()  # names that the adapter offers to a binding's `call`
-    # A binding for a function with well-known argument names, from its name and those; None if it has others.
-    convention: Callable[[str, Sequence[str]], Binding | None] | None = None
+    # Binds a function with well-known argument names. It gets the name, and which arguments are required.
+    convention: Callable[[str, Mapping[str, bool]], Binding | None] | None = None
 
     def catalogue(self, folders: Sequence[Path | str] = ()) -> Catalogue:
         references = {flavour: self.references[flavour] for flavour in self.mutated}

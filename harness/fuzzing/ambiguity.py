@@ -1,8 +1,10 @@
 """Some bugs look just like a mistake in the binding. The run still fails, and names both causes."""
 
 import dataclasses
+import json
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -67,14 +69,39 @@ def both_causes(
     failed = next((outcome for outcome in outcomes if outcome.status == "failed"), None)
     if not failed:
         return {}
-    cases = [case for case, _ in failed.failures] + failed.passes
+    # Every check counts: under the opposite polarity, say, one alone may pass for another reason.
+    trials = [(failed.law, case) for case, _ in failed.failures]
+    for outcome in (outcome for outcome in outcomes if outcome.status in ("passed", "failed", "blocked")):
+        trials += [
+            (outcome.law, case) for case in [case for case, _ in outcome.failures[:2]] + outcome.passes[:2]
+        ]
     for other, mistake, bug in _near_misses(binding):
         try:
             rebound = examiner.of(session.examiner(other, course=False).subject)
-            if not any(rebound.violation(failed.law, case) for case in cases):
+            if not any(rebound.violation(law, case) for law, case in trials):
                 return {failed.law.id: _either(mistake, bug)}
         except (UsageError, BindingError, WorkerEnded):
             continue  # that binding does not even fit
+    return _forgotten_option(examiner, failed) if "mapped" in examiner.profile else {}
+
+
+def _forgotten_option(examiner: Examiner, failed: Outcome) -> dict[str, str]:
+    theory, profile = examiner.theory, examiner.profile
+    evidence = [case for case, _ in failed.failures] + failed.passes
+    for name in (name for name, values in profile.options.items() if len(values) == 1):
+        for value in (
+            value for value in theory.signature.options[name] if value not in profile.options[name]
+        ):
+            cases = [dataclasses.replace(case, options={**case.options, name: value}) for case in evidence]
+            cases = [
+                case for case in cases if theory.admits(case, profile) and not theory.has_empty_row(case)
+            ]
+            with suppress(UsageError, WorkerEnded):
+                if len(cases) > len(evidence) / 2 and not any(
+                    examiner.violation(failed.law, c) for c in cases
+                ):
+                    mistake = f"should say `{name} = {json.dumps(value)}` under [options]"
+                    return {failed.law.id: _either(mistake, f"has the wrong `{name}`")}
     return {}
 
 

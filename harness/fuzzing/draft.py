@@ -1,7 +1,7 @@
 """Drafts a binding. Whatever a wrong guess could turn into a pass is left for the user to confirm."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import permutations, product
 from typing import Any
 
@@ -16,12 +16,13 @@ from harness.properties.cases import build_case
 from harness.properties.recipe import Draw, Recipe
 from harness.spec.case import Mode
 from harness.spec.errors import UsageError
-from harness.spec.signature import BATCH, MASK, QUERIES, SOURCE, Axes, Signature
+from harness.spec.signature import BATCH, MASK, QUERIES, SOURCE, WEIGHTS, Axes, Signature
 from harness.workers.ending import WorkerEnded
 
 # All different, no one the sum of two others, and each a multiple of the head counts.
 _WIDTHS = (12, 20, 28, 44, 52, 76)
 _HEADS = (2, 1)
+_LONGEST = 1024  # for a limit on the length, beyond any that is drawn
 _DROPOUT = 0.1  # so that dropout left on in eval shows
 
 
@@ -29,6 +30,12 @@ def draft_binding(session: Session, target: str) -> str:
     """`target` is how the binding names the code."""
     family, found = session.target.family, session.survey()
     signature = family.theory.signature
+    required = {each.name: each.required for each in found.call}
+    if family.convention and (known := family.convention(found.name, required)) and not found.is_class:
+        doubts = [
+            f"convention: the code is guessed to follow that of `{family.name}` in full, masks included"
+        ]
+        return _text(replace(known, target=f"{target}:{found.name}"), doubts)
     init, sizes, parameters = _constructor(session, found) if found.is_class else (None, {}, {})
     draft = Binding(
         f"{target}:{found.name}", [], family=family.name, init=init, sizes=sizes, parameters=parameters
@@ -38,9 +45,9 @@ def draft_binding(session: Session, target: str) -> str:
     calls = [_call(signature, found.call, roles, *style) for style in _styles(signature)]
     fitted = next(filter(None, (_fit(session, replace(draft, call=call), found) for call in calls)), None)
     if not fitted:
-        returns = [f"{name}:{','.join(axes)}" for name, axes in signature.outputs.items()]
+        returns = [f"{name}:{','.join(axes)}" for name, axes in signature.outputs.items()][-1:]
         draft = replace(draft, call=calls[0], returns=returns)
-    return _text(fitted or draft, list(_doubts(fitted or draft, roles, ran=bool(fitted))))
+    return _text(fitted or draft, list(_doubts(fitted or draft, roles, signature.options, ran=bool(fitted))))
 
 
 def _constructor(session: Session, found: Survey) -> tuple[dict[str, Any], dict[str, Any], dict[str, str]]:
@@ -48,12 +55,16 @@ def _constructor(session: Session, found: Survey) -> tuple[dict[str, Any], dict[
     init: dict[str, Any] = {}
     trial: dict[str, Any] = {}
     widths, heads = iter(_WIDTHS), iter(_HEADS)
+    has_heads = "E" in signature.roles and "H" in (*signature.roles, *signature.products)
     for argument in found.init:
         words = words_of(argument.name)
         if words & {"dropout", "drop", "pdrop"}:
             init[argument.name] = trial[argument.name] = _DROPOUT
-        elif words & {"head", "heads"} and not words & {"dim", "size", "d"} and "H" in signature.products:
+        elif words & {"head", "heads"} and not words & {"dim", "size", "d"} and has_heads:
             init[argument.name], trial[argument.name] = "Hkv" if "kv" in words else "H", next(heads, 1)
+        elif words & {"max", "block", "len", "length", "seq", "context", "ctx"} and "dim" not in words:
+            if argument.required:
+                init[argument.name] = trial[argument.name] = _LONGEST
         elif argument.kind == "int" or (argument.required and argument.kind == "_empty"):
             trial[argument.name] = next(widths, 1)
         elif argument.required:
@@ -65,6 +76,14 @@ def _constructor(session: Session, found: Survey) -> tuple[dict[str, Any], dict[
         shapes = {}  # it cannot be built from sizes alone, so only the names are left to go by
     sizing = guess_sizing(signature, values, shapes) if values else Sizing({}, {})
     sizes: dict[str, Any] = {}
+    if has_heads and len(values) == 1:  # one model width, split among the heads
+        grouped = "G" in signature.roles and "Hkv" not in init.values()
+        sizes = {
+            "E": "H * D",
+            **{a: "E" for a in ("Dk", "Dv") if a in signature.roles},
+            **({"G": 1} if grouped else {}),
+        }
+        sizing = Sizing({"E": next(iter(values))}, sizing.parameters)
     for axis, name in sorted(sizing.argument_of.items(), key=lambda pair: -likeness(*pair)):
         if init.setdefault(name, axis) != axis and axis in signature.roles:
             sizes[axis] = init[name]
@@ -120,7 +139,8 @@ def _call(
             skipped = True
             continue
         if name.endswith("_mask"):
-            layout = "B,1,S" if unit and not time_major else "S,B" if unit else "B,S"
+            broadcast = f"B,{'1,' * (len(signature.axes(WEIGHTS)) - 2)}S"
+            layout = broadcast if unit and not time_major else "S,B" if unit else "B,S"
         else:
             layout = "B" if name == "lengths" else _layout(signature.axes(name), time_major, query_axis)
         call.append(f"{argument.name + '=' if skipped or argument.keyword_only else ''}{name}:{layout}")
@@ -180,7 +200,7 @@ def _renamed(entry: str, fixed: Mapping[str, int | str]) -> str:
     return f"{name}:{','.join(axes)}"
 
 
-def _doubts(draft: Binding, roles: Mapping[str, str], ran: bool) -> Iterator[str]:
+def _doubts(draft: Binding, roles: Mapping[str, str], options: Iterable[str], ran: bool) -> Iterator[str]:
     for theirs, ours in roles.items():
         if ours.endswith("_mask"):
             yield (
@@ -191,6 +211,8 @@ def _doubts(draft: Binding, roles: Mapping[str, str], ran: bool) -> Iterator[str
     yield f"layout: the arguments and axes in `call` and `returns` {how}"
     if "?" in (draft.init or {}).values():
         yield "init: replace each ? with a value"
+    if options:
+        yield f"options: the defaults are assumed of {', '.join(options)}; set any other under [options]"
     if draft.parameters:
         yield "parameters: they are matched by shape and name, which cannot tell apart two of one shape"
 

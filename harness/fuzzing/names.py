@@ -23,6 +23,10 @@ _ALSO_CALLED = {
     "U": "k key enc encoder memory h u w2",
     "b": "k key enc encoder memory h u w2",
     "b_query": "q query dec decoder s w w1",
+    **dict.fromkeys(("Wq", "b_q"), "q query wq"),
+    **dict.fromkeys(("Wk", "b_k"), "k key wk"),
+    **dict.fromkeys(("Wv", "b_v"), "v value wv"),
+    **dict.fromkeys(("Wo", "b_o"), "o out output wo proj"),
     "v": "v score energy out",
 }
 

@@ -1,5 +1,6 @@
 """One fuzz run, from a target to its report."""
 
+import json
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -68,6 +69,10 @@ def fuzz_target(
     for check in findings.checks:
         if check.id in remarks and has_own_cause(check):
             check.message = f"{sentence(check.message)} {remarks[check.id]}"
+        elif check.status == "crashed" and not course and not check.hint:
+            check.hint = (
+                'If the code only takes some sizes, say so in its binding: sizes = { S = "min(S, 512)" }.'
+            )
     failing = (*FAILING, "hazard") if settings.strict else FAILING
     report = Report(
         command="fuzz",
@@ -84,6 +89,12 @@ def fuzz_target(
         worst_error=round(max(outcome.worst for outcome in outcomes), 3),
         not_tested=list(_not_tested(family, examiner.profile, course)),
     )
+    if not report.passed and not course and not target.binding:
+        report.notes.append(
+            f"With no binding, the code was called as {json.dumps(binding.call)}, on all that this "
+            "convention allows. If it is meant to take less, such as T = S or boolean masks only, say so "
+            f"in a binding: `harness bind {target.shown} --family {family.name}` drafts one."
+        )
     if settings.save:
         save_counterexamples(
             settings.save, report, findings.counterexamples, Origin(target.absolute, device=settings.device)

@@ -85,7 +85,7 @@ class Session:
         )
         binding = target.binding or (family.binding if course else None)
         if not binding and family.convention and not found.is_class:
-            binding = family.convention(found.name, [argument.name for argument in found.call])
+            binding = family.convention(found.name, {each.name: each.required for each in found.call})
         if not binding:
             raise UsageError(
                 f"{target.shown} follows no calling convention that `{family.name}` knows, so it needs a "

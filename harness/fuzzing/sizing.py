@@ -45,15 +45,20 @@ def _map_parameters(
 ) -> dict[str, str]:
     free = {name: [n for n in shape if n != 1] for name, shape in shapes.items()}
     wanted = {name: [sizes[axis] for axis in axes] for name, axes in signature.parameters.items()}
-    found = {}
-    for name, shape in wanted.items():
+    found: dict[str, str] = {}
+    for names in (("Wq", "Wk", "Wv"), ("b_q", "b_k", "b_v")):  # one layer for q, k and v
+        shape = wanted.get(names[0], [0])
+        for theirs in [theirs for theirs, has in free.items() if has == [3 * shape[0], *shape[1:]]][:1]:
+            found |= {name: f"{theirs}[{at}*E:{at + 1}*E]" for at, name in enumerate(names)}
+            del free[theirs]
+    for name, shape in [pair for pair in wanted.items() if pair[0] not in found]:
         fitting = [
             theirs
             for theirs, has in free.items()
             if shape in (has, has[::-1]) and is_bias(theirs) == is_bias(name)
         ]
-        if theirs := max(fitting, key=lambda theirs: likeness(name, theirs), default=None):
-            found[name] = theirs if free.pop(theirs) == shape else f"{theirs}.T"
+        if best := max(fitting, key=lambda theirs: likeness(name, theirs), default=None):
+            found[name] = best if free.pop(best) == shape else f"{best}.T"
     left = [name for name, shape in wanted.items() if name not in found and len(shape) == 2]
     if len(left) == 2:  # they may be one matrix, side by side
         (rows, first), (_, second), cut = wanted[left[0]], wanted[left[1]], signature.parameters[left[0]][1]

@@ -47,7 +47,7 @@ def _stages(folder: Path, settings: Settings) -> Iterator[Results]:
         assert grader.family.course is not None
         try:
             with open_submission(folder, grader.family.course.layout, assignment.flavour) as submission:
-                has_tests = bool(submission.tests) and submission.flavour in grader.family.mutated
+                has_tests = bool(submission.tests) and grader.has_tests_part(submission)
         except UsageError as error:
             yield without_report(str(error), is_graded=True)
             return
@@ -56,10 +56,10 @@ def _stages(folder: Path, settings: Settings) -> Iterator[Results]:
                 yield of_report(code_only.grade(folder), settings, is_final=False)
         try:
             yield of_report(grader.grade(folder), settings)
-        except UsageError:
-            if not submission.problem:
+        except UsageError as error:
+            if not submission.problem and (settings.only != "tests" or grader.has_tests_part(submission)):
                 raise
-            yield without_report(submission.problem, is_graded=True)
+            yield without_report(str(error), is_graded=True)
 
 
 if __name__ == "__main__":

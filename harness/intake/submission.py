@@ -70,7 +70,10 @@ def open_submission(path: Path, layout: Layout, flavour: str | None = None) -> I
     cause = "" if entry else problem(tree, found, layout)
     suite = find_suite(tree, entry.path if entry else None, layout)
     notes = (*tree.notes, *([f"left out: {listed(tree.left_out, '; ')}"] if entry and tree.left_out else []))
-    flavour = flavour or detect_flavour(tree, entry, suite, layout)
+    detected = detect_flavour(tree, entry, suite, layout)
+    if entry and flavour not in (None, detected):
+        notes = (*notes, f"the assignment asks for {flavour}, and this code looks like {detected}")
+    flavour = flavour or detected
     with tempfile.TemporaryDirectory(prefix="harness-submission-", ignore_cleanup_errors=True) as folder:
         root = Path(folder).resolve()
         _write(tree, root, name)

@@ -50,7 +50,7 @@ def findings_of(
 
 def describe_event(check: Check, event: Problem | WorkerEnded, locate: Locate) -> None:
     check.message, hint = cause_of(event)
-    check.hint = hint or (check.hint if isinstance(event, Problem) and event.kind != "raised" else "")
+    check.hint = hint or (check.hint if isinstance(event, Problem) and event.kind == "misshapen" else "")
     check.location = locate(event.stack)
 
 

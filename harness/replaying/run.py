@@ -24,6 +24,7 @@ from harness.spec.case import UPSTREAM, Case
 from harness.spec.errors import UsageError
 from harness.spec.toml_file import nearest
 
+REPEATS = 50  # a fault such as dropout does not show in every run
 _Loaded = tuple[Examiner, Locate]
 
 
@@ -35,7 +36,9 @@ def replay_on(saved: Counterexample, target: str) -> Report:
         raise UsageError(f"`{family.name}` has no check `{saved.check}`. {nearest(saved.check, laws)}")
     with (_graded if saved.graded else _fuzzed)(saved, target, family) as (examiner, locate):
         case = _case_for(saved, examiner)
-        outcomes = list(examine(examiner, [laws[saved.check]], lambda _, attempt: attempt(case)))
+        outcomes = list(
+            examine(examiner, [laws[saved.check]], lambda _, attempt: [attempt(case) for _ in range(REPEATS)])
+        )
         if outcomes[0].status in ("skipped", "inconclusive"):
             raise UsageError(f"This counterexample cannot be judged on {target}: {outcomes[0].reason}.")
         findings = findings_of(examiner, None, outcomes, locate)
@@ -96,6 +99,9 @@ def _case_for(saved: Counterexample, examiner: Examiner) -> Case:
         ) from None
     needed = [*profile.differentiable, *(UPSTREAM + name for name in profile.outputs if case.wants_gradients)]
     extra = [name for name in case.arrays if name in (*signature.optional, "mask") and name not in profile]
+    fits &= all(case.options.get(name) in values for name, values in profile.options.items())
     if not fits or extra or any(name not in case.arrays for name in needed):
-        raise UsageError("The counterexample no longer fits the binding's sizes or arrays. Fuzz again.")
+        raise UsageError(
+            "The counterexample no longer fits the binding's sizes, options or arrays. Fuzz again."
+        )
     return case

@@ -6,7 +6,7 @@ import jinja2
 
 from harness.assignment import Assignment
 from harness.families import load_family
-from harness.impls.adapters.loading import STANDIN
+from harness.impls import STANDIN
 from harness.spec.errors import UsageError
 
 TEMPLATES = Path(__file__).parent

@@ -15,6 +15,11 @@ from harness.suites.validation import Drop
 CAUGHT = ("killed", "timeout")
 MAX_DROPS_SHOWN = 50
 DEFAULT_HINT = "Compare more of the outputs and gradients with your own formula, on less regular inputs."
+NOT_RUN = "No test ran to its end on it."
+NOT_RUN_ADVICE = (
+    "On some mutants your tests did not load or did not finish, which is no kill. Move any call or assert "
+    "at the top level of a file into a test function."
+)
 EXPLANATIONS = {
     "wrong": "It fails on the reference, which is right",
     "flaky": "It passes only some of the time, by chance or by what ran before it",
@@ -51,7 +56,11 @@ def result_of(
         worst.status,
         killed_by=list(dict.fromkeys(names[verdict.test] for verdict in verdicts)) if caught else [],
         title=target.mutant.title,
-        hint="" if caught else target.mutant.test_hint or DEFAULT_HINT,
+        hint=""
+        if caught
+        else NOT_RUN
+        if worst.status == "error"
+        else target.mutant.test_hint or DEFAULT_HINT,
         diff=_diff(reference, target.sources[verdicts.index(worst)]) if reference else "",
     )
 
@@ -66,6 +75,7 @@ def summarise(results: list[MutantResult], valid: int, assignment: Assignment, r
     if valid:
         sentences += ["Your tests kill too few mutants."] * (score < assignment.threshold)
         sentences += [f"Your tests miss {required} of the required mutants."] * (required > 0)
+        sentences += [NOT_RUN_ADVICE] * any(result.status == "error" for result in counted)
     message = " ".join(filter(None, sentences))
     shown = revealed(results, assignment.feedback)
     return Mutation(score, passed, shown, killed, len(counted), assignment.threshold, message, valid)

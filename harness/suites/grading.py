@@ -8,7 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import harness.impls
+from harness.impls import STANDIN
 from harness.spec.errors import HarnessError, UsageError
 from harness.suites import WORKER_MODULE
 from harness.suites.bench import Bench, home_folder
@@ -112,8 +112,8 @@ def _setup(submission: Submission, course: Course, assignment: Assignment, refer
         module_names=list(dict.fromkeys(names)),
         surface=surface_of(reference),
         engine=layout.engine,
-        engine_folder=str(Path(harness.impls.__file__).with_name("standin")) if on_engine else "",
-        allowed_imports=list(allowed) if on_engine else [],
+        engine_folder=str(STANDIN) if on_engine else "",
+        allowed_imports=list(dict.fromkeys([layout.course_module, *allowed])) if on_engine else [],
     )
 
 

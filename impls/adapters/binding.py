@@ -35,7 +35,7 @@ class Binding(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     fill: float | Literal["min"] | None = None  # of an additive mask; -inf by default
     dtypes: list[Dtype] = []
     framework: Framework | None = None
-    backward: str = ""  # for numpy: what returns the gradients
+    backward: str | bool = ""  # for numpy, what returns the gradients; false for forward-only code
     confirm: list[str] = []  # a draft's guesses; nothing runs until the user has deleted them
 
 

@@ -170,7 +170,7 @@ class BoundAdapter:
 
     def call_backward(self, case: Case, tensors: Tensors, upstream: Mapping[str, Any]) -> Any:
         positional, keywords = self.arguments(self.plan.main, tensors, self.scope(case))
-        backward = self.method(self.plan.binding.backward, "backward")
+        backward = self.method(str(self.plan.binding.backward), "backward")
         return backward(*positional, **keywords, **{f"d_{name}": seed for name, seed in upstream.items()})
 
     def _tensor(self, slot: Slot, value: Array | None, case: Case, mode: Mode) -> Any:

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 import numpy.random  # once in the server, and not in each worker
 
-STANDIN = Path(__file__).resolve().parents[1] / "standin"
+from harness.impls import STANDIN
+
 _PACKAGE = __name__.partition(".")[0]
 _imported: dict[str, tuple[ModuleType, str]] = {}
 

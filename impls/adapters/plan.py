@@ -86,11 +86,12 @@ class Plan:
                 factors = " * ".join(self.signature.products[axis])
                 raise BindingError("sizes", f"`{axis}` is {factors}. Set those sizes.")
             names = names_in(str(value))
-            for name in sorted({axis, *(names if names is not None else [str(value)])} - set(roles)):
+            for name in sorted({axis, *(names if names is not None else [str(value)])} - set(self._axes)):
                 raise BindingError("sizes", f"there is no size `{name}`. {nearest(name, roles)}")
 
     def _check_no_circle(self) -> None:
-        uses = {axis: names_in(str(value)) or set() for axis, value in self.fixed.items()}
+        factors = self.signature.factors
+        uses = {axis: set(factors(names_in(str(value)) or ())) - {axis} for axis, value in self.fixed.items()}
         try:
             graphlib.TopologicalSorter(uses).prepare()
         except graphlib.CycleError as error:

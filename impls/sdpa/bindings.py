@@ -1,6 +1,6 @@
 """How the references are called, and any function that follows torch's scaled_dot_product_attention."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 
 from harness.impls.adapters.binding import Binding
 
@@ -29,11 +29,17 @@ _TORCH_OPTIONS = {
 }
 
 
-def torch_convention(function_name: str, argument_names: Sequence[str]) -> Binding | None:
-    if not argument_names and function_name.endswith("scaled_dot_product_attention"):
-        argument_names = ["query", "key", "value", *_TORCH_OPTIONS]  # a builtin shows no signature
-    arrays, optional = list(argument_names[:3]), argument_names[3:]
-    if arrays not in (["query", "key", "value"], ["q", "k", "v"]) or not set(optional) <= set(_TORCH_OPTIONS):
+def torch_convention(function_name: str, required: Mapping[str, bool]) -> Binding | None:
+    """An argument that torch does not have is left at its default."""
+    names = list(required)
+    if not names and function_name.endswith("scaled_dot_product_attention"):
+        names = ["query", "key", "value", *_TORCH_OPTIONS]  # a builtin shows no signature
+    arrays, optional = (
+        [name.lower() for name in names[:3]],
+        [name for name in names if name in _TORCH_OPTIONS],
+    )
+    unknown = [name for name in names[3:] if name not in optional and required[name]]
+    if unknown or arrays not in (["query", "key", "value"], ["q", "k", "v"]):
         return None
     heads = "Hkv" if "enable_gqa" in optional else "H"
     return Binding(

@@ -97,6 +97,9 @@ def seeded_start(trial: Trial, case: Case) -> None:
     case = _constructor_case(case, Dk=case.sizes["Dq"])
     first, again, other = (trial.run(replace(case, seed=case.seed + n), CONSTRUCT) for n in (0, 0, 1))
     drawn = [name for name, array in first.items() if (array != array.ravel()[:1]).any()]
+    for name in ("query.weight", "key.weight"):
+        if name in first and first[name].size > 1 and name not in drawn:
+            trial.fail(f"every element of {name} starts out the same, so the hidden units learn alike")
     for name in first:
         if not np.array_equal(first[name], again.get(name, np.nan)):
             trial.fail(f"two modules built from the same seed differ in {name}")

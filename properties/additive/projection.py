@@ -17,7 +17,7 @@ _WITH_PROJ = Mode(action="forward-with-proj")
     "scores",
     claim="project_keys gives U k + b, and scores gives v . tanh(W q + U k + b), not masked.",
     why="The decoder caches the first, and later chapters reuse the second.",
-    hint="The tanh comes once, after the query term is added to the projected keys.",
+    hint="Compare each step with v . tanh(W q + U k + b): one tanh, one bias, and no scaling.",
     needs=("course",),
     rests_on=("parameters",),
     trials=33,

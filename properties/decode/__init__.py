@@ -13,6 +13,7 @@ PROPERTIES = (
     laws.schedule,
     *following(["schedule"], values.formula),
     causality.future.drawing(least={"S": 3}, options={}),
+    values.source_dependence,
     heads.grouped_heads,
     laws.gradients,
     laws.cached_gradients,

@@ -49,7 +49,7 @@ def gradients(trial: Trial, case: Case) -> None:
 )
 def finite_differences(trial: Trial, case: Case) -> None:
     if not trial.grading and trial.attempt(case.forward_only()).problem:
-        raise Inconclusive("the code does not run in float64")
+        raise Inconclusive("the code did not run on a float64 input")
     seen = trial.run(case)
     random = np.random.RandomState(case.seed)
     too_coarse = False
@@ -73,7 +73,7 @@ def finite_differences(trial: Trial, case: Case) -> None:
         slopes = f"the slope is {coarse:.5g}, and {trial.label(GRAD + name)} says {claimed:.5g}"
         trial.fail(f"along a random direction {slopes}", GRAD + name, got=seen[GRAD + name])
     if too_coarse:
-        raise Inconclusive("the code loses float64 precision, so differences are mostly rounding")
+        raise Inconclusive("the outputs are noisy or lose float64 precision, so differences say nothing")
 
 
 def _slope(trial: Trial, case: Case, name: str, direction: Array, step: float) -> float:

@@ -8,7 +8,8 @@ from harness.properties.recipe import SMALL_SHAPES, Draw
 from harness.properties.trial import Trial
 from harness.properties.violation import NotApplicable
 from harness.spec.case import Case, Mode
-from harness.spec.signature import WEIGHTS
+from harness.spec.precision import Array
+from harness.spec.signature import MASK, PAIR_MASK, QUERIES, SOURCE, WEIGHTS
 
 UNMAPPED_SCALE = 30.0  # of drawn parameters, to make scores extreme
 
@@ -84,3 +85,43 @@ def query_dependence(trial: Trial, case: Case) -> None:
         if not (np.abs(trial.run(case.with_arrays({"query": query}))[name] - first) < 1e-5).all():
             return
     trial.fail(f"{name} is the same for 17 different queries", name, got=first)
+
+
+@law(
+    "source-dependence",
+    claim="What another readable position holds changes a query's output.",
+    why="It needs no parameter map, and code in which positions never mix obeys every other law.",
+    hint="Check that the softmax and the read run along the source, and that each argument is used.",
+    draw=Draw(shapes=("different",), regimes=("unit",), least={"S": 4, "D": 4, "E": 4}, shrink="nothing"),
+    after=("formula", "deterministic"),
+    rests_on=("shapes",),
+    trials=6,
+    grading="off",
+)
+def source_dependence(trial: Trial, case: Case) -> None:
+    signature, output = trial.signature, trial.profile.outputs[-1]
+    case = case.with_arrays({n: a | True for n, a in case.arrays.items() if n in (MASK, PAIR_MASK)})
+    readable = trial.theory.readable(case)[..., -1, :].reshape(-1, case.sizes[SOURCE]).all(0)
+    if len(positions := np.flatnonzero(readable)) < 2:
+        raise NotApplicable
+    others = [p for p in positions if p != case.sizes[SOURCE] - 1]
+
+    def along(name: str, first_choice: str) -> int:
+        axes = signature.axes(name)
+        return axes.index(first_choice if first_choice in axes else QUERIES if QUERIES in axes else SOURCE)
+
+    def last_query(case: Case) -> Array:
+        return trial.run(case)[output].take([-1], along(output, QUERIES))
+
+    given = [name for name in signature.inputs if name in trial.profile]
+    sources = [name for name in given if SOURCE in signature.axes(name) and name != "query"] or given
+    first, random = last_query(case), np.random.RandomState(case.seed)
+    for name in (name for name in sources if (name, output) != ("values", WEIGHTS)):
+        for attempt in range(8):
+            array = case.arrays[name].copy()
+            part = np.moveaxis(array, along(name, SOURCE), 0)[others[attempt % len(others)]]
+            part[...] = random.randint(-8, 9, part.shape) / 4
+            if not (np.abs(last_query(case.with_arrays({name: array})) - first) < 1e-5).all():
+                break
+        else:
+            trial.fail(f"the last query's {output} is the same whatever {name} holds at the other positions")

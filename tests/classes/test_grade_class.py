@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import time
+from functools import partial
 
 import pytest
 from cohort import CYCLE, grades, right_submission, sheet, untimed, write_class
@@ -21,7 +22,11 @@ def stored(out):
 def stop_midway(arguments, out, results, number):
     """Starts a run, and signals it once it has stored this many results."""
     command = [HARNESS, *map(str, arguments)]
-    process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    # A test run that was started in the background ignores Ctrl-C, and so would its children.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    process = subprocess.Popen(
+        command, stderr=subprocess.PIPE, text=True, start_new_session=True, preexec_fn=heed
+    )
     while len(stored(out)) < results and process.poll() is None:
         time.sleep(0.02)
     (os.killpg if number == signal.SIGINT else os.kill)(process.pid, number)  # a terminal signals the group

@@ -126,7 +126,7 @@ def test_what_a_function_does_not_take_is_listed_as_not_tested(tmp_path):
 
 @pytest.mark.parametrize("names", [[], ["q", "k"], ["x", "y", "z"], ["q", "k", "v", "mask"]])
 def test_other_argument_names_are_not_guessed(names):
-    assert torch_convention("attend", names) is None
+    assert torch_convention("attend", dict.fromkeys(names, True)) is None
 
 
 @pytest.mark.parametrize(
@@ -140,3 +140,8 @@ def test_bfloat16_still_shows_the_fault(diagnosed, folder, fault):
 
 def test_bfloat16_accuses_no_right_kernel(diagnosed, folder):
     assert diagnosed(folder, PLAIN, dtypes=("bfloat16",)) == ([], [])
+
+
+def test_an_argument_that_torch_lacks_is_left_at_its_default():
+    binding = torch_convention("attend", {"Q": True, "K": True, "V": True, "block": False, "scale": False})
+    assert binding.call[3:] == ["scale=scale"]

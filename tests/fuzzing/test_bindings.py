@@ -91,3 +91,38 @@ def test_a_draft_passes_once_it_is_confirmed(warm, tmp_path, name, correction):
 def test_bind_never_overwrites(tmp_path):
     done = harness("bind", MODULES / "plain.py", "--out", write(tmp_path / "mine.toml", "mine"))
     assert (done.returncode, (tmp_path / "mine.toml").read_text()) == (2, "mine")
+
+
+def test_a_forgotten_option_is_named_beside_the_bug_that_it_looks_like(warm, tmp_path):
+    binding = copy_of_module(tmp_path, "plain", ("torch.tanh(", "torch.relu("))
+    (check,) = own_causes(fuzzed(binding, warm, ["formula"], examples=12))
+    assert 'should say `activation = "relu"`' in check.message
+
+
+def test_a_bug_is_not_blamed_on_a_polarity_under_which_other_checks_fail(warm, tmp_path):
+    binding = copy_of_module(tmp_path, "plain", ("torch.tanh(", "("))
+    write(binding, re.sub("parameters = .*", "", binding.read_text()))
+    (check,) = own_causes(fuzzed(binding, warm, ["masked-weights", "query-dependence"], examples=12))
+    assert "Two causes" not in check.message
+
+
+def test_a_size_limit_and_forward_only_code_can_be_stated(warm, tmp_path):
+    limited = (
+        "        projected =",
+        "        assert len(state) <= 3\n        memory = memory.detach()\n        projected =",
+    )
+    binding = copy_of_module(tmp_path, "plain", limited)
+    assert "sizes = " in own_causes(fuzzed(binding, warm, ["formula"]))[0].hint
+    write(binding, binding.read_text() + 'sizes = { B = "min(B, 3)" }\nbackward = false\n')
+    report = fuzzed(binding, warm, ["formula", "gradients"])
+    assert [check.status for check in report.checks] == ["passed", "skipped"]
+
+
+def test_a_block_in_which_positions_never_mix_fails_without_a_map(warm, tmp_path):
+    write(
+        tmp_path / "block.py", "import torch\n\ndef Block(width):\n    return torch.nn.Linear(width, width)\n"
+    )
+    lines = ['family = "mha"', 'target = "block.py:Block"', 'init = { width = "E" }']
+    lines += ['call = ["query:B,T,E"]', 'returns = ["output:B,T,E"]']
+    report = fuzzed(write(tmp_path / "block.toml", "\n".join(lines)), warm, examples=8)
+    assert [check.id for check in own_causes(report)] == ["source-dependence"]

@@ -8,7 +8,7 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
-from support import HARNESS, RIGHT, ROOT, edited, harness, reference, reported, with_pitfalls, write
+from support import FIXTURES, HARNESS, RIGHT, ROOT, edited, harness, reference, reported, with_pitfalls, write
 
 NO_TANH = ("hidden: Array = np.tanh(", "hidden: Array = (")
 
@@ -109,3 +109,10 @@ def test_pytest_gets_one_item_for_each_property(tmp_path):
     assert counts["passed"] > 20
     assert "test_it[length-mask]" in printed
     assert "behaves like s07" in printed
+
+
+def test_a_counterexample_under_other_options_is_refused_and_not_called_a_failure(tmp_path):
+    saved = FIXTURES / "formats" / "counterexample-1" / "formula.json"
+    changed = write(tmp_path / "saved.json", edited(saved.read_text(), ('"tanh"', '"relu"')))
+    done = harness("replay", changed, "--target", FIXTURES / "formats" / "binding-1" / "binding.toml")
+    assert (done.returncode, "no longer fits" in done.stderr) == (2, True)

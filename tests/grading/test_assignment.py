@@ -21,6 +21,8 @@ def graded(warm, folder, settings, submission, only=None):
         ('flavour = "pytorch"', "flavour", "`torch`"),
         ("[checks]\nempty_row = 2", "checks.empty_row", "`empty-row`"),
         ('[tiers]\nscored = ["stale-prog"]', "tiers.scored", "`stale-proj`"),
+        ('allowed_imports = ["tinylm.nn"]', "allowed_imports", "`tinyllm.nn`"),
+        ('tiers = { off = ["required", "scored"] }', "tiers", "weights.tests = 0"),
         ("threshold = 80", "threshold", "<= 1"),
         ("format = 2", "format", "Upgrade"),
         ("title = \u201cHW\u201d", "line 1", "curly quotes"),
@@ -62,4 +64,6 @@ def test_a_private_seed_changes_the_values_and_not_the_verdict(warm, tmp_path):
 
 
 def test_the_assignment_and_not_the_submission_sets_the_flavour(warm, tmp_path):
-    assert not graded(warm, tmp_path, 'flavour = "tinyllm"', RIGHT / "numpy_plain.py", "code").passed
+    report = graded(warm, tmp_path, 'flavour = "tinyllm"', RIGHT / "numpy_plain.py", "code")
+    assert not report.passed
+    assert "looks like numpy" in str(report)

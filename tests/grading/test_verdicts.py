@@ -106,3 +106,8 @@ def test_numpy_is_excused_only_what_it_cannot_do(grader):
     }
     assert skipped == {"float64", "finite-differences", "proj-gradients", "grad-mode"}
     assert len(load_family("additive").graded) > 20
+
+
+def test_layers_that_start_at_zero_fail(grader, tmp_path):
+    source = reference("numpy").replace(").astype(np.float32)", ").astype(np.float32) * 0")
+    assert statuses(grader.grade(write(tmp_path / "additive.py", source)))["seeded-start"] == "failed"
