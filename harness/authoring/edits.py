@@ -77,7 +77,7 @@ def derive_edits(reference: str, edited: str) -> list[Edit]:
 
 
 def _read_copy(path: Path) -> str:
-    raw = read_bytes(path)
+    raw = read_bytes(path, MAX_BYTES)
     text = "".join(
         line.rstrip().expandtabs(4) + "\n" for line in decode(raw).replace("\xa0", " ").split("\n")
     )
