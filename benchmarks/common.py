@@ -1,30 +1,37 @@
-"""Speed is given in P: what a cold pytest process takes for one trivial numpy test, in the same run."""
+"""Speed is given in P: what a cold pytest process takes for one trivial numpy test. Linux only."""
 
+import ctypes
+import os
 import resource
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[1]
 HARNESS = Path(sys.executable).with_name("harness")
+PR_SET_CHILD_SUBREAPER = 36
 
 
 class Cost(NamedTuple):
     wall: float
-    cpu: float  # of the process and of the descendants that were waited for
+    cpu: float  # of the process and all its descendants
 
 
 def cost_of(command, runs=1, exit_codes=(0,), **options):
     """The median over `runs`."""
     costs = []
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # or a worker's CPU could go uncounted
     for _ in range(runs):
         before, started = _children_cpu(), time.perf_counter()
         done = subprocess.run([*map(str, command)], capture_output=True, text=True, check=False, **options)
-        costs.append(Cost(time.perf_counter() - started, _children_cpu() - before))
+        wall = time.perf_counter() - started
+        _wait_for_orphans()
+        costs.append(Cost(wall, _children_cpu() - before))
         if done.returncode not in exit_codes:
             sys.exit(f"{command} exited {done.returncode}:\n{done.stdout}{done.stderr}")
     return Cost(*map(statistics.median, zip(*costs, strict=True)))
@@ -38,8 +45,18 @@ def measure_p(runs=7):
         return cost_of([sys.executable, "-m", "pytest", "-q"], runs, cwd=folder)
 
 
+def in_p(command, runs, beyond=None, **options):
+    """The median cost in P, less that of `beyond`. They take turns, since a machine's speed drifts."""
+    ratios = []
+    for _ in range(runs):
+        p, cost = measure_p(3), cost_of(command, **options)
+        less = cost_of(beyond) if beyond else Cost(0, 0)
+        ratios.append(Cost((cost.wall - less.wall) / p.wall, (cost.cpu - less.cpu) / p.cpu))
+    return Cost(*map(statistics.median, zip(*ratios, strict=True)))
+
+
 def peak_memory_mb(command, **options):
-    """The largest sum of the resident memory of a command's processes, sampled. Linux only."""
+    """The largest sum of the resident memory of a command's processes, sampled."""
     process = subprocess.Popen(
         [*map(str, command)], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options
     )
@@ -56,6 +73,12 @@ def verdict(name, value, unit, at_most=None, at_least=None):
     target = f"at most {at_most}" if at_most is not None else f"at least {at_least}"
     print(f"{name}: {value:.2f} {unit} (target: {target}){'' if met else '  MISSED'}", flush=True)
     return met
+
+
+def _wait_for_orphans():
+    with suppress(ChildProcessError):
+        while True:
+            os.wait()
 
 
 def _children_cpu():

@@ -3,8 +3,9 @@
 import sys
 import tempfile
 
-from common import HARNESS, ROOT, cost_of, measure_p, peak_memory_mb, verdict
+from common import HARNESS, ROOT, cost_of, in_p, measure_p, peak_memory_mb, verdict
 
+TORCH = [sys.executable, "-c", "import torch"]
 ADDITIVE = [ROOT / "tests" / "fixtures" / "modules" / "plain.toml"]
 TARGETS = {
     "additive": (ADDITIVE, 10),
@@ -16,12 +17,11 @@ TARGETS = {
 }
 
 with tempfile.TemporaryDirectory() as scratch:
-    p, torch = measure_p().wall, cost_of([sys.executable, "-c", "import torch"], 3).wall
-    print(f"P = {p:.2f} s; importing torch takes {torch:.2f} s")
+    print(f"P = {measure_p().wall:.2f} s; importing torch takes {cost_of(TORCH, 3).wall:.2f} s")
     met = []
     for family, (target, limit) in TARGETS.items():
-        cost = cost_of([HARNESS, "fuzz", *target], 3, cwd=scratch)
-        met.append(verdict(family, (cost.wall - torch) / p, "P", at_most=limit))
+        cost = in_p([HARNESS, "fuzz", *target], 5, beyond=TORCH, cwd=scratch)
+        met.append(verdict(family, cost.wall, "P", at_most=limit))
     usual, tenfold = (
         peak_memory_mb([HARNESS, "fuzz", *ADDITIVE, "--examples", n], cwd=scratch) for n in (40, 400)
     )

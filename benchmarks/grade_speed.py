@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import HARNESS, ROOT, cost_of, measure_p, peak_memory_mb, verdict
+from common import HARNESS, ROOT, cost_of, in_p, measure_p, peak_memory_mb, verdict
 
 sys.path.insert(0, str(ROOT / "tests"))
 from support import FIXTURES, RIGHT, with_pitfalls, write
@@ -19,7 +19,7 @@ def main(folder):
         " + ".join(faults): with_pitfalls("tinyllm", *faults)
         for faults in (["s01"], ["s02", "s04.read"], ["s06", "s03"], ["no-max-shift"])
     }
-    wrong["no known pitfall"] = with_pitfalls("tinyllm") + "\nF.tanh = F.sigmoid\n"
+    wrong["no known pitfall"] = with_pitfalls("tinyllm") + "\nop.tanh = lambda x: op.sigmoid(x * 3)\n"
     shutil.copytree(FIXTURES / "suites" / "tinyllm", folder / "right" / "tests")
 
     def grade(path, *options):
@@ -32,13 +32,12 @@ def main(folder):
     cost_of(grade(right, "--only", "code"))  # fills the oracle's cache
     p = measure_p(RUNS)
     print(f"P = {p.wall:.2f} s of wall time, {p.cpu:.2f} s of CPU")
-    met = [verdict("right code", cost_of(grade(right, "--only", "code"), RUNS).wall / p.wall, "P", at_most=3)]
+    met = [verdict("right code", in_p(grade(right, "--only", "code"), RUNS).wall, "P", at_most=3)]
     for name, source in wrong.items():
-        cost = cost_of(
-            grade(write(folder / "wrong" / "additive.py", source), "--only", "code"), 3, exit_codes=(1,)
-        )
-        met.append(verdict(f"wrong code, {name}", cost.wall / p.wall, "P", at_most=5))
-    met.append(verdict("both parts, CPU", cost_of(grade(right.parent), RUNS).cpu / p.cpu, "P", at_most=5))
+        file = write(folder / "wrong" / "additive.py", source)
+        cost = in_p(grade(file, "--only", "code"), RUNS, exit_codes=(1,))
+        met.append(verdict(f"wrong code, {name}", cost.wall, "P", at_most=5))
+    met.append(verdict("both parts, CPU", in_p(grade(right.parent), RUNS).cpu, "P", at_most=5))
     memory = peak_memory_mb(grade(folder / "wrong", "--only", "code"))
     met.append(verdict("judge, server and workers together", memory, "MB", at_most=300))
     return all(met)
