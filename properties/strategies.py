@@ -1,6 +1,7 @@
 """Hypothesis strategies for recipes: sizes, lengths, masks with holes, value regimes, padding garbage."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import TypeVar
 
 from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
@@ -12,6 +13,7 @@ from harness.properties.profile import Profile
 from harness.properties.property import Property
 from harness.properties.recipe import Recipe, Rows, Shape
 from harness.properties.theory import Theory
+from harness.spec.precision import Array
 from harness.spec.signature import BATCH, MASK, SOURCE, Role, Signature
 
 T = TypeVar("T")
@@ -39,22 +41,37 @@ def search_settings(examples: int, *phases: Phase) -> settings:
     )
 
 
+def _one_of(draw: st.DrawFn, choices: Sequence[T]) -> T:
+    return choices[draw(_below(len(choices)))]
+
+
+# Building and validating a strategy costs more than drawing from it.
+@lru_cache(1024)
+def _below(count: int) -> st.SearchStrategy[int]:
+    return st.sampled_from(range(count))
+
+
+@lru_cache(1024)
+def _cuts(batch: int, most: int) -> st.SearchStrategy[Array]:
+    return st_numpy.arrays(int, batch, elements=_below(most + 1), fill=st.nothing())
+
+
 @st.composite
 def sizes(draw: st.DrawFn, signature: Signature, shape: Shape) -> dict[str, int]:
     roles = signature.roles
     if shape == "equal":
-        drawn = dict.fromkeys(roles, draw(st.sampled_from((3, 2, 4, 5))))
+        drawn = dict.fromkeys(roles, _one_of(draw, (3, 2, 4, 5)))
     elif shape == "different":
         drawn = dict(zip(roles, draw(st.permutations(range(2, len(roles) + 2))), strict=True))
     else:
         pool = {"ones": (1, 1, 2, 3), "small": (2, 3, 4, 1, 5, 6, 7)}.get(shape, (2, 3, 1, 4))
-        drawn = {axis: draw(st.sampled_from(pool)) for axis in roles}
+        drawn = {axis: _one_of(draw, pool) for axis in roles}
     drawn |= {axis: min(drawn[axis], 3) for axis in roles if roles[axis] == "heads"}
     if shape in _LARGE:
         role, large = _LARGE[shape]
-        drawn |= {axis: draw(st.sampled_from(large)) for axis in roles if roles[axis] == role}
+        drawn |= {axis: _one_of(draw, large) for axis in roles if roles[axis] == role}
     if shape in ("long", "edges") and draw(st.booleans()):
-        drawn |= {axis: draw(st.sampled_from(TILE_EDGES[:9])) for axis in roles if roles[axis] == "queries"}
+        drawn |= {axis: _one_of(draw, TILE_EDGES[:9]) for axis in roles if roles[axis] == "queries"}
     return drawn
 
 
@@ -62,9 +79,8 @@ def sizes(draw: st.DrawFn, signature: Signature, shape: Shape) -> dict[str, int]
 def lengths(draw: st.DrawFn, batch: int, source: int, rows: Rows) -> list[int]:
     """Counted down from `source`, so that Hypothesis's taste for small numbers gives long rows."""
     most = source if rows in ("any", "empty") else source - 1
-    cuts = st_numpy.arrays(int, batch, elements=st.sampled_from(range(most + 1)), fill=st.nothing())
-    drawn = [source - int(cut) for cut in draw(cuts)]
-    row = draw(st.sampled_from(range(batch)))
+    drawn = [source - int(cut) for cut in draw(_cuts(batch, most))]
+    row = draw(_below(batch))
     if rows == "padded":
         drawn[row] = max(1, min(drawn[row], source - 1))
     elif rows in ("single", "empty"):
@@ -82,12 +98,12 @@ def recipes(
 
     def choose(choices: Sequence[T], drift: int = 0) -> T:
         if stratum is None:
-            return draw(st.sampled_from(choices))
+            return _one_of(draw, choices)
         # The drift keeps two lists of the same length from always pairing the same way.
         return choices[(stratum + drift * (stratum // len(choices))) % len(choices)]
 
     wanted, signature = law.draw, theory.signature
-    options = {name: draw(st.sampled_from(values)) for name, values in law.options_for(profile).items()}
+    options = {name: _one_of(draw, values) for name, values in law.options_for(profile).items()}
     drawn = draw(sizes(signature, choose(wanted.shapes, 1 if len(wanted.variants) > 1 else 0)))
     for axis, least in wanted.least.items():
         drawn |= {tied: max(drawn[tied], least) for tied in profile.tied_to(axis) if tied in drawn}
@@ -116,10 +132,12 @@ def one_of_each(
     drawn: list[tuple[Recipe, ...]] = []
 
     @seed(from_seed)
-    @search_settings(2)  # the first example is always the simplest
-    @given(st.tuples(*(recipes(theory, profile, law, stratum) for stratum in strata)))
+    @search_settings(2)  # the first example is always the simplest, so it is made an empty one
+    @given(st.just(()) | st.tuples(*(recipes(theory, profile, law, stratum) for stratum in strata)))
     def collect(batch: tuple[Recipe, ...]) -> None:
         drawn.append(batch)
 
     collect()
-    return list(drawn[-1])
+    longest = max(drawn, key=len)
+    assert len(longest) == len(strata)
+    return list(longest)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from math import prod
 
 import numpy as np
 
@@ -11,6 +13,7 @@ from harness.spec.precision import Array, Precision
 
 # The bound is tested, not proved, so a result passes within this many radii.
 RADII_ALLOWED = 2.0
+_WORTH_PLANNING = 50_000  # multiplications, above which handing a product to BLAS saves time
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,11 +116,12 @@ def einsum(subscripts: str, left: Ball, right: Ball, joined_terms: int = 0) -> B
     operands, result = subscripts.split("->")
     lengths = dict(zip(operands.replace(",", ""), left.value.shape + right.value.shape, strict=True))
     terms = joined_terms + 1
-    terms += int(np.prod([length for axis, length in lengths.items() if axis not in result]))
-    value = np.einsum(subscripts, left.value, right.value)
-    size = reach = np.einsum(subscripts, np.abs(left.value), np.abs(right.value))
+    terms += prod(length for axis, length in lengths.items() if axis not in result)
+    product = partial(np.einsum, subscripts, optimize=prod(lengths.values()) > _WORTH_PLANNING)
+    value = product(left.value, right.value)
+    size = reach = product(np.abs(left.value), np.abs(right.value))
     if left.radius.any() or right.radius.any():
-        reach = np.einsum(subscripts, left.reach, right.reach)
+        reach = product(left.reach, right.reach)
     precision = left.precision
     rounding = (terms * precision.unit + precision.storage) * reach + precision.storage * np.abs(value)
     return Ball(value, reach - size + rounding + terms * precision.tiny * (reach > 0), precision)

@@ -4,6 +4,8 @@ from pathlib import Path
 import click
 
 from harness.cli import options
+from harness.workers import HOST_MODULE
+from harness.workers.server import Server
 
 
 @click.command("fuzz")
@@ -47,11 +49,13 @@ def command(
     **files: Path | None,
 ) -> int:
     """Search for faults in TARGET: file.py, file.py:Name, module:Name or a binding file."""
-    from harness.fuzzing.run import Settings, fuzz_target
-    from harness.fuzzing.target import read_target
+    with Server([HOST_MODULE]) as server:  # it warms up while we import
+        from harness.fuzzing.run import Settings, fuzz_target
+        from harness.fuzzing.target import read_target
 
-    settings = Settings(strict, examples, seconds, seed, device, dtypes, save)
-    return options.deliver(fuzz_target(read_target(target, family_name), settings, _progress), **files)
+        settings = Settings(strict, examples, seconds, seed, device, dtypes, save)
+        report = fuzz_target(read_target(target, family_name), settings, _progress, server)
+    return options.deliver(report, **files)
 
 
 def _progress(done: int, total: int, what: str) -> None:

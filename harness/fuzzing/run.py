@@ -4,7 +4,9 @@ import json
 import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 from harness import __version__
@@ -50,9 +52,11 @@ def fuzz_target(
     if any(budget is not None and not budget > 0 for budget in (settings.examples, settings.seconds)):
         raise UsageError("`examples` and `seconds` must be more than 0.")
     with open_session(target, settings.device, warm) as session:
-        from harness.fuzzing.search import LiveSearch  # while the server starts
+        with ThreadPoolExecutor(1) as meanwhile:
+            meanwhile.submit(import_module, "hypothesis.extra.numpy")  # while the worker imports the code
+            binding, course = session.binding()
+        from harness.fuzzing.search import LiveSearch
 
-        binding, course = session.binding()
         examiner = session.examiner(binding, course, settings.dtypes)
         laws = [law for law in fuzzed(family) if course or "course" not in law.needs]
         progress(0, len(laws), f"seed {seed}")

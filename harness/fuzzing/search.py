@@ -4,11 +4,13 @@ import math
 import time
 import zlib
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 
 from hypothesis import Phase, given, seed, target
 from msgspec.structs import replace
 
 from harness.judging.examination import Attempt, Examiner
+from harness.judging.lanes import in_lanes
 from harness.properties.cases import build_case
 from harness.properties.corpus import STRATA_AT_ONCE, draw_recipes
 from harness.properties.property import Property
@@ -49,24 +51,28 @@ class LiveSearch:
         left = min(left, 1) if law.trials == 1 else left
         tried = 0
 
-        def try_one(recipe: Recipe) -> float:
-            nonlocal left, tried
+        def may_go_on(_: object = None) -> bool:
             # However short the time, no check passes without a trial.
-            if left <= 0 or (tried and time.monotonic() > deadline):
-                raise _Stop
+            return left > 0 and not (tried and time.monotonic() > deadline)
+
+        def run(recipe: Recipe) -> float:
+            nonlocal left, tried
             left, tried = left - 1, tried + 1
+            return min(attempt(build_case(theory, profile, law.draw, recipe)), FAILED)
+
+        def try_one(recipe: Recipe) -> float:
+            if not may_go_on():
+                raise _Stop
             try:
-                return min(attempt(build_case(theory, profile, law.draw, recipe)), FAILED)
+                return run(recipe)
             except Exception as error:
                 raise _Stop from error
 
+        # Each kind of case comes once before the search is left to itself.
+        kinds = int(min(left, max(STRATA_AT_ONCE, len(law.draw.variants))))
+        in_lanes(run, takewhile(may_go_on, draw_recipes(theory, profile, law, kinds, self._seed)))
         try:
-            # Each kind of case comes once before the search is left to itself.
-            for recipe in draw_recipes(
-                theory, profile, law, int(min(left, max(STRATA_AT_ONCE, len(law.draw.variants)))), self._seed
-            ):
-                try_one(recipe)
-            while left > 0:
+            while may_go_on():
                 self._steer(
                     law, try_one, int(min(left, ROUND)), zlib.crc32(f"{self._seed} {law.id} {tried}".encode())
                 )
