@@ -1,22 +1,26 @@
 """Grades a generated class, and checks its grades, time and memory. Linux only; run it on a quiet machine.
 
-The large class is graded once, with a kill in the middle, and that one run gives every figure for it.
+The large class is graded three ways: by one job, by two with a kill in the middle, and one at a time.
 """
 
 import argparse
 import json
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from statistics import median
 
-from common import HARNESS, ROOT, cost_of, measure_p, peak_memory_mb, verdict
+from common import HARNESS, ROOT, in_p, peak_memory_mb, verdict
 
 sys.path.insert(0, str(ROOT / "tests"))
 from cohort import CYCLE, grades, right_submission, untimed, write_class
 from handins import write
+
+ROUNDS = 3
 
 
 def grade_class(source, out, jobs, *options):
@@ -71,14 +75,15 @@ def one_submission(folder, count):
         met.append(verdict(f"Peak memory of one {flavour} submission", peak, "MB", at_most=768))
     for number in range(count):
         write(folder / "right" / f"student-{number:03}", right_submission(number))
-    p = measure_p()
-    cost = cost_of(grade_class(folder / "right", folder / "right-out", 1))
-    print(f"P is {p.cpu:.2f} s of CPU.")
+    costs = []
+    for _ in range(ROUNDS):
+        shutil.rmtree(folder / "right-out", ignore_errors=True)
+        costs.append(in_p(grade_class(folder / "right", folder / "right-out", 2), 1).cpu / count)
     failed = sum(row["passed"] != "true" for row in grades(folder / "right-out").values())
     met.append(verdict("Right submissions that did not pass", failed, "", at_most=0))
     return [
         *met,
-        verdict("CPU for both parts of a tinyllm submission", cost.cpu / count / p.cpu, "P", at_most=5),
+        verdict("CPU for both parts of a tinyllm submission", median(costs), "P", at_most=5),
     ]
 
 
@@ -90,15 +95,17 @@ def whole_class(folder, size, small, alone):
     print(
         f"{small} submissions: {one_job:.1f} s with one job, {two_jobs:.1f} s and {small_mb:.0f} MB with two."
     )
-    met = [verdict("Two jobs against one", one_job / two_jobs, "times as fast", at_least=1.7)]
 
     source, out = folder / "large", folder / "out"
     expected = write_class(source, size)
+    unbroken, _ = watched(grade_class(source, folder / "unbroken", 1, *options))
+    print(f"{size} submissions: {unbroken:.1f} s with one job.")
     command = grade_class(source, out, 2, *options)
     halfway = out / "results" / f"student-{size // 2:03}.json"
     runs = [watched(command, stop=halfway.exists), watched(command)]
     seconds, large_mb = sum(run[0] for run in runs), max(run[1] for run in runs)
-    print(f"{size} submissions, killed halfway and resumed: {seconds:.1f} s and {large_mb:.0f} MB.")
+    print(f"With two, killed halfway and resumed: {seconds:.1f} s and {large_mb:.0f} MB.")
+    met = [verdict("Two jobs against one", unbroken / seconds, "times as fast", at_least=1.7)]
     growth = (seconds / size) / (two_jobs / small)
     met.append(verdict(f"Time for each submission, {size} against {small}", growth, "times", at_most=1.2))
     met.append(verdict(f"Memory, {size} against {small}", large_mb / small_mb, "times", at_most=1.2))
@@ -107,7 +114,7 @@ def whole_class(folder, size, small, alone):
     wrong = [
         name for name, passes in expected.items() if rows.get(name, {}).get("passed") != str(passes).lower()
     ]
-    wrong += [name for name, row in grades(folder / "two").items() if rows.get(name) != row]
+    wrong += [name for name, row in grades(folder / "unbroken").items() if rows.get(name) != row]
     compared = list(rows.values())[-alone:]
     with ThreadPoolExecutor(2) as threads:
         differing = threads.map(lambda row: differs_alone(source, out, row, options), compared)

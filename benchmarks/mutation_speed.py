@@ -12,7 +12,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import HARNESS, ROOT, cost_of, measure_p, verdict
+from common import HARNESS, ROOT, cost_of, verdict
 
 from harness.families import load_family
 
@@ -104,18 +104,14 @@ def main(folder):
     for package in ("harness", "impls", "mutants", "properties", "spec"):  # as installing would
         compileall.compile_dir(ROOT / package, quiet=1)
     submission = make_project(folder / "submission")
-    p = measure_p().cpu
     tests, our_kills = grade(submission, "--only", "tests")
-    both, _ = grade(submission)
     fresh, fresh_kills = fresh_pytest(make_project(folder / "fresh"))
-    print(f"P = {p:.2f} s of CPU. The catalogue has {len(fresh)} variants.")
+    print(f"The catalogue has {len(fresh)} variants.")
     print(f"  A mutant: {tests.cpu / len(fresh):.3f} s here, {sum(fresh) / len(fresh):.3f} s fresh")
     met = [same_kills(our_kills, fresh_kills, "fresh pytest processes")]
     met.append(
         verdict("  A fresh pytest for each, over the command", sum(fresh) / tests.cpu, "times", at_least=10)
     )
-    print(f"  The tests part, start-up included: {tests.cpu / p:.2f} P")
-    met.append(verdict("  Both parts", both.cpu / p, "P of CPU", at_most=5))
 
     theirs, mutants, their_kills = mutmut_run(make_project(folder / "mutmut"))
     ours, our_kills = grade(

@@ -50,6 +50,7 @@ class FrozenCorpus:
             "+seed" if seed else ""
         )
         self._answers = Answers(family.theory, self._cache_file())
+        self._cases: dict[tuple[frozenset[str], str], dict[int, Case]] = {}
 
     def examiner(self, subject: Subject, flavour: str) -> Examiner:
         family = self._family
@@ -58,16 +59,18 @@ class FrozenCorpus:
         )
 
     def examine(self, examiner: Examiner, laws: Sequence[Property]) -> Iterator[Outcome]:
-        shared: dict[int, Case] = {}  # the laws with the default draw have the same recipes
         subject = _RunOnce(examiner.subject)
 
         def cases(law: Property) -> Iterator[Case]:
-            built = shared if law.draw == Draw() else {}
+            is_shared = law.draw == Draw()  # the laws with the default draw have the same recipes
+            built = self._cases.setdefault((examiner.profile.features, "" if is_shared else law.id), {})
             for at, recipe in enumerate(self._recipes[law.id]):
                 if at not in built:
                     built[at] = build_case(examiner.theory, examiner.profile, law.draw, recipe, self._salt)
-                    if built is shared:
-                        subject.seen[id(built[at])] = None
+                    for array in built[at].arrays.values():
+                        array.flags.writeable = False  # the next submission gets it too
+                if is_shared:
+                    subject.seen.setdefault(id(built[at]))
                 yield built[at]
 
         self._answers.keeping = True
