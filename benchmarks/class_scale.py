@@ -1,7 +1,4 @@
-"""Grades a generated class, and checks its grades, time and memory. Linux only; run it on a quiet machine.
-
-The large class is graded three ways: by one job, by two with a kill in the middle, and one at a time.
-"""
+"""Grades a generated class, and checks its grades, time and memory. Linux only; run it on a quiet machine."""
 
 import argparse
 import json
@@ -11,6 +8,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -87,34 +85,48 @@ def one_submission(folder, count):
     ]
 
 
+def with_short_limit(folder):
+    return "--assignment", write(folder, {"a.toml": "[limits]\nseconds = 2"}) / "a.toml"
+
+
+def two_jobs_against_one(folder, size):
+    """They take turns, since a machine's speed drifts."""
+    write_class(folder / "medium", size)
+    ratios = []
+    for turn in range(ROUNDS):
+        one, two = (
+            watched(
+                grade_class(folder / "medium", folder / f"{turn}-{jobs}", jobs, *with_short_limit(folder))
+            )[0]
+            for jobs in (1, 2)
+        )
+        print(f"{size} submissions: {one:.1f} s with one job, {two:.1f} s with two.", flush=True)
+        ratios.append(one / two)
+    return [verdict("Two jobs against one", median(ratios), "times as fast", at_least=1.7)]
+
+
 def whole_class(folder, size, small, alone):
-    options = ("--assignment", write(folder, {"a.toml": "[limits]\nseconds = 2"}) / "a.toml")
+    options = with_short_limit(folder)
     write_class(folder / "small", small)
-    one_job, _ = watched(grade_class(folder / "small", folder / "one", 1, *options))
-    two_jobs, small_mb = watched(grade_class(folder / "small", folder / "two", 2, *options))
-    print(
-        f"{small} submissions: {one_job:.1f} s with one job, {two_jobs:.1f} s and {small_mb:.0f} MB with two."
-    )
+    small_seconds, small_mb = watched(grade_class(folder / "small", folder / "small-out", 2, *options))
+    print(f"{small} submissions: {small_seconds:.1f} s and {small_mb:.0f} MB.")
 
     source, out = folder / "large", folder / "out"
     expected = write_class(source, size)
-    unbroken, _ = watched(grade_class(source, folder / "unbroken", 1, *options))
-    print(f"{size} submissions: {unbroken:.1f} s with one job.")
     command = grade_class(source, out, 2, *options)
     halfway = out / "results" / f"student-{size // 2:03}.json"
     runs = [watched(command, stop=halfway.exists), watched(command)]
     seconds, large_mb = sum(run[0] for run in runs), max(run[1] for run in runs)
-    print(f"With two, killed halfway and resumed: {seconds:.1f} s and {large_mb:.0f} MB.")
-    met = [verdict("Two jobs against one", unbroken / seconds, "times as fast", at_least=1.7)]
-    growth = (seconds / size) / (two_jobs / small)
-    met.append(verdict(f"Time for each submission, {size} against {small}", growth, "times", at_most=1.2))
+    print(f"{size} submissions, killed halfway and resumed: {seconds:.1f} s and {large_mb:.0f} MB.")
+    growth = (seconds / size) / (small_seconds / small)
+    met = [verdict(f"Time for each submission, {size} against {small}", growth, "times", at_most=1.2)]
     met.append(verdict(f"Memory, {size} against {small}", large_mb / small_mb, "times", at_most=1.2))
 
     rows = grades(out)
     wrong = [
         name for name, passes in expected.items() if rows.get(name, {}).get("passed") != str(passes).lower()
     ]
-    wrong += [name for name, row in grades(folder / "unbroken").items() if rows.get(name) != row]
+    wrong += [name for name, row in grades(folder / "small-out").items() if rows.get(name) != row]
     compared = list(rows.values())[-alone:]
     with ThreadPoolExecutor(2) as threads:
         differing = threads.map(lambda row: differs_alone(source, out, row, options), compared)
@@ -129,11 +141,18 @@ def main():
         "--size", type=int, default=400, help=f"a multiple of {CYCLE}, so that the mix is the same"
     )
     parser.add_argument("--alone", type=int, help="compare only this many rows with `grade` (default: all)")
+    parser.add_argument("--part", choices=["cost", "jobs", "whole"], help="by default all three")
     arguments = parser.parse_args()
     small = max(CYCLE, arguments.size // 10 // CYCLE * CYCLE)
+    parts = {
+        "cost": partial(one_submission, count=small // 2),
+        "jobs": partial(two_jobs_against_one, size=2 * small),
+        "whole": partial(
+            whole_class, size=arguments.size, small=small, alone=arguments.alone or arguments.size
+        ),
+    }
     with tempfile.TemporaryDirectory() as folder:
-        met = one_submission(Path(folder), small // 2)
-        met += whole_class(Path(folder), arguments.size, small, arguments.alone or arguments.size)
+        met = [each for name in parts if arguments.part in (None, name) for each in parts[name](Path(folder))]
     sys.exit(not all(met))
 
 
