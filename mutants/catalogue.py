@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.mutants.mutant import FORMAT, TIERS, DoesNotApply, Mutant, Variant, apply_edits
+from harness.mutants.mutant import FORMAT, TIERS, DoesNotApply, Mutant, Variant, apply_edits, why_not_an_id
 from harness.spec.errors import UsageError
 from harness.spec.toml_file import nearest, read_toml
 
@@ -61,6 +61,8 @@ def load_catalogue(
     files: dict[str, Path] = {}
     for path in dict.fromkeys(file for folder in (built_in, *folders) for file in _files_in(folder)):
         mutant = read_toml(path, Mutant, FORMAT)
+        if reason := why_not_an_id(mutant.id):
+            raise UsageError(f"{path}: {reason}")
         if mutant.family not in ("", family):
             continue
         if mutant.id in files:

@@ -1,5 +1,6 @@
 """A mutant: a few exact find-and-replace edits that put one pitfall into a reference implementation."""
 
+import re
 from collections.abc import Iterable
 from typing import Annotated, Literal
 
@@ -8,7 +9,12 @@ import msgspec
 FORMAT = 1
 Tier = Literal["required", "scored", "stretch"]
 TIERS: tuple[Tier, ...] = ("required", "scored", "stretch")
-ID_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,63}\Z"
+
+
+def why_not_an_id(text: str) -> str:
+    if re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,63}", text):
+        return ""
+    return f"`{text}` cannot be an id. Use up to 64 ASCII letters, digits, `-` and `_`."
 
 
 class Edit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -19,7 +25,7 @@ class Edit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Mutant(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    id: Annotated[str, msgspec.Meta(pattern=ID_PATTERN)]
+    id: str
     title: str
     edits: Annotated[tuple[Edit, ...], msgspec.Meta(min_length=1)]
     format: Annotated[int, msgspec.Meta(ge=1)] = FORMAT

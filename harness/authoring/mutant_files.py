@@ -10,14 +10,14 @@ from harness.authoring.edits import derive_edits, edits_from_copy, for_flavours
 from harness.authoring.fresh import write_fresh
 from harness.families.family import Family
 from harness.mutants.catalogue import Catalogue
-from harness.mutants.mutant import ID_PATTERN, Edit, Mutant
+from harness.mutants.mutant import Edit, Mutant, why_not_an_id
 from harness.spec.errors import UsageError
 
 
 def draft(mutant_id: str, family: Family, catalogue: Catalogue, copy: Path | None) -> Mutant:
     """With the edits that `copy` has, or else a fault that works as it stands."""
-    if not re.match(ID_PATTERN, mutant_id):
-        raise UsageError(f"`{mutant_id}` cannot be an id. Use up to 64 ASCII letters, digits, `-` and `_`.")
+    if reason := why_not_an_id(mutant_id):
+        raise UsageError(reason)
     if mutant_id in catalogue.files:
         raise UsageError(f"The id `{mutant_id}` is taken by {catalogue.files[mutant_id]}. Choose another.")
     if copy:

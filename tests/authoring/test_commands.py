@@ -72,3 +72,10 @@ def test_bad_usage_names_its_cause_and_writes_nothing(arguments, cause, tmp_path
     done = harness("mutants", *arguments.split(), cwd=tmp_path)
     assert (done.returncode, cause in done.stderr) == (2, True), done.stderr
     assert (list(tmp_path.iterdir()), mine.read_text()) == ([mine], "my notes")
+
+
+def test_a_bad_id_in_a_file_is_explained_in_words(tmp_path):
+    (tmp_path / "mine.toml").write_text('id = "my fault"\ntitle = "t"\n[[edits]]\nfind = "a"\nreplace = "b"')
+    done = harness("mutants", "list", "--mutants", tmp_path)
+    assert done.returncode == 2
+    assert "mine.toml: `my fault` cannot be an id. Use up to 64 ASCII letters" in done.stderr
