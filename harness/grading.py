@@ -136,7 +136,7 @@ class Grader:
                 findings = (
                     self._nothing_ran(examiner, submission, stopped)
                     if stopped
-                    else self._examine(examiner, bench, submission)
+                    else self._examine(examiner, host, bench, submission)
                 )
         for check in findings.checks:
             check.weight = self.assignment.checks.get(check.id, 1.0)
@@ -149,10 +149,10 @@ class Grader:
                 "This ran on your own tinyllm modules. To rule them out, grade with --ref-deps."
             )
 
-    def _examine(self, examiner: Examiner, bench: Bench, submission: Submission) -> Findings:
+    def _examine(self, examiner: Examiner, host: Host, bench: Bench, submission: Submission) -> Findings:
         outcomes = list(self._corpus.examine(examiner, self._laws))
         _rule_out_our_fault(examiner, bench, submission.flavour, outcomes)
-        return findings_of(examiner, bench, outcomes, lambda stack: locate_in(submission, stack))
+        return findings_of(examiner, bench, outcomes, lambda stack: locate_in(submission, stack), host.close)
 
     def _nothing_ran(
         self, examiner: Examiner, submission: Submission, event: Problem | WorkerEnded

@@ -15,6 +15,7 @@ from harness.spec.signature import MASK, PAIR_MASK, QUERIES, SOURCE, Signature
 
 # In the biggest intermediate. Additive attention's is [B, T, S, A], and the oracle holds several.
 MAX_ELEMENTS = 1 << 16
+LONG = 65  # positions
 
 _random = Random()  # reseeding one costs far less than making one
 
@@ -54,14 +55,21 @@ def build_case(theory: Theory, profile: Profile, draw: Draw, recipe: Recipe, sal
 
 
 def within_budget(signature: Signature, profile: Profile, sizes: Mapping[str, int]) -> dict[str, int]:
-    """Halves free axes, sparing the source as long as it can, until the biggest intermediate fits."""
+    """Halves free axes until the biggest intermediate fits. A long sequence is what is spared the longest."""
     sizes = profile.resolve(signature, sizes)
     axes = signature.factors(signature.largest)
     while prod(sizes[axis] for axis in axes) > MAX_ELEMENTS:
-        free = [axis for axis in signature.roles if profile.is_free(axis) and sizes[axis] > 3]
+        long = [axis for axis in (QUERIES, SOURCE) if sizes.get(axis, 0) > LONG]
+        # One row and one head leave room for a long sequence that attends to itself.
+        least = {"batch": 1, "heads": 1} if sum(axis in long for axis in axes) > 1 else {}
+        free = [
+            a for a, role in signature.roles.items() if profile.is_free(a) and sizes[a] > least.get(role, 3)
+        ]
         if not (free := [axis for axis in free if set(profile.tied_to(axis)) & set(axes)]):
             break
-        axis = max(free, key=lambda axis: sizes[axis] / (64 if axis == SOURCE else 1))
+        axis = max(
+            free, key=lambda axis: sizes[axis] / (128 if axis in long else 64 if axis == SOURCE else 1)
+        )
         smaller = profile.resolve(signature, {**sizes, axis: sizes[axis] // 2})
         if smaller[axis] >= sizes[axis]:  # the binding sets a lower limit
             break

@@ -6,7 +6,7 @@ import numpy as np
 
 from harness.properties import dot_product
 from harness.properties.laws import causality, dtypes, gradients, heads, masking, state, symmetry, values
-from harness.properties.property import law
+from harness.properties.property import following, law
 from harness.properties.recipe import SMALL_SHAPES, Draw
 from harness.properties.trial import Trial
 from harness.spec.ball import Ball
@@ -87,11 +87,14 @@ PROPERTIES = (
     masking.non_finite_padding,
     masking.empty_row,
     masking.single_position,
-    symmetry.permutation.drawing(
-        options={"causal": lambda causal: not causal, "window": lambda w: w is None}
+    *following(
+        ["tile-edges"],
+        symmetry.permutation.drawing(
+            options={"causal": lambda causal: not causal, "window": lambda w: w is None}
+        ),
+        symmetry.row_independence,
+        symmetry.wider_padding,
     ),
-    symmetry.row_independence,
-    symmetry.wider_padding,
     values.large_scores,
     state.no_stale_state,
     state.overlapping_calls,

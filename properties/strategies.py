@@ -71,7 +71,9 @@ def sizes(draw: st.DrawFn, signature: Signature, shape: Shape) -> dict[str, int]
         role, large = _LARGE[shape]
         drawn |= {axis: _one_of(draw, large) for axis in roles if roles[axis] == role}
     if shape in ("long", "edges") and draw(st.booleans()):
-        drawn |= {axis: _one_of(draw, TILE_EDGES[:9]) for axis in roles if roles[axis] == "queries"}
+        # Causal code reads far back only if there are about as many queries as positions.
+        queries = drawn[SOURCE] if draw(st.booleans()) else _one_of(draw, TILE_EDGES[:9])
+        drawn |= {axis: queries for axis in roles if roles[axis] == "queries"}
     return drawn
 
 
@@ -104,7 +106,10 @@ def recipes(
 
     wanted, signature = law.draw, theory.signature
     options = {name: _one_of(draw, values) for name, values in law.options_for(profile).items()}
-    drawn = draw(sizes(signature, choose(wanted.shapes, 1 if len(wanted.variants) > 1 else 0)))
+    shape = choose(wanted.shapes, 1 if len(wanted.variants) > 1 else 0)
+    drawn = draw(sizes(signature, shape))
+    if shape in ("long", "edges"):
+        drawn |= {tied: drawn[SOURCE] for tied in profile.tied_to(SOURCE) if tied in drawn}
     for axis, least in wanted.least.items():
         drawn |= {tied: max(drawn[tied], least) for tied in profile.tied_to(axis) if tied in drawn}
     if wanted.rows == "single" and MASK not in profile:

@@ -69,11 +69,11 @@ def fuzz_target(
             progress(len(outcomes), len(laws), f"{outcome.law.id}: {outcome.status}")
         remarks |= both_causes(session, examiner, binding, outcomes) if target.binding else {}
         with Bench(family, family.catalogue(), session.server) as bench:
-            findings = findings_of(examiner, bench, outcomes, session.locate)
+            findings = findings_of(examiner, bench, outcomes, session.locate, session.host.close)
     for check in findings.checks:
         if check.id in remarks and has_own_cause(check):
             check.message = f"{sentence(check.message)} {remarks[check.id]}"
-        elif check.status == "crashed" and not course and not check.hint:
+        elif check.status == "crashed" and check.example and not course and not check.hint:
             check.hint = (
                 'If the code only takes some sizes, say so in its binding: sizes = { S = "min(S, 512)" }.'
             )
@@ -91,7 +91,10 @@ def fuzz_target(
         seed=seed,
         strict=settings.strict,
         worst_error=round(max(outcome.worst for outcome in outcomes), 3),
-        not_tested=list(_not_tested(family, examiner.profile, course)),
+        not_tested=[
+            *_not_tested(family, examiner.profile, course),
+            f"sequences longer than {max(outcome.longest for outcome in outcomes)} (none was drawn)",
+        ],
     )
     if not report.passed and not course and not target.binding:
         report.notes.append(

@@ -13,8 +13,9 @@ _HINTS_FOR_ENDINGS = {
     "timeout": "Look for a loop that never ends, a sleep, or work done one number at a time.",
     "memory": "Look for an array or a list that grows without limit.",
     "output": "Remove the print calls.",
-    "exit": 'Remove the call, or put it under `if __name__ == "__main__":`.',
+    "exit": "Remove the call.",
 }
+_HINT_FOR_A_SCRIPT = 'Remove the call, or put it under `if __name__ == "__main__":`.'
 # What differs from one run to the next.
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _TEMPORARY = re.compile(r"[^\s'\"(]*harness-(?:submission-)?\w{8}[/\\](?:scratch-\w{8}[/\\]?)?")
@@ -23,7 +24,12 @@ _TEMPORARY = re.compile(r"[^\s'\"(]*harness-(?:submission-)?\w{8}[/\\](?:scratch
 def cause_of(event: Problem | WorkerEnded) -> tuple[str, str]:
     """A message, and a hint if there is one to give."""
     if isinstance(event, WorkerEnded):
-        return f"the code {event.message}", _HINTS_FOR_ENDINGS.get(event.kind, "")
+        # A worker itself starts from a "<string>".
+        on_import = event.kind == "exit" and any(
+            name == "<module>" and file != "<string>" for file, _, name in event.stack
+        )
+        hint = _HINT_FOR_A_SCRIPT if on_import else _HINTS_FOR_ENDINGS.get(event.kind, "")
+        return f"the code {event.message}", hint
     text = _TEMPORARY.sub("", _ADDRESS.sub("", event.message))
     if event.kind != "raised":
         return text, ""

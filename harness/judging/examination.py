@@ -14,9 +14,11 @@ from harness.properties.trial import Trial
 from harness.properties.violation import Inconclusive, NotApplicable, Violation
 from harness.reports.model import Status
 from harness.spec.case import Case
+from harness.spec.signature import SOURCE
 from harness.workers.ending import WorkerEnded
 
 KEPT = 8  # failing cases, and passing ones, as evidence for the diagnosis
+REPEATS = 50  # of a saved case, since a fault such as dropout does not show in every run
 BACKWARD_LAWS = ("gradients", "finite-differences")
 
 
@@ -54,6 +56,7 @@ class Outcome:
     trials: int = 0
     failed: int = 0
     worst: float = 0.0  # the largest error of a passing trial, in radii
+    longest: int = 0  # source that was tried
     failures: list[tuple[Case, Violation]] = field(default_factory=list)  # the most telling first
     passes: list[Case] = field(default_factory=list)
     ended: tuple[Case, WorkerEnded] | None = None
@@ -121,6 +124,7 @@ def _try(examiner: Examiner, outcome: Outcome, search: Search, backward_runs: bo
         case = case.forward_only() if law.draw.gradients == "also" and not backward_runs else case
         trial = examiner.trial()
         outcome.trials += 1
+        outcome.longest = max(outcome.longest, case.sizes.get(SOURCE, 0))
         try:
             with np.errstate(all="ignore"):
                 law.check(trial, case)

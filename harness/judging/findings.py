@@ -1,7 +1,7 @@
 """Turns the outcomes of an examination into the checks of a report."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,12 +9,15 @@ import numpy as np
 from harness.judging.bench import Bench
 from harness.judging.causes import Locate, cause_of
 from harness.judging.diagnosis import diagnose
-from harness.judging.examination import Examiner, Outcome
+from harness.judging.examination import REPEATS, Examiner, Outcome
 from harness.judging.examples import example_of, smallest
 from harness.properties.violation import Violation
 from harness.reports.model import Check, Pitfall
+from harness.reports.words import sentence
 from harness.spec.case import Case, Problem
 from harness.workers.ending import WorkerEnded
+
+NEEDS_HISTORY = "In a new process this input passes, so the result depends on earlier calls."
 
 
 @dataclass
@@ -26,9 +29,13 @@ class Findings:
 
 
 def findings_of(
-    examiner: Examiner, bench: Bench | None, outcomes: Sequence[Outcome], locate: Locate
+    examiner: Examiner,
+    bench: Bench | None,
+    outcomes: Sequence[Outcome],
+    locate: Locate,
+    restart: Callable[[], None] | None = None,
 ) -> Findings:
-    """Without a bench no pitfall is named."""
+    """Without a bench no pitfall is named. `restart` has the subject's next call made in a new process."""
     named = diagnose(examiner, bench, outcomes) if bench else []
     findings = Findings(
         diagnosis=[Pitfall(mutant.id, mutant.title, mutant.symptom, mutant.hint) for mutant in named],
@@ -45,7 +52,23 @@ def findings_of(
         elif outcome.went_wrong:
             findings.counterexamples[law.id] = _describe(check, examiner, outcome, locate)
         findings.checks.append(check)
+    for check, outcome in zip(findings.checks, outcomes, strict=True):
+        if restart and check.example and check.status != "hazard":
+            restart()
+            if not _fails_alone(examiner, outcome, findings.counterexamples[check.id]):
+                del findings.counterexamples[check.id]  # a replay would call it fixed
+                check.message = f"{sentence(check.message)} {NEEDS_HISTORY}"
+                check.hint = (
+                    "Look for a cache or other state in a global, a class attribute or a default argument."
+                )
     return findings
+
+
+def _fails_alone(examiner: Examiner, outcome: Outcome, case: Case) -> bool:
+    try:
+        return any(examiner.violation(outcome.law, case) for _ in range(REPEATS))
+    except WorkerEnded:
+        return True
 
 
 def describe_event(check: Check, event: Problem | WorkerEnded, locate: Locate) -> None:
@@ -59,6 +82,8 @@ def _describe(check: Check, examiner: Examiner, outcome: Outcome, locate: Locate
     if outcome.ended:
         case, ended = outcome.ended
         describe_event(check, ended, locate)
+        settings = {**case.sizes, "dtype": case.dtype}
+        check.message += f", on an input with {', '.join(f'{name}={n}' for name, n in settings.items())}"
         return case
     case, violation = smallest(examiner, outcome)
     check.message, check.example = violation.message, example_of(examiner, violation)

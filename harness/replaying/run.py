@@ -14,7 +14,7 @@ from harness.fuzzing.target import read_target
 from harness.grading import Grader, locate_in
 from harness.intake.submission import open_submission
 from harness.judging.causes import Locate
-from harness.judging.examination import Examiner, examine
+from harness.judging.examination import REPEATS, Examiner, examine
 from harness.judging.findings import findings_of
 from harness.judging.hosting import Host
 from harness.properties.answers import Answers
@@ -24,7 +24,6 @@ from harness.spec.case import UPSTREAM, Case
 from harness.spec.errors import UsageError
 from harness.spec.toml_file import nearest
 
-REPEATS = 50  # a fault such as dropout does not show in every run
 _Loaded = tuple[Examiner, Locate]
 
 

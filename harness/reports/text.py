@@ -60,7 +60,9 @@ def _failure(report: Report, check: Check) -> Iterator[str]:
         yield from example_lines(check.example)
     for line in words.pitfall_lines(report, check):
         yield from _wrapped(line)
-    if same := [other.id for other in report.checks if other.blocked_by == check.id]:
+    if same := [
+        other.id for other in report.checks if other.blocked_by == check.id and other.status != "skipped"
+    ]:
         yield from _wrapped(f"Also affects: {', '.join(same)}.")
     if check.saved:
         yield f"  Replay: harness replay {check.saved}"
