@@ -22,6 +22,7 @@ from harness.workers.ending import WorkerEnded
 # All different, no one the sum of two others, and each a multiple of the head counts.
 _WIDTHS = (12, 20, 28, 44, 52, 76)
 _HEADS = (2, 1)
+_HEAD_WIDTH = _WIDTHS[0] // _HEADS[0]
 _LONGEST = 1024  # for a limit on the length, beyond any that is drawn
 _DROPOUT = 0.1  # so that dropout left on in eval shows
 
@@ -47,7 +48,10 @@ def draft_binding(session: Session, target: str) -> str:
     if not fitted:
         returns = [f"{name}:{','.join(axes)}" for name, axes in signature.outputs.items()][-1:]
         draft = replace(draft, call=calls[0], returns=returns)
-    return _text(fitted or draft, list(_doubts(fitted or draft, roles, signature.options, ran=bool(fitted))))
+    doubts = list(_doubts(fitted or draft, roles, signature.options, ran=bool(fitted)))
+    if unpassed := [f"`{each.name}`" for each in found.call if each.name not in roles]:
+        doubts.append(f"call: nothing is passed for {', '.join(unpassed)}; add a cache or an offset yourself")
+    return _text(fitted or draft, doubts)
 
 
 def _constructor(session: Session, found: Survey) -> tuple[dict[str, Any], dict[str, Any], dict[str, str]]:
@@ -60,11 +64,15 @@ def _constructor(session: Session, found: Survey) -> tuple[dict[str, Any], dict[
         words = words_of(argument.name)
         if words & {"dropout", "drop", "pdrop"}:
             init[argument.name] = trial[argument.name] = _DROPOUT
-        elif words & {"head", "heads"} and not words & {"dim", "size", "d"} and has_heads:
+        elif has_heads and words & {"head", "heads"} and words & {"dim", "size", "d"}:
+            init[argument.name], trial[argument.name] = "D", _HEAD_WIDTH
+        elif has_heads and (words & {"head", "heads", "nhead"} or words == {"h"}):
             init[argument.name], trial[argument.name] = "Hkv" if "kv" in words else "H", next(heads, 1)
         elif words & {"max", "block", "len", "length", "seq", "context", "ctx"} and "dim" not in words:
             if argument.required:
                 init[argument.name] = trial[argument.name] = _LONGEST
+        elif argument.required and words & {"config", "cfg", "args"}:
+            init[argument.name] = "?"
         elif argument.kind == "int" or (argument.required and argument.kind == "_empty"):
             trial[argument.name] = next(widths, 1)
         elif argument.required:
@@ -83,6 +91,8 @@ def _constructor(session: Session, found: Survey) -> tuple[dict[str, Any], dict[
             **{a: "E" for a in ("Dk", "Dv") if a in signature.roles},
             **({"G": 1} if grouped else {}),
         }
+        if "Hkv" in init.values():  # the trial's one key head is narrower than the model
+            sizing = guess_sizing(signature, values | {"kv": _HEAD_WIDTH}, shapes)
         sizing = Sizing({"E": next(iter(values))}, sizing.parameters)
     for axis, name in sorted(sizing.argument_of.items(), key=lambda pair: -likeness(*pair)):
         if init.setdefault(name, axis) != axis and axis in signature.roles:
@@ -210,7 +220,9 @@ def _doubts(draft: Binding, roles: Mapping[str, str], options: Iterable[str], ra
     how = "fit the shapes of one trial call" if ran else "are placeholders, since no trial call ran"
     yield f"layout: the arguments and axes in `call` and `returns` {how}"
     if "?" in (draft.init or {}).values():
-        yield "init: replace each ? with a value"
+        yield 'init: replace each ? with a value, or with a config such as { new = "Config", width = "E" }'
+    elif draft.init:
+        yield "init: which argument is which size is guessed from names and shapes"
     if options:
         yield f"options: the defaults are assumed of {', '.join(options)}; set any other under [options]"
     if draft.parameters:
