@@ -54,7 +54,6 @@ class Outcome:
     status: Status = "passed"
     reason: str = ""  # for a skip or an inconclusive result
     trials: int = 0
-    failed: int = 0
     worst: float = 0.0  # the largest error of a passing trial, in radii
     longest: int = 0  # source that was tried
     failures: list[tuple[Case, Violation]] = field(default_factory=list)  # the most telling first
@@ -133,13 +132,11 @@ def _try(examiner: Examiner, outcome: Outcome, search: Search, backward_runs: bo
         except Inconclusive as doubt:
             doubts.append(str(doubt))
         except Violation as violation:
-            outcome.failed += 1
             outcome.failures.append((case, violation.with_traceback(None)))
             outcome.failures.sort(key=_how_telling)
             del outcome.failures[KEPT:]
             return np.inf
         except WorkerEnded as ended:
-            outcome.failed += 1
             outcome.ended = outcome.ended or (case, ended)
             return np.inf
         else:

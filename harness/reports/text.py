@@ -60,10 +60,8 @@ def _failure(report: Report, check: Check) -> Iterator[str]:
         yield from example_lines(check.example)
     for line in words.pitfall_lines(report, check):
         yield from _wrapped(line)
-    if same := [
-        other.id for other in report.checks if other.blocked_by == check.id and other.status != "skipped"
-    ]:
-        yield from _wrapped(f"Also affects: {', '.join(same)}.")
+    if affected := words.also_affected(report, check):
+        yield from _wrapped(f"Also affects: {affected}.")
     if check.saved:
         yield f"  Replay: harness replay {check.saved}"
 

@@ -51,6 +51,12 @@ def has_own_cause(check: Check) -> bool:
     return check.status in ("failed", "crashed", "timeout", "hazard") and not check.blocked_by
 
 
+def also_affected(report: Report, check: Check) -> str:
+    """The checks that lost their credit to the same cause."""
+    blocked = (other for other in report.checks if other.blocked_by == check.id)
+    return ", ".join(other.id for other in blocked if other.status != "skipped")
+
+
 def pitfall_lines(report: Report, check: Check) -> list[str]:
     """What a failure behaves like, and what to try."""
     named = [pitfall for pitfall in report.diagnosis if pitfall.id in check.pitfalls]
