@@ -15,7 +15,7 @@ from statistics import median
 from common import HARNESS, ROOT, in_p, peak_memory_mb, verdict
 
 sys.path.insert(0, str(ROOT / "tests"))
-from cohort import CYCLE, grades, right_submission, untimed, write_class
+from generated_class import CYCLE, grades, right_submission, untimed, write_class
 from handins import write
 
 ROUNDS = 3

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from common import ROOT, verdict
 
-from harness.assignment import Assignment
-from harness.grading import Grader
-from harness.impls.adapters.host import TORCH_BACKEND
-from harness.workers.server import Server
+from harness.calling.worker_main import TORCH_BACKEND
+from harness.grading.assignment import Assignment
+from harness.grading.grader import Grader
+from harness.sandbox.server import Server
 
 sys.path.insert(0, str(ROOT / "tests"))
 from support import copy_of_module, fuzzed, real_faults, statuses, unlisted_faults, with_pitfalls, write

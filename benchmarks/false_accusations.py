@@ -9,15 +9,15 @@ from secrets import randbelow
 
 from common import ROOT
 
-from harness.assignment import Assignment
-from harness.grading import Grader
-from harness.intake.submission import open_submission
-from harness.judging.hosting import Host
-from harness.properties.answers import Answers
-from harness.properties.cases import build_case
-from harness.properties.corpus import draw_recipes
-from harness.properties.laws.gradients import gradients
-from harness.properties.trial import Trial
+from harness.engine.remote_subject import Host
+from harness.grading.assignment import Assignment
+from harness.grading.grader import Grader
+from harness.grading.intake.submission import open_submission
+from harness.properties.checks.gradients import gradients
+from harness.properties.context import Trial
+from harness.properties.expectations.oracle_cache import Answers
+from harness.properties.inputs.cases import build_case
+from harness.properties.inputs.corpus import draw_recipes
 from harness.properties.violation import Violation
 
 FILLS = 5  # of each recipe, with other values

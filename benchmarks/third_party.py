@@ -11,14 +11,14 @@ import torch
 from common import ROOT
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from harness.calling.backends.torch_backend import TorchBackend
+from harness.calling.local_subject import BoundAdapter
 from harness.families import load_family
 from harness.fuzzing.target import read_target
-from harness.impls.adapters.bound import BoundAdapter
-from harness.impls.adapters.torch_backend import TorchBackend
-from harness.properties.cases import build_case
-from harness.properties.corpus import draw_recipes
-from harness.properties.laws.gradients import gradients
-from harness.properties.profile import profile_of
+from harness.properties.capabilities import profile_of
+from harness.properties.checks.gradients import gradients
+from harness.properties.inputs.cases import build_case
+from harness.properties.inputs.corpus import draw_recipes
 from harness.spec.ball import RADII_ALLOWED
 from harness.spec.case import GRAD, Mode
 from harness.spec.precision import JUDGED_AS

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from harness.api import as_test, fuzz, grade, replay
+    from harness.base.errors import HarnessError, UsageError
     from harness.reports.json_file import read_report
     from harness.reports.model import Report
-    from harness.spec.errors import HarnessError, UsageError
 
 __version__ = "0.1.0"
 __all__ = ["HarnessError", "Report", "UsageError", "as_test", "fuzz", "grade", "read_report", "replay"]
 
 _HOMES = {
-    "HarnessError": "spec.errors",
-    "UsageError": "spec.errors",
+    "HarnessError": "base.errors",
+    "UsageError": "base.errors",
     "Report": "reports.model",
     "read_report": "reports.json_file",
 }

@@ -9,15 +9,15 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal
 
-from harness.assignment import load_assignment
+from harness.base.errors import UsageError
+from harness.fuzzing.counterexample import located, parse_counterexample, read_counterexample
+from harness.fuzzing.replay import replay_on
 from harness.fuzzing.run import Settings, fuzz_target, fuzzed
 from harness.fuzzing.target import read_target
-from harness.grading import Grader
-from harness.replaying.files import located, parse_counterexample, read_counterexample
-from harness.replaying.run import replay_on
+from harness.grading.assignment import load_assignment
+from harness.grading.grader import Grader
 from harness.reports.model import FAILING, Report
 from harness.reports.text import check_text
-from harness.spec.errors import UsageError
 
 PathLike = str | os.PathLike[str]
 

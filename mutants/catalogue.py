@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness.base.errors import UsageError
+from harness.base.toml_file import nearest, read_toml
 from harness.mutants.mutant import FORMAT, TIERS, DoesNotApply, Mutant, Variant, apply_edits, why_not_an_id
-from harness.spec.errors import UsageError
-from harness.spec.toml_file import nearest, read_toml
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from harness.properties.cases import pair_shape
-from harness.properties.profile import Profile
-from harness.properties.regimes import common
+from harness.properties.capabilities import Profile
+from harness.properties.inputs.cases import pair_shape
+from harness.properties.inputs.regimes import common
 from harness.properties.theory import Random, Regime, Theory
 from harness.spec.case import Case
 from harness.spec.dot_product import readable_in, scale_of

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from harness.properties import mha, sdpa
-from harness.properties.cases import build_case, pair_shape
-from harness.properties.profile import Profile
-from harness.properties.recipe import Draw, Recipe
+from harness.properties.capabilities import Profile
+from harness.properties.inputs.cases import build_case, pair_shape
+from harness.properties.inputs.recipe import Draw, Recipe
 from harness.properties.stage import Stage
 from harness.properties.theory import Theory
 from harness.spec.case import GRAD, Case, Scalar

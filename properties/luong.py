@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from harness.properties import regimes
-from harness.properties.laws import dtypes, gradients, masking, single_head, state, symmetry, values
-from harness.properties.profile import Profile
+from harness.base.errors import UsageError
+from harness.properties.capabilities import Profile
+from harness.properties.checks import dtypes, gradients, masking, single_head, state, symmetry, values
+from harness.properties.inputs import regimes
 from harness.properties.theory import Random, Theory
 from harness.spec.case import Case
-from harness.spec.errors import UsageError
-from harness.spec.luong import SIGNATURE, oracle
+from harness.spec.families.luong import SIGNATURE, oracle
 from harness.spec.precision import Array
 
 

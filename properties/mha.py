@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from harness.properties import dot_product
-from harness.properties.laws import causality, dtypes, gradients, heads, masking, state, symmetry, values
-from harness.properties.profile import Profile
-from harness.spec.mha import SIGNATURE, oracle
+from harness.properties.capabilities import Profile
+from harness.properties.checks import causality, dtypes, gradients, heads, masking, state, symmetry, values
+from harness.spec.families.mha import SIGNATURE, oracle
 
 WIDEST_HEAD = 24  # the projections grow with the square of H * D
 

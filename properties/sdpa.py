@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from harness.properties import dot_product
-from harness.properties.laws import causality, dtypes, gradients, heads, masking, state, symmetry, values
-from harness.properties.property import following, law
-from harness.properties.recipe import SMALL_SHAPES, Draw
-from harness.properties.trial import Trial
+from harness.properties.check import following, law
+from harness.properties.checks import causality, dtypes, gradients, heads, masking, state, symmetry, values
+from harness.properties.context import Trial
+from harness.properties.inputs.recipe import SMALL_SHAPES, Draw
 from harness.spec.ball import Ball
 from harness.spec.case import Case
+from harness.spec.families.sdpa import SIGNATURE, oracle
 from harness.spec.precision import Array
-from harness.spec.sdpa import SIGNATURE, oracle
 from harness.spec.signature import BIAS, MASK, SOURCE
 
 THEORY = dot_product.DotProductTheory(SIGNATURE, oracle, dot_product.regimes(SIGNATURE), dot_product.ORDINARY)

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from harness.properties.profile import Profile
-from harness.properties.recipe import Draw
+from harness.properties.capabilities import Profile
+from harness.properties.inputs.recipe import Draw
 from harness.properties.theory import Theory
 from harness.spec.case import Case
 from harness.spec.precision import Array, rounded

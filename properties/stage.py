@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from harness.properties.profile import Profile
+from harness.properties.capabilities import Profile
 from harness.spec.case import Case, Mode
 from harness.spec.precision import Array
 

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from harness.properties.profile import Profile
+from harness.properties.capabilities import Profile
 from harness.spec.ball import Ball
 from harness.spec.case import Case, Mode, Observation
 from harness.spec.precision import Array, Precision

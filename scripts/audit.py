@@ -20,7 +20,7 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")  # a fork hangs
 
 import pytest
 
-from harness.authoring.operators import Change, changes_of
+from harness.mutating.operators import Change, changes_of
 
 ROOT = Path(__file__).resolve().parents[1]
 FLOOR = 0.9  # the share of each file's mutants that must be killed

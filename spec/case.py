@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
-from harness.spec.expressions import evaluate
+from harness.base.expressions import evaluate
 from harness.spec.precision import Array
 
 Scalar = bool | int | float | str | None

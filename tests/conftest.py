@@ -1,11 +1,11 @@
 import pytest
 
-from harness.assignment import Assignment
-from harness.grading import Grader
-from harness.impls.adapters.host import TORCH_BACKEND
-from harness.judging.frozen import CACHE_VARIABLE
-from harness.workers import HOST_MODULE
-from harness.workers.server import Server
+from harness.calling.worker_main import TORCH_BACKEND
+from harness.engine.frozen_cases import CACHE_VARIABLE
+from harness.grading.assignment import Assignment
+from harness.grading.grader import Grader
+from harness.sandbox import HOST_MODULE
+from harness.sandbox.server import Server
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -8,9 +8,9 @@ import pytest
 from support import FIXTURES, ROOT, harness
 
 from harness import read_report, replay
-from harness.assignment import load_assignment
 from harness.cli import COMMANDS
 from harness.fuzzing.target import read_target
+from harness.grading.assignment import load_assignment
 
 FORMATS = FIXTURES / "formats"
 

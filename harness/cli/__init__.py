@@ -10,7 +10,7 @@ from importlib import import_module
 import click
 
 from harness import __version__
-from harness.spec.errors import HarnessError, UsageError
+from harness.base.errors import HarnessError, UsageError
 
 COMMANDS = ("grade", "grade-class", "fuzz", "bind", "replay", "mutants", "checks", "start", "diff", "export")
 BAD_USAGE, OUR_FAULT, INTERRUPTED = 2, 3, 130

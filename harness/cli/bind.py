@@ -13,12 +13,12 @@ from harness.cli import options
 )
 def command(target: str, family_name: str | None, out: Path | None) -> None:
     """Draft a binding file for TARGET: file.py, file.py:Name or module:Name."""
-    from harness.fuzzing.draft import draft_binding
+    from harness.base.errors import UsageError
+    from harness.base.saving import save_text
+    from harness.fuzzing.counterexample import relocated
+    from harness.fuzzing.drafting.draft import draft_binding
     from harness.fuzzing.session import open_session
     from harness.fuzzing.target import read_target
-    from harness.replaying.files import relocated
-    from harness.saving import save_text
-    from harness.spec.errors import UsageError
 
     found = read_target(target, family_name)
     if found.binding:

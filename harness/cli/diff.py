@@ -11,10 +11,10 @@ from harness.cli import options
 @options.ref_deps
 def command(path: Path, assignment_file: Path | None, ref_deps: bool) -> int:
     """Show code that passes beside the reference."""
-    from harness.assignment import load_assignment
-    from harness.authoring.comparison import print_beside
-    from harness.grading import Grader
-    from harness.intake.submission import open_submission
+    from harness.grading.assignment import load_assignment
+    from harness.grading.grader import Grader
+    from harness.grading.intake.submission import open_submission
+    from harness.reports.side_by_side import print_beside
     from harness.reports.text import report_text
 
     with Grader(load_assignment(assignment_file), "code", ref_deps) as grader:

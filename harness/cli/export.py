@@ -27,11 +27,11 @@ def gradescope(
     require_confinement: bool,
 ) -> None:
     """Build a Gradescope autograder: this harness, the assignment and its mutants in one zip."""
-    from harness.assignment import load_assignment
-    from harness.classes.settings import Settings
-    from harness.gradescope.bundle import autograder_zip
-    from harness.grading import Grader
-    from harness.spec.errors import UsageError
+    from harness.base.errors import UsageError
+    from harness.grading.assignment import load_assignment
+    from harness.grading.cohort.settings import Settings
+    from harness.grading.grader import Grader
+    from harness.grading.gradescope.bundle import autograder_zip
 
     assignment = load_assignment(assignment_file)
     with Grader(assignment):  # a mutant that does not apply is refused now, not on the first submission

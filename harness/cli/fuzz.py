@@ -4,8 +4,8 @@ from pathlib import Path
 import click
 
 from harness.cli import options
-from harness.workers import HOST_MODULE
-from harness.workers.server import Server
+from harness.sandbox import HOST_MODULE
+from harness.sandbox.server import Server
 
 
 @click.command("fuzz")

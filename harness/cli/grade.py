@@ -4,8 +4,8 @@ from typing import Literal
 import click
 
 from harness.cli import options
-from harness.workers import HOST_MODULE
-from harness.workers.server import Server
+from harness.sandbox import HOST_MODULE
+from harness.sandbox.server import Server
 
 
 @click.command("grade")
@@ -29,9 +29,9 @@ def command(
 ) -> int:
     """Grade one submission: a file, folder, zip or notebook."""
     with Server([HOST_MODULE]) as server:  # it warms up while we import
-        from harness.assignment import load_assignment
-        from harness.grading import Grader
-        from harness.workers import protections
+        from harness.grading.assignment import load_assignment
+        from harness.grading.grader import Grader
+        from harness.sandbox import protections
 
         with Grader(load_assignment(assignment_file), only, ref_deps, server) as grader:
             if require_confinement:
@@ -39,7 +39,7 @@ def command(
             report = grader.grade(path)
     try:
         if save:
-            from harness.replaying.files import Origin, save_counterexamples
+            from harness.fuzzing.counterexample import Origin, save_counterexamples
 
             save_counterexamples(
                 save,

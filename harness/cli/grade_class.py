@@ -10,7 +10,7 @@ import click
 from harness.cli import OUR_FAULT, options
 
 if TYPE_CHECKING:
-    from harness.classes.run import Summary
+    from harness.grading.cohort.run import Summary
 
 LISTED = 20
 
@@ -38,12 +38,12 @@ def command(
 
     Run it again to resume, or to grade only what has changed. It exits 0 when everyone has a score.
     """
-    from harness.assignment import load_assignment
-    from harness.classes.pool import available_cores
-    from harness.classes.run import grade_class
-    from harness.classes.settings import Settings
+    from harness.grading.assignment import load_assignment
+    from harness.grading.cohort.pool import available_cores
+    from harness.grading.cohort.run import grade_class
+    from harness.grading.cohort.settings import Settings
     from harness.reports.words import plain
-    from harness.workers import protections
+    from harness.sandbox import protections
 
     assignment = load_assignment(assignment_file)
     if require_confinement:

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import click
 
+from harness.base.errors import UsageError
 from harness.cli import options
 from harness.families import load_family
-from harness.spec.errors import UsageError
 
 
 @click.group("mutants")
@@ -20,7 +20,7 @@ def command() -> None:
 @options.mutant_folders
 def list_(family_name: str | None, folders: tuple[Path, ...]) -> None:
     """List the mutants, with their tiers."""
-    from harness.authoring.listing import catalogue_lines
+    from harness.mutating.listing import catalogue_lines
 
     _say(catalogue_lines(load_family(family_name).catalogue(folders)))
 
@@ -34,8 +34,8 @@ def show(
     mutant_id: str | None, flavour: str | None, family_name: str | None, folders: tuple[Path, ...]
 ) -> None:
     """Show a mutant with its diff, or a reference."""
-    from harness.authoring.listing import mutant_lines
-    from harness.spec.toml_file import nearest
+    from harness.base.toml_file import nearest
+    from harness.mutating.listing import mutant_lines
 
     catalogue = load_family(family_name).catalogue(folders)
     if mutant_id and not flavour:
@@ -55,7 +55,7 @@ def show(
 @options.mutant_folders
 def new(mutant_id: str, copy: Path | None, family_name: str | None, folders: tuple[Path, ...]) -> None:
     """Write ID.toml, in the first --mutants folder or the current one."""
-    from harness.authoring.mutant_files import draft, save_mutant
+    from harness.mutating.mutant_files import draft, save_mutant
 
     family = load_family(family_name)
     catalogue = family.catalogue([folder for folder in folders if folder.exists()])
@@ -84,10 +84,10 @@ def generate(family_name: str | None, folders: tuple[Path, ...]) -> None:
     from rich.console import Console
     from rich.progress import track
 
-    from harness.authoring.generating import Sieve
-    from harness.authoring.mutant_files import save_mutant
-    from harness.judging.bench import Bench
-    from harness.workers.server import Server
+    from harness.engine.references import Bench
+    from harness.mutating.generating import Sieve
+    from harness.mutating.mutant_files import save_mutant
+    from harness.sandbox.server import Server
 
     family, folders = load_family(family_name), folders or (Path("generated"),)
     catalogue = family.catalogue([folder for folder in folders if folder.exists()])
@@ -113,10 +113,10 @@ def generate(family_name: str | None, folders: tuple[Path, ...]) -> None:
 @options.json_file
 def check(family_name: str | None, folders: tuple[Path, ...], json_file: Path | None) -> int:
     """Print the kill matrix, and fail if a mutant survives."""
-    from harness.authoring.matrix import kill_matrix, matrix_text
+    from harness.base.saving import save_text
+    from harness.mutating.matrix import kill_matrix, matrix_text
     from harness.reports.json_file import report_json
-    from harness.saving import save_text
-    from harness.workers.server import Server
+    from harness.sandbox.server import Server
 
     family = load_family(family_name)
     catalogue = family.catalogue(folders)

@@ -40,8 +40,8 @@ def report_files(command: F) -> F:
 
 def deliver(report: Report, json_file: Path | None, junit_file: Path | None, html_file: Path | None) -> int:
     """Prints the report first, so that a path that cannot be written loses nothing. Returns the exit code."""
+    from harness.base.saving import save_text
     from harness.reports.text import report_text
-    from harness.saving import save_text
 
     click.echo(report_text(report, colour=sys.stdout.isatty()), nl=False)
     if json_file:

@@ -11,12 +11,12 @@ from harness.cli import options
 @click.option("--pytest", "test_file", type=options.FILE, help="Also write it out as a regression test.")
 def command(file: Path, target: str | None, test_file: Path | None) -> int:
     """Run a saved counterexample again. Exits 0 if it is fixed."""
+    from harness.base.errors import UsageError
+    from harness.base.saving import save_text
+    from harness.fuzzing.counterexample import located, read_counterexample
+    from harness.fuzzing.regression import regression_test
+    from harness.fuzzing.replay import replay_on
     from harness.fuzzing.target import read_target
-    from harness.replaying.files import located, read_counterexample
-    from harness.replaying.regression import regression_test
-    from harness.replaying.run import replay_on
-    from harness.saving import save_text
-    from harness.spec.errors import UsageError
 
     saved = read_counterexample(file)
     if target:

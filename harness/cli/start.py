@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from harness.cli import options
-from harness.intake.flavour import FLAVOURS
+from harness.grading.intake.flavour import FLAVOURS
 
 
 @click.command("start")
@@ -12,11 +12,11 @@ from harness.intake.flavour import FLAVOURS
 @options.assignment
 def command(folder: Path, flavour: str | None, assignment_file: Path | None) -> None:
     """Write stubs and a test skeleton. No file is overwritten."""
-    from harness.assignment import load_assignment
-    from harness.authoring.fresh import write_fresh
+    from harness.base.errors import UsageError
+    from harness.base.fresh import write_fresh
+    from harness.grading.assignment import load_assignment
+    from harness.grading.starter import starter_files
     from harness.reports.words import plain
-    from harness.spec.errors import UsageError
-    from harness.starter import starter_files
 
     assignment = load_assignment(assignment_file)
     if flavour and assignment.flavour not in (None, flavour):

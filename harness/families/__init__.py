@@ -6,8 +6,8 @@ import pkgutil
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from harness.spec.errors import UsageError
-from harness.spec.toml_file import nearest
+from harness.base.errors import UsageError
+from harness.base.toml_file import nearest
 
 if TYPE_CHECKING:
     from harness.families.family import Family

@@ -1,7 +1,7 @@
 """`python -m harness.families` draws each course's frozen corpus again, after a property has changed."""
 
 from harness.families import family_names, load_family
-from harness.properties.corpus import write_corpus
+from harness.properties.inputs.corpus import write_corpus
 
 for family in map(load_family, family_names()):
     if family.course:

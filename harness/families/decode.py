@@ -1,8 +1,8 @@
 """Causal attention with a KV cache."""
 
+from harness.calling.binding import Binding
+from harness.calling.encodings.chunks import DecodeAdapter
 from harness.families.family import Family, folder_of
-from harness.impls.adapters.binding import Binding
-from harness.impls.decode.adapter import DecodeAdapter
 from harness.properties.decode import PROPERTIES
 from harness.properties.decode.theory import THEORY
 
@@ -31,6 +31,6 @@ FAMILY = Family(
         backward="backward",
     ),
     mutants=folder_of("mutants") / "decode",
-    adapter="harness.impls.decode.adapter:DecodeAdapter",
+    adapter="harness.calling.encodings.chunks:DecodeAdapter",
     variables=DecodeAdapter.variables,
 )

@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 from importlib import import_module
 from pathlib import Path
 
-from harness.impls.adapters.binding import Binding
-from harness.impls.adapters.plan import Plan
-from harness.intake.layout import Layout
+from harness.calling.binding import Binding
+from harness.calling.call_spec import Plan
+from harness.grading.intake.layout import Layout
 from harness.mutants.catalogue import Catalogue, load_catalogue
-from harness.properties.profile import Profile, profile_of
-from harness.properties.property import Property
+from harness.properties.capabilities import Profile, profile_of
+from harness.properties.check import Property
 from harness.properties.stage import Stage
 from harness.properties.theory import Theory
 
-BOUND_ADAPTER = "harness.impls.adapters.bound:BoundAdapter"
+BOUND_ADAPTER = "harness.calling.local_subject:BoundAdapter"
 
 
 def folder_of(subpackage: str) -> Path:

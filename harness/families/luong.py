@@ -1,7 +1,7 @@
 """Luong attention: dot, general and concat scores, and the attentional state."""
 
+from harness.calling.binding import Binding
 from harness.families.family import Family, folder_of
-from harness.impls.adapters.binding import Binding
 from harness.properties.luong import PROPERTIES, THEORY
 
 _ARRAYS = THEORY.signature.inputs | THEORY.signature.parameters

@@ -1,7 +1,7 @@
 """Multi-head attention, with its projections."""
 
+from harness.calling.binding import Binding
 from harness.families.family import Family, folder_of
-from harness.impls.adapters.binding import Binding
 from harness.properties.dot_product_stages import MHA_STAGES
 from harness.properties.mha import PROPERTIES, THEORY
 

@@ -1,8 +1,8 @@
 """Rotary position embedding."""
 
+from harness.calling.binding import Binding
+from harness.calling.rope_adapter import RopeAdapter
 from harness.families.family import Family, folder_of
-from harness.impls.adapters.binding import Binding
-from harness.impls.rope.adapter import RopeAdapter
 from harness.properties.rope import PROPERTIES
 from harness.properties.rope.theory import THEORY
 
@@ -28,6 +28,6 @@ FAMILY = Family(
         backward="backward",
     ),
     mutants=folder_of("mutants") / "rope",
-    adapter="harness.impls.rope.adapter:RopeAdapter",
+    adapter="harness.calling.rope_adapter:RopeAdapter",
     variables=RopeAdapter.variables,
 )

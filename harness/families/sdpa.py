@@ -1,7 +1,7 @@
 """Scaled dot-product attention, on heads that are already split."""
 
+from harness.calling.conventions import BINDING, torch_convention
 from harness.families.family import Family, folder_of
-from harness.impls.sdpa.bindings import BINDING, torch_convention
 from harness.properties.dot_product_stages import SDPA_STAGES
 from harness.properties.sdpa import PROPERTIES, THEORY
 

@@ -8,17 +8,17 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from harness.base.errors import UsageError
+from harness.calling.binding import Binding, BindingError, Step
+from harness.engine.runner import Examiner, Outcome
 from harness.fuzzing.session import Session
-from harness.impls.adapters.binding import Binding, BindingError, Step
-from harness.judging.examination import Examiner, Outcome
-from harness.properties.cases import build_case
-from harness.properties.corpus import draw_recipes
-from harness.properties.laws.values import shapes
-from harness.properties.profile import Profile
+from harness.properties.capabilities import Profile
+from harness.properties.checks.values import shapes
+from harness.properties.inputs.cases import build_case
+from harness.properties.inputs.corpus import draw_recipes
+from harness.sandbox.ending import WorkerEnded
 from harness.spec.case import Case, Mode, Problem
-from harness.spec.errors import UsageError
 from harness.spec.signature import QUERIES, SOURCE
-from harness.workers.ending import WorkerEnded
 
 
 def require_a_fit(session: Session, examiner: Examiner) -> dict[str, str]:

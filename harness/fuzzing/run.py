@@ -10,21 +10,21 @@ from importlib import import_module
 from pathlib import Path
 
 from harness import __version__
+from harness.base.errors import UsageError
+from harness.engine.findings import findings_of
+from harness.engine.references import Bench
+from harness.engine.runner import examine
 from harness.families.family import Family
 from harness.fuzzing.ambiguity import both_causes, require_a_fit
+from harness.fuzzing.counterexample import Origin, save_counterexamples
 from harness.fuzzing.session import open_session
 from harness.fuzzing.target import Target
-from harness.judging.bench import Bench
-from harness.judging.examination import examine
-from harness.judging.findings import findings_of
-from harness.properties.profile import Profile
-from harness.properties.property import Property
-from harness.replaying.files import Origin, save_counterexamples
+from harness.properties.capabilities import Profile
+from harness.properties.check import Property
 from harness.reports.model import FAILING, Report, share_passed
 from harness.reports.words import has_own_cause, sentence
-from harness.spec.errors import UsageError
+from harness.sandbox.server import Server
 from harness.spec.precision import JUDGED_AS
-from harness.workers.server import Server
 
 Progress = Callable[[int, int, str], None]  # checks done, checks in all, what just happened
 
@@ -55,7 +55,7 @@ def fuzz_target(
         with ThreadPoolExecutor(1) as meanwhile:
             meanwhile.submit(import_module, "hypothesis.extra.numpy")  # while the worker imports the code
             binding, course = session.binding()
-        from harness.fuzzing.search import LiveSearch
+        from harness.engine.live_cases import LiveSearch
 
         examiner = session.examiner(binding, course, settings.dtypes)
         laws = [law for law in fuzzed(family) if course or "course" not in law.needs]

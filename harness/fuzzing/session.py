@@ -9,26 +9,26 @@ from typing import Any
 
 import msgspec
 
+from harness.base.errors import UsageError
+from harness.base.toml_file import nearest
+from harness.calling.binding import Binding
+from harness.calling.inspection import Survey
+from harness.engine.causes import cause_of
+from harness.engine.remote_subject import Code, Host
+from harness.engine.runner import Examiner
 from harness.families.family import folder_of
 from harness.fuzzing.target import Target
-from harness.impls.adapters.binding import Binding
-from harness.impls.adapters.survey import Survey
-from harness.judging.causes import cause_of
-from harness.judging.examination import Examiner
-from harness.judging.hosting import Code, Host
-from harness.properties.answers import Answers
-from harness.properties.profile import profile_of
+from harness.properties.capabilities import profile_of
+from harness.properties.expectations.oracle_cache import Answers
 from harness.properties.theory import Subject
 from harness.reports.model import Location
 from harness.reports.words import place
+from harness.sandbox import HOST_MODULE
+from harness.sandbox.ending import WorkerEnded
+from harness.sandbox.limits import Limits
+from harness.sandbox.server import Server
 from harness.spec.case import Case, Mode, Observation, Problem
-from harness.spec.errors import UsageError
 from harness.spec.precision import JUDGED_AS
-from harness.spec.toml_file import nearest
-from harness.workers import HOST_MODULE
-from harness.workers.ending import WorkerEnded
-from harness.workers.limits import Limits
-from harness.workers.server import Server
 
 LIMITS = Limits(seconds=20)  # for one call; an import gets three times that
 

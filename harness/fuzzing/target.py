@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from harness.base.errors import UsageError
+from harness.base.toml_file import read_text, read_toml
+from harness.calling.binding import FORMAT, Binding, BindingError
 from harness.families import load_family
 from harness.families.family import Family
-from harness.impls.adapters.binding import FORMAT, Binding, BindingError
-from harness.spec.errors import UsageError
-from harness.spec.toml_file import read_text, read_toml
 
 _DOTTED = re.compile(r"[^\W\d]\w*(\.\w+)*")
 

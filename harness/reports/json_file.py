@@ -5,9 +5,9 @@ from pathlib import Path
 
 import msgspec
 
+from harness.base.errors import UsageError
+from harness.base.toml_file import read_text
 from harness.reports.model import SCHEMA, Report
-from harness.spec.errors import UsageError
-from harness.spec.toml_file import read_text
 
 MAX_BYTES = 50_000_000
 

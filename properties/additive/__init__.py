@@ -2,9 +2,18 @@
 
 from dataclasses import replace
 
-from harness.properties.additive import contract, projection
-from harness.properties.laws import dtypes, gradients, masking, single_head, state, symmetry, values
-from harness.properties.property import following
+from harness.properties.check import following
+from harness.properties.checks import (
+    contract,
+    dtypes,
+    gradients,
+    masking,
+    single_head,
+    state,
+    symmetry,
+    values,
+)
+from harness.properties.checks import projected_keys as projection
 
 PROPERTIES = (
     contract.length_mask,

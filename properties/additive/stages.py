@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from harness.properties.additive.contract import LENGTH_MASK
 from harness.properties.additive.theory import THEORY
-from harness.properties.cases import build_case
-from harness.properties.profile import Profile
-from harness.properties.recipe import Draw, Recipe
+from harness.properties.capabilities import Profile
+from harness.properties.checks.contract import LENGTH_MASK
+from harness.properties.inputs.cases import build_case
+from harness.properties.inputs.recipe import Draw, Recipe
 from harness.properties.stage import Stage
 from harness.spec.case import GRAD, Case, Mode
 from harness.spec.precision import Array

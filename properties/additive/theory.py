@@ -4,10 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from harness.properties import regimes
+from harness.properties.inputs import regimes
 from harness.properties.theory import Random, Subject, Theory
-from harness.spec.additive import SIGNATURE, oracle
 from harness.spec.case import GRAD, UPSTREAM, Case, Mode, Observation
+from harness.spec.families.additive import SIGNATURE, oracle
 from harness.spec.precision import Array
 
 

@@ -1,9 +1,9 @@
 """The properties of cached decoding, in the order in which they are checked."""
 
-from harness.properties.decode import laws
-from harness.properties.laws import causality, dtypes, heads, state, symmetry, values
-from harness.properties.property import following
-from harness.properties.recipe import SMALL_SHAPES
+from harness.properties.check import following
+from harness.properties.checks import cache as laws
+from harness.properties.checks import causality, dtypes, heads, state, symmetry, values
+from harness.properties.inputs.recipe import SMALL_SHAPES
 
 # Many decoders are for inference alone, so only the laws about gradients ask for any.
 PROPERTIES = (

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from harness.properties.capabilities import Profile
 from harness.properties.dot_product import ORDINARY, regimes
-from harness.properties.profile import Profile
 from harness.properties.rope.theory import can_turn, longest, widened
 from harness.properties.theory import Random, Theory
 from harness.spec.case import Case
-from harness.spec.decode import CHUNK_STARTS, SIGNATURE, oracle, readable
 from harness.spec.dot_product import scale_of
+from harness.spec.families.decode import CHUNK_STARTS, SIGNATURE, oracle, readable
 from harness.spec.precision import Array
 
 MOST_CALLS = 12  # for one sequence, unless the code takes only one token a call

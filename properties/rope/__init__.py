@@ -1,8 +1,8 @@
 """The properties of a rotary embedding, in the order in which they are checked."""
 
-from harness.properties.laws import dtypes, gradients, state, symmetry, values
-from harness.properties.property import following
-from harness.properties.rope import laws
+from harness.properties.check import following
+from harness.properties.checks import dtypes, gradients, state, symmetry, values
+from harness.properties.checks import rotary as laws
 
 PROPERTIES = (
     values.shapes,

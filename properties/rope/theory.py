@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from harness.properties import regimes
-from harness.properties.profile import Profile
+from harness.base.errors import UsageError
+from harness.base.expressions import evaluate
+from harness.properties.capabilities import Profile
+from harness.properties.inputs import regimes
 from harness.properties.theory import Random, Subject, Theory
 from harness.spec.case import Case, Mode, Observation
-from harness.spec.errors import UsageError
-from harness.spec.expressions import evaluate
-from harness.spec.rope import SIGNATURE, oracle, positions_of
+from harness.spec.families.rope import SIGNATURE, oracle, positions_of
 from harness.spec.signature import Signature
 
 _WIDEST = 1024

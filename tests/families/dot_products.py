@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from support import edited, write
 
+from harness.engine.diagnosis import diagnose
+from harness.engine.references import Bench
+from harness.engine.runner import examine
 from harness.fuzzing.session import open_session
 from harness.fuzzing.target import read_target
-from harness.judging.bench import Bench
-from harness.judging.diagnosis import diagnose
-from harness.judging.examination import examine
-from harness.properties.cases import build_case
-from harness.properties.corpus import draw_recipes
+from harness.properties.inputs.cases import build_case
+from harness.properties.inputs.corpus import draw_recipes
 
 CHECKS = ("deterministic", "formula", "gradients", "tile-edges")
 

@@ -4,9 +4,9 @@ from families.dot_products import clinic, statuses
 from support import FIXTURES, ROOT, edited, reported, write
 
 from harness.families import load_family
-from harness.properties.cases import build_case
-from harness.properties.corpus import draw_recipes
-from harness.properties.decode.laws import schedule
+from harness.properties.checks.cache import schedule
+from harness.properties.inputs.cases import build_case
+from harness.properties.inputs.corpus import draw_recipes
 
 FAMILY = load_family("decode")
 EXAMPLES = ROOT / "examples"

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from support import reported
 
+from harness.engine.references import framework_of
 from harness.families import family_names, load_family
 from harness.fuzzing.run import Settings, fuzz_target
 from harness.fuzzing.target import Target
-from harness.judging.bench import framework_of
-from harness.properties.cases import build_case
-from harness.properties.corpus import draw_recipes
-from harness.properties.laws.gradients import finite_differences
+from harness.properties.checks.gradients import finite_differences
+from harness.properties.inputs.cases import build_case
+from harness.properties.inputs.corpus import draw_recipes
 from harness.spec.case import GRAD, UPSTREAM
 from harness.spec.precision import SINGLE
 

@@ -6,9 +6,9 @@ from support import FIXTURES, ROOT, edited, reported, write
 
 from harness.families import load_family
 from harness.impls.mha.on_torch import attend
-from harness.properties.cases import build_case
-from harness.properties.corpus import draw_recipes
-from harness.properties.laws.gradients import gradients
+from harness.properties.checks.gradients import gradients
+from harness.properties.inputs.cases import build_case
+from harness.properties.inputs.corpus import draw_recipes
 from harness.spec.precision import SINGLE
 
 FAMILY = load_family("mha")

@@ -4,11 +4,11 @@ import torch
 from families.dot_products import clinic, statuses
 from support import FIXTURES, reported, write
 
+from harness.calling.conventions import torch_convention
 from harness.families import load_family
-from harness.impls.sdpa.bindings import torch_convention
-from harness.properties.cases import build_case
-from harness.properties.corpus import draw_recipes
-from harness.properties.laws.gradients import gradients
+from harness.properties.checks.gradients import gradients
+from harness.properties.inputs.cases import build_case
+from harness.properties.inputs.corpus import draw_recipes
 from harness.spec.dot_product import scale_of, visible
 from harness.spec.precision import SINGLE
 

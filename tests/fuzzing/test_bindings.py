@@ -6,10 +6,10 @@ import tomllib
 import pytest
 from support import MODULES, copy_of_module, edited, fuzzed, harness, own_causes, write
 
-from harness.fuzzing.draft import draft_binding
+from harness.base.errors import UsageError
+from harness.fuzzing.drafting.draft import draft_binding
 from harness.fuzzing.session import open_session
 from harness.fuzzing.target import read_target
-from harness.spec.errors import UsageError
 
 
 def rebound(folder, name, *edits):

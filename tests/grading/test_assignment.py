@@ -1,9 +1,9 @@
 import pytest
 from support import RIGHT, statuses, with_pitfalls, write
 
-from harness.assignment import load_assignment
-from harness.grading import Grader
-from harness.spec.errors import UsageError
+from harness.base.errors import UsageError
+from harness.grading.assignment import load_assignment
+from harness.grading.grader import Grader
 
 
 def graded(warm, folder, settings, submission, only=None):

@@ -3,9 +3,9 @@
 import pytest
 from support import edited, own_causes, reference, statuses, write
 
-from harness.assignment import Assignment
-from harness.grading import Grader
-from harness.workers.limits import Limits
+from harness.grading.assignment import Assignment
+from harness.grading.grader import Grader
+from harness.sandbox.limits import Limits
 
 FORWARD = "        mask = np.asarray(mask)\n"
 
@@ -33,7 +33,7 @@ def graded(grader, folder, *edits, flavour="tinyllm"):
         ("while True: pass", "timeout", "limit of 1 s"),
         ("hog = [bytearray(10**7) for _ in range(10**4)]", "crashed", "out of memory"),
         ("while True: print('x' * 999)", "crashed", "printed more than 1 MB"),
-        ("import harness.spec.additive", "crashed", "may not import harness"),
+        ("import harness.spec.families.additive", "crashed", "may not import harness"),
     ],
 )
 def test_a_forward_that_does_not_answer(impatient, tmp_path, line, status, cause):

@@ -7,10 +7,10 @@ import sys
 import pytest
 from support import RIGHT, ROOT, edited, harness, reference, reported, with_pitfalls, write
 
-from harness.assignment import Assignment
+from harness.base.errors import HarnessError
 from harness.families import load_family
-from harness.grading import Grader
-from harness.spec.errors import HarnessError
+from harness.grading.assignment import Assignment
+from harness.grading.grader import Grader
 
 
 def test_the_same_submission_gets_the_same_report(tmp_path):
@@ -88,8 +88,8 @@ def test_a_fault_of_ours_is_never_a_score(warm, monkeypatch):
         return answers | {"context": answers["context"] + 1.0}
 
     faulty = dataclasses.replace(family, theory=dataclasses.replace(family.theory, oracle=off_by_one))
-    monkeypatch.setattr("harness.grading.load_family", lambda _: faulty)
-    monkeypatch.setattr("harness.judging.frozen.FrozenCorpus._cache_file", lambda _: None)
+    monkeypatch.setattr("harness.grading.grader.load_family", lambda _: faulty)
+    monkeypatch.setattr("harness.engine.frozen_cases.FrozenCorpus._cache_file", lambda _: None)
     with Grader(Assignment(), server=warm) as grader, pytest.raises(HarnessError, match="reference fails"):
         grader.grade(RIGHT / "numpy_plain.py")
 

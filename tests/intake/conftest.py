@@ -5,8 +5,8 @@ import sys
 import pytest
 from handins import write
 
-from harness.intake.layout import Layout
-from harness.intake.submission import open_submission
+from harness.grading.intake.layout import Layout
+from harness.grading.intake.submission import open_submission
 
 LAYOUT = Layout("additive", "AdditiveAttention", "tinyllm.seq2seq", "l4-2-additive", ("length_mask",))
 

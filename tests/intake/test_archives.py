@@ -8,8 +8,8 @@ from handins import tarred, zipped
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from harness.intake import limits
-from harness.spec.errors import UsageError
+from harness.base.errors import UsageError
+from harness.grading.intake import limits
 
 WORK = {"additive.py": "class AdditiveAttention: ...\n"}
 

@@ -1,6 +1,6 @@
 import pytest
 
-from harness.spec.errors import UsageError
+from harness.base.errors import UsageError
 
 BARE = "class AdditiveAttention:\n    pass\n"
 BY_HAND = "class AdditiveAttention:\n    def backward(self): ...\n    def state_dict(self): ...\n"

@@ -9,8 +9,8 @@ from handins import tarred, write, zipped
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from harness.intake.encoding import decode
-from harness.spec.errors import UsageError
+from harness.base.errors import UsageError
+from harness.grading.intake.encoding import decode
 
 CODE = "from helpers import ANSWER\n\n\nclass AdditiveAttention:\n    answer = ANSWER\n"
 PLAIN = "class AdditiveAttention:\n    answer = 42\n"
@@ -243,5 +243,5 @@ def test_a_missing_path_is_a_usage_error(stage):
 
 
 def test_intake_does_not_import_numpy():
-    script = "import sys, harness.intake.submission; sys.exit('numpy' in sys.modules)"
+    script = "import sys, harness.grading.intake.submission; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0

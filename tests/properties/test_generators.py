@@ -5,13 +5,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from harness.calling.binding import Binding
+from harness.calling.layout import Layout
 from harness.families import family_names, load_family
-from harness.impls.adapters.binding import Binding
-from harness.impls.adapters.layout import Layout
-from harness.properties.cases import MAX_ELEMENTS, build_case
-from harness.properties.corpus import draw_recipes, read_corpus
-from harness.properties.laws.values import formula
-from harness.properties.profile import profile_of
+from harness.properties.capabilities import profile_of
+from harness.properties.checks.values import formula
+from harness.properties.inputs.cases import MAX_ELEMENTS, build_case
+from harness.properties.inputs.corpus import draw_recipes, read_corpus
 from harness.properties.shrink import shrink
 from harness.spec.precision import SINGLE
 

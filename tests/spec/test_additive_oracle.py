@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import torch
 
-from harness.spec.additive import SIGNATURE, oracle
 from harness.spec.ball import RADII_ALLOWED
 from harness.spec.case import GRAD, UPSTREAM, Case
+from harness.spec.families.additive import SIGNATURE, oracle
 from harness.spec.precision import JUDGED_AS, SINGLE, rounded
 
 SIZES = {"B": 3, "T": 2, "S": 4, "Dq": 5, "Dk": 6, "Dv": 6, "A": 7}

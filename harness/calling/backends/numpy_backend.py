@@ -1,0 +1,102 @@
+"""What an adapter needs of an array library. This base class serves numpy, which has no autograd."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import numpy as np
+
+from harness.calling.binding import WrongReturn
+from harness.calling.paths import lookup
+from harness.spec.precision import Array
+
+
+class Backend:
+    name = "numpy"
+
+    def __init__(self, device: str = "cpu") -> None:
+        self.device = device
+
+    def tensor(self, array: Array, dtype: str, gradient: bool = False, strided: str = "") -> Any:
+        """A private copy of float data."""
+        return scattered(np.array(array, dtype, order="C"), strided, np.empty)
+
+    def constant(self, array: Array, dtype: str, strided: str = "") -> Any:
+        """A private copy of a mask, lengths or positions."""
+        copy = np.array(array, dtype if array.dtype.kind == "f" else None, order="C")
+        return scattered(copy, strided, np.empty)
+
+    def array(self, name: str, value: Any) -> Array:
+        """A copy of a result."""
+        if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind not in "biuf":
+            raise WrongReturn(f"{name} is {described(value)}, and should be a numpy array of numbers")
+        return np.array(value)
+
+    def joined(self, parts: Sequence[Any], axis: int) -> Any:
+        """A contiguous copy of `parts`, end to end."""
+        return np.ascontiguousarray(np.concatenate(parts, axis))
+
+    def write(self, tensor: Any, array: Array) -> None:
+        tensor[...] = array
+
+    def prepare(self, module: Any, dtype: str) -> bool:
+        """Move a new module to `dtype`. True if it has layers that a first call must bring to life."""
+        return False
+
+    def parameters(self, module: Any) -> dict[str, Any]:
+        if hasattr(module, "state_dict"):
+            return dict(module.state_dict())
+        attributes = getattr(module, "__dict__", {}).items()
+        return {name: a for name, a in attributes if isinstance(a, np.ndarray) and a.dtype.kind == "f"}
+
+    def assign(self, module: Any, values: Mapping[str, Array], held: Mapping[str, Any], dtype: str) -> None:
+        if hasattr(module, "load_state_dict"):
+            module.load_state_dict({**held, **{name: array.astype(dtype) for name, array in values.items()}})
+            return
+        for name, array in values.items():
+            owner, _, attribute = name.rpartition(".")
+            setattr(lookup(module, owner) if owner else module, attribute, array.astype(dtype))
+
+    def backward(self, outputs: Sequence[Any], upstream: Sequence[Any]) -> None:
+        raise NotImplementedError("numpy code has no autograd: the binding names its backward function")
+
+    def gradient(self, name: str, tensor: Any) -> Array | None:
+        """Takes the gradient off a leaf."""
+        gradient, tensor.grad = tensor.grad, None
+        return None if gradient is None else self.array(f"the gradient of {name}", gradient)
+
+    def inference(self) -> AbstractContextManager[object]:
+        return nullcontext()
+
+    def weights_from(self, form: str, value: Any, axis: int) -> Any:
+        """The weights that `log_weights` or `scores` stand for."""
+        if form == "log_weights":
+            return np.exp(value.astype(np.float64))
+        shares = np.exp(value.astype(np.float64) - value.max(axis, keepdims=True))
+        return shares / shares.sum(axis, keepdims=True)
+
+    def generator(self, seed: int) -> Any:
+        """What a course constructor takes as `rng`."""
+        return np.random.default_rng(seed)
+
+
+def scattered(dense: Any, strided: str, empty: Any) -> Any:
+    """The same elements with the leading axes stored in reverse, and gaps in or between the rows."""
+    if not strided or not dense.ndim:
+        return dense
+    *leading, last = dense.shape
+    room = empty((*reversed(leading), 2 * last), dtype=dense.dtype)
+    room[...] = 77  # code that reads the gaps must go wrong, and alike in each run
+    view = room[..., ::2] if strided == "all" else room[..., :last]
+    for axis in range(len(leading) // 2):
+        view = view.swapaxes(axis, len(leading) - 1 - axis)
+    view[...] = dense
+    return view
+
+
+def described(value: Any) -> str:
+    if value is None or value is Ellipsis or value is NotImplemented:
+        return repr(value)
+    if isinstance(value, tuple | list):
+        return f"a {type(value).__name__} of {len(value)}"
+    return f"of type {type(value).__name__}" + (f" ({value.dtype})" if isinstance(value, np.ndarray) else "")

@@ -1,0 +1,101 @@
+"""torch, on any device."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from harness.calling.backends.numpy_backend import Backend, described, scattered
+from harness.calling.binding import BindingError, WrongReturn
+from harness.spec.precision import Array
+
+_CASTS = {"float32": "float", "float64": "double", "float16": "half", "bfloat16": "bfloat16"}
+
+
+class _Seeded(torch.autograd.Function):
+    """A scalar that sends the given gradients back. `backward(gradient)` would import sympy, at 0.8 s."""
+
+    @staticmethod
+    def forward(context: Any, seeds: list[torch.Tensor], *outputs: torch.Tensor) -> torch.Tensor:
+        context.seeds = seeds
+        return torch.zeros((), device=outputs[0].device)
+
+    @staticmethod
+    def backward(context: Any, *_: Any) -> tuple[torch.Tensor | None, ...]:
+        return None, *context.seeds
+
+
+class TorchBackend(Backend):
+    name = "torch"
+
+    def __init__(self, device: str = "cpu") -> None:
+        super().__init__(device)
+        try:
+            torch.zeros(1, device=device).tolist()
+        except (RuntimeError, AssertionError, ImportError) as error:
+            reason = str(error).partition("\n")[0]
+            raise BindingError("--device", f"torch cannot use {device!r} here: {reason}") from None
+
+    def tensor(self, array: Array, dtype: str, gradient: bool = False, strided: str = "") -> Any:
+        return self.constant(array, dtype, strided).requires_grad_(gradient)
+
+    def constant(self, array: Array, dtype: str, strided: str = "") -> Any:
+        kind = getattr(torch, dtype) if array.dtype.kind == "f" else None
+        dense = torch.from_numpy(np.array(array, order="C")).to(self.device, kind)
+        # Detached, so that it is a leaf and not a view of one.
+        return scattered(dense, strided, partial(torch.empty, device=self.device)).detach()
+
+    def array(self, name: str, value: Any) -> Array:
+        if not isinstance(value, torch.Tensor) or value.is_complex():
+            raise WrongReturn(f"{name} is {described(value)}, and should be a real torch.Tensor")
+        value = value.detach().cpu()
+        return np.array((value.float() if value.dtype == torch.bfloat16 else value).numpy())
+
+    def joined(self, parts: Sequence[Any], axis: int) -> Any:
+        return torch.cat(list(parts), axis).contiguous()
+
+    def write(self, tensor: Any, array: Array) -> None:
+        with torch.no_grad():
+            tensor.copy_(torch.from_numpy(np.array(array)))
+
+    def prepare(self, module: Any, dtype: str) -> bool:
+        if not isinstance(module, torch.nn.Module):
+            return False
+        lazy = any(isinstance(p, torch.nn.UninitializedParameter) for p in module.parameters())
+        if lazy:  # an uninitialised parameter has no `bfloat16` method
+            module.to(self.device, getattr(torch, dtype))
+        elif (dtype, self.device) != ("float32", "cpu"):
+            # Unlike `to(dtype)`, these leave a complex buffer its imaginary part.
+            getattr(module.to(self.device), _CASTS[dtype])()
+        return lazy
+
+    def parameters(self, module: Any) -> dict[str, Any]:
+        is_module = isinstance(module, torch.nn.Module)
+        return dict(module.named_parameters(remove_duplicate=False)) if is_module else {}
+
+    def assign(self, module: Any, values: Mapping[str, Array], held: Mapping[str, Any], dtype: str) -> None:
+        for name, array in values.items():
+            self.write(held[name], array)
+
+    def backward(self, outputs: Sequence[Any], upstream: Sequence[Any]) -> None:
+        if pairs := [(out, seed) for out, seed in zip(outputs, upstream, strict=True) if out.requires_grad]:
+            _Seeded.apply([seed for _, seed in pairs], *(out for out, _ in pairs)).backward()  # type: ignore[no-untyped-call]
+
+    def inference(self) -> AbstractContextManager[object]:
+        return torch.no_grad()
+
+    def weights_from(self, form: str, value: Any, axis: int) -> Any:
+        value = value.to(torch.promote_types(value.dtype, torch.float32))  # to add no rounding of ours
+        return value.exp() if form == "log_weights" else value.softmax(axis)
+
+    def generator(self, seed: int) -> Any:
+        torch.manual_seed(seed)
+
+
+# torch seeds itself from the clock, and the same code must get the same report.
+torch.manual_seed(0)
+# Cases are small, and on a busy machine threads that wait for each other make each call ten times slower.
+torch.set_num_threads(1)

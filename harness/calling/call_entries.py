@@ -1,0 +1,138 @@
+"""Reads the entries of `call` and `returns`, such as `mask=pad_mask:S,B as float`."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+from harness.base.toml_file import nearest
+from harness.calling.binding import BindingError
+from harness.calling.layout import Layout
+from harness.spec.signature import BATCH, MASK, PAIR_MASK, QUERIES, SOURCE, WEIGHTS, Axes, Signature
+
+# torch_mask is torch's attn_mask: None, a keep mask or an additive one, left to broadcast.
+MASK_FORMS = ("keep_mask", "pad_mask", "additive_mask", "torch_mask", "lengths")
+WEIGHT_FORMS = ("log_weights", "scores")
+CASTS = ("int", "float", "list")
+_KEYWORD = re.compile(r"\s*(\w+)\s*=(?!=)(.*)", re.DOTALL)
+_ARRAY = re.compile(r"\s*(\w+)\s*:\s*(.*?)(?:\s+as\s+(\w+))?\s*", re.DOTALL)
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """An array if it has a layout. Otherwise `name` is a literal, an expression or something carried."""
+
+    name: Any
+    keyword: str = ""
+    layout: Layout | None = None
+    cast: str = ""
+
+    @property
+    def factors(self) -> set[str]:
+        return {factor for axis in self.layout.theirs for factor in axis} if self.layout else set()
+
+
+class SlotReader:
+    """Collects in `fixed` the ties between sizes that the entries imply: `query:B,Dk` says Dq = Dk."""
+
+    def __init__(self, signature: Signature, fixed: dict[str, int | str]) -> None:
+        self.signature = signature
+        self.fixed = fixed
+
+    def argument(self, key: str, entry: Any) -> Slot:
+        if not isinstance(entry, str):
+            return Slot(entry)
+        keyword, text = match.groups() if (match := _KEYWORD.fullmatch(entry)) else ("", entry)
+        signature = self.signature
+        arrays = [*signature.inputs, *signature.parameters, *signature.constants]
+        valid = [name for name in arrays if name not in (MASK, PAIR_MASK)]
+        valid += MASK_FORMS if MASK in arrays else ()
+        return self._slot(key, "lengths:B" if text.strip() == "lengths" else text, valid, keyword)
+
+    def result(self, key: str, entry: str) -> Slot:
+        outputs = self.signature.outputs
+        return self._slot(key, entry, [*outputs, *(WEIGHT_FORMS if WEIGHTS in outputs else ())], "")
+
+    def tie(self, axis: str, other: str) -> None:
+        axis, other = self._root(axis), self._root(other)
+        if axis != other and not (axis in self.fixed and other in self.fixed):
+            free, leader = (other, axis) if axis in self.fixed else (axis, other)
+            self.fixed[free] = leader
+
+    def _root(self, axis: str) -> str:
+        for _ in self.fixed:
+            if self.fixed.get(axis) in self.signature.roles:
+                axis = str(self.fixed[axis])
+        return axis
+
+    def _slot(self, key: str, text: str, valid: list[str], keyword: str) -> Slot:
+        if not (match := _ARRAY.fullmatch(text)):
+            return Slot(text.strip(), keyword)
+        name, written, cast = match.groups(default="")
+        if name not in valid:
+            raise BindingError(key, f"{text!r} names `{name}`, which is unknown. {nearest(name, valid)}")
+        if cast and cast not in CASTS:
+            raise BindingError(key, f"{text!r} cannot be passed as `{cast}`. {nearest(cast, CASTS)}")
+        theirs = [self._factors(key, text, axis) for axis in written.split(",")]
+        if name in MASK_FORMS:
+            ours, theirs = self._mask_axes(key, text, name, theirs)
+        else:
+            ours = self.signature.axes(WEIGHTS if name in WEIGHT_FORMS else name)
+            # A constant without a batch axis is the same in every row, which leaves B free.
+            shared = name in self.signature.constants and not any(BATCH in axis for axis in theirs)
+            theirs = self._matched(key, text, tuple(a for a in ours if not (shared and a == BATCH)), theirs)
+        spelt = tuple(self.signature.factors([axis]) for axis in ours)
+        shown = ", ".join(axis.strip() for axis in written.split(","))
+        return Slot(name, keyword, Layout(spelt, tuple(theirs), shown), cast)
+
+    def _factors(self, key: str, text: str, axis: str) -> Axes:
+        names = [name.strip() for name in axis.split("*") if name.strip() != "1"]
+        known = [*self.signature.roles, *self.signature.products]
+        for name in names:
+            if name not in known:
+                raise BindingError(key, f"{text!r} has an unknown axis `{name}`. {nearest(name, known)}")
+        return self.signature.factors(names)
+
+    def _kind(self, axis: str) -> str:
+        role = self.signature.roles[axis]
+        return "length" if role in ("queries", "source") else role
+
+    def _matched(self, key: str, text: str, ours: Axes, theirs: list[Axes]) -> list[Axes]:
+        """Their axes under our names. One that is ours in all but name is tied to it."""
+        missing = list(self.signature.factors(ours))
+        flat: list[str | None] = []
+        written = [factor for axis in theirs for factor in axis]
+        for factor in written:
+            flat.append(missing.pop(missing.index(factor)) if factor in missing else None)
+        wrong = BindingError(key, f"{text!r} does not have the axes [{', '.join(ours)}], in any order.")
+        for at, factor in enumerate(written):
+            if flat[at] is not None:
+                continue
+            if alike := [axis for axis in missing if self._kind(axis) == self._kind(factor)]:
+                flat[at] = missing.pop(missing.index(alike[0]))
+                self.tie(alike[0], factor)
+            elif self._kind(factor) == "heads" and factor not in flat:
+                missing.append(factor)
+            else:
+                raise wrong
+        for axis in missing:
+            if self.signature.roles[axis] in ("source", "width") or self.fixed.setdefault(axis, 1) != 1:
+                raise wrong
+        names = iter(flat)
+        return [tuple(name for _ in axis if (name := next(names))) for axis in theirs]
+
+    def _mask_axes(self, key: str, text: str, name: str, theirs: list[Axes]) -> tuple[Axes, list[Axes]]:
+        if name == "lengths":
+            if [factor for axis in theirs for factor in axis] != [BATCH]:
+                raise BindingError(key, f"{text!r} should be lengths:B.")
+            return (BATCH,), theirs
+        # Self-attention writes T,T or B,T for what we call T,S and B,S.
+        lengths = [at for at, axis in enumerate(theirs) if axis in ((QUERIES,), (SOURCE,))]
+        if len({theirs[at] for at in lengths}) == 1:
+            for at, axis in zip(reversed(lengths), (SOURCE, QUERIES), strict=False):
+                theirs[at] = (axis,)
+        ours = self.signature.axes(PAIR_MASK if PAIR_MASK in self.signature.constants else MASK)
+        factors = [factor for axis in theirs for factor in axis]
+        known = all(self._kind(factor) != "width" for factor in factors) and len(set(factors)) == len(factors)
+        if not known or SOURCE not in factors or not {BATCH, QUERIES} & set(factors):
+            raise BindingError(key, f"{text!r} should have S, with B or T or both, and no width.")
+        return ours, theirs

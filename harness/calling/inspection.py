@@ -1,0 +1,81 @@
+"""Looks at code in a worker, without judging it: what it defines, what that takes, what parameters it has."""
+
+import inspect
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+import msgspec
+
+from harness.calling.backends.numpy_backend import Backend
+from harness.calling.paths import lookup
+
+_ENTRY_METHODS = ("forward", "__call__", "attend", "attention")
+
+
+class Argument(msgspec.Struct):
+    name: str
+    required: bool
+    keyword_only: bool
+    kind: str  # the type of its default or, failing that, its annotation
+
+
+class Survey(msgspec.Struct):
+    framework: str
+    defined: list[str]  # the public classes of the module or, if it has none, its functions
+    name: str = ""  # of the target; empty if it was not found
+    is_class: bool = False
+    methods: list[str] = []
+    method: str = ""
+    init: list[Argument] = []
+    call: list[Argument] = []
+    parameters: dict[str, list[int]] = {}  # their shapes, if `init` values were given
+
+
+def survey(module: ModuleType, job: Mapping[str, Any], backend: Backend) -> Survey:
+    own = {
+        n: v
+        for n, v in vars(module).items()
+        if n[0] != "_" and getattr(v, "__module__", None) == module.__name__
+    }
+    classes = [n for n, v in own.items() if isinstance(v, type) and _entry_method(v)]
+    found = Survey(backend.name, classes or [name for name, value in own.items() if inspect.isroutine(value)])
+    names = [name for name in job["names"] if callable(lookup(module, name))]
+    if not names and job["or_the_only_one"] and len(found.defined) == 1:
+        names = found.defined
+    if not names:
+        return found
+    found.name, target = names[0], lookup(module, names[0])
+    if not isinstance(target, type):
+        found.call = _arguments(getattr(target, "forward", target))
+        return found
+    found.is_class, found.method = True, _entry_method(target)
+    found.methods = [name for name in dir(target) if name[0] != "_" and callable(getattr(target, name, None))]
+    found.init, found.call = (_arguments(getattr(target, n, None))[1:] for n in ("__init__", found.method))
+    if job.get("init") is not None:
+        held = backend.parameters(target(**job["init"]))
+        found.parameters = {name: list(tensor.shape) for name, tensor in held.items()}
+    return found
+
+
+def _entry_method(target: type) -> str:
+    return next((name for name in _ENTRY_METHODS if any(name in vars(base) for base in target.__mro__)), "")
+
+
+def _arguments(function: Any) -> list[Argument]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):  # a builtin
+        return []
+    return [
+        Argument(
+            each.name,
+            required=each.default is each.empty,
+            keyword_only=each.kind is each.KEYWORD_ONLY,
+            kind=getattr(each.annotation, "__name__", str(each.annotation))
+            if each.default in (each.empty, None)
+            else type(each.default).__name__,
+        )
+        for each in parameters
+        if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    ]

@@ -1,0 +1,62 @@
+"""Moves an array between a family's axes and the axes that the code under test uses."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from harness.calling.binding import WrongShape
+from harness.spec.precision import Array
+from harness.spec.signature import Axes
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Each axis is spelt out in independent axes. A unit axis is spelt with none."""
+
+    ours: tuple[Axes, ...]
+    theirs: tuple[Axes, ...]
+    written: str  # their axes, as the binding has them
+
+    def to_theirs(self, array: Array, sizes: Mapping[str, int], expand: bool = True) -> Array:
+        """Without `expand`, an axis along which nothing varies is left for the code to broadcast."""
+        if self._in_order and array.size == prod(shape := _shape(self.theirs, sizes)):
+            return array.reshape(shape)
+        return _rearrange(array, self.ours, self.theirs, sizes, expand)
+
+    def to_ours(self, name: str, array: Array, sizes: Mapping[str, int]) -> Array:
+        shape = _shape(self.theirs, sizes)
+        if array.shape != shape:
+            raise WrongShape(
+                f"{name} has shape {list(array.shape)}, and should be [{self.written}] = {list(shape)}"
+            )
+        if self._in_order:
+            return array.reshape(_shape(self.ours, sizes))
+        return _rearrange(array, self.theirs, self.ours, sizes, expand=True)
+
+    @cached_property
+    def _in_order(self) -> bool:
+        """Whether their axes are ours, less some of length 1. Most are, and a reshape is far quicker."""
+        ours, theirs = ([factor for axis in axes for factor in axis] for axes in (self.ours, self.theirs))
+        return [factor for factor in ours if factor in theirs] == theirs
+
+
+def _shape(axes: Sequence[Axes], sizes: Mapping[str, int]) -> tuple[int, ...]:
+    return tuple([sizes[axis[0]] if len(axis) == 1 else prod(sizes[f] for f in axis) for axis in axes])
+
+
+def _rearrange(
+    array: Array, source: tuple[Axes, ...], goal: tuple[Axes, ...], sizes: Mapping[str, int], expand: bool
+) -> Array:
+    # An axis of length 1 needs no moving.
+    held = [f for axis, n in zip(source, array.shape, strict=True) if n != 1 for f in axis if sizes[f] != 1]
+    kept = [axis if expand or any(factor in held for factor in axis) else () for axis in goal]
+    wanted = [factor for axis in kept for factor in axis if sizes[factor] != 1]
+    if held != wanted:
+        split = array.reshape([sizes[factor] for factor in held])
+        moved = split.transpose([held.index(factor) for factor in wanted if factor in held])
+        padded = moved[tuple(slice(None) if factor in held else None for factor in wanted)]
+        array = np.broadcast_to(padded, [sizes[factor] for factor in wanted])
+    return array.reshape(_shape(kept, sizes))

@@ -1,0 +1,87 @@
+"""Writes a case's parameters into a module, through the binding's map, and reads their gradients."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from harness.base.toml_file import nearest
+from harness.calling.backends.numpy_backend import Backend
+from harness.calling.binding import BindingError
+from harness.calling.call_spec import Plan
+from harness.calling.paths import Path, lookup
+from harness.spec.case import Case
+from harness.spec.precision import Array, rounded
+
+
+class Parameters:
+    def __init__(self, plan: Plan, backend: Backend, module: Any) -> None:
+        self._plan = plan
+        self._backend = backend
+        self._module = module
+        self._loaded: dict[str, Array] = {}
+        self.held = backend.parameters(module)
+        for path in plan.parameters.values():
+            if path.name not in self.held:
+                if not hasattr(found := lookup(module, path.name), "shape"):
+                    raise BindingError(
+                        path.key, f"there is no `{path.name}`. {nearest(path.name, self.held)}"
+                    )
+                self.held[path.name] = found
+        mapped = {id(self.held[path.name]) for path in plan.parameters.values()}
+        self.unmapped = [name for name, tensor in self.held.items() if id(tensor) not in mapped]
+
+    def load(self, case: Case, scale: float) -> None:
+        values = self._mapped_values(case) if self._plan.mapped else self._drawn_values(case, scale)
+        # Writing the same values again would hide a call that had changed them.
+        if any(
+            name not in self._loaded or not np.array_equal(a, self._loaded[name])
+            for name, a in values.items()
+        ):
+            self._backend.assign(self._module, values, self.held, case.dtype)
+        self._loaded = values
+
+    def gradients(self, case: Case, by_their_name: Mapping[str, Array | None]) -> dict[str, Array]:
+        return {
+            name: path.view(gradient, case.sizes).reshape(case.arrays[name].shape)
+            for name, path in self._plan.parameters.items()
+            if (gradient := by_their_name.get(path.name)) is not None
+        }
+
+    def _drawn_values(self, case: Case, scale: float) -> dict[str, Array]:
+        """Fresh values for all, since a layer that starts at zero hides every fault before it."""
+        draw = np.random.default_rng(case.seed)
+        values = {}
+        for name, tensor in self.held.items():
+            shape = tuple(tensor.shape)
+            values[name] = rounded(draw.standard_normal(shape) * scale / max(shape or [1]) ** 0.5, case.dtype)
+        return values
+
+    def _mapped_values(self, case: Case) -> dict[str, Array]:
+        values = {name: np.zeros(tuple(self.held[name].shape)) for name in self.unmapped if is_bias(name)}
+        for name, path in self._plan.parameters.items():
+            if path.name not in values:
+                values[path.name] = np.zeros(self.held[path.name].shape)
+                if path.index and not is_bias(name):
+                    values[path.name][...] = np.nan  # to show what no slice covers
+            self._put(case, name, path, path.view(values[path.name], case.sizes))
+        for path in self._plan.parameters.values():
+            if path.index and np.isnan(values[path.name]).any():
+                raise BindingError(path.key, f"the slices of `{path.name}` leave part of it unmapped.")
+        return values
+
+    def _put(self, case: Case, name: str, path: Path, place: Array) -> None:
+        value = case.arrays[name]
+        # Unit axes are free: v may be [1, A], and a 1x1 convolution's weight is [out, in, 1].
+        if place.squeeze().shape != value.squeeze().shape:
+            axes = ", ".join(self._plan.signature.axes(name))
+            turned = place.T.squeeze().shape == value.squeeze().shape
+            advice = "Add or remove `.T`." if turned else "Check the name, any slice, `init` and `sizes`."
+            shapes = f"expected shape [{axes}] = {list(value.shape)}, got {list(place.shape)}"
+            raise BindingError(path.key, f"{shapes} from `{path.name}`. {advice}")
+        place[...] = value.reshape(place.shape)
+
+
+def is_bias(name: str) -> bool:
+    last = name.rpartition(".")[2].lower()
+    return "bias" in last or last == "b" or last.startswith("b_")

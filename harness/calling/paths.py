@@ -1,0 +1,50 @@
+"""A place inside a module, such as `attn.weight[:, :Dq].T`."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from harness.base.expressions import evaluate, names_in
+from harness.base.toml_file import nearest
+from harness.calling.binding import BindingError
+
+_PATH = re.compile(r"(?P<name>\w+(?:\.\w+)*?)\s*(?P<index>\[.+\])?(?P<transposed>\.T)?")
+
+
+@dataclass(frozen=True)
+class Path:
+    key: str  # of the binding
+    name: str
+    index: str
+    transposed: bool
+
+    @classmethod
+    def parse(cls, key: str, text: str, axes: Mapping[str, object]) -> Self:
+        match = _PATH.fullmatch(text.strip())
+        index = f"index{match['index']}" if match and match["index"] else ""
+        if not match or (names := names_in(index or "0")) is None:
+            raise BindingError(key, f'{text!r} is not a dotted name, as in "attn.weight[:, :A].T".')
+        for name in sorted(names - {"index", *axes}):
+            raise BindingError(key, f"there is no size `{name}`. {nearest(name, axes)}")
+        return cls(key, match["name"], index, bool(match["transposed"]))
+
+    def view(self, array: Any, sizes: Mapping[str, int]) -> Any:
+        """The part of the named array that the path means."""
+        if self.index:
+            try:
+                array = array[evaluate(self.index, {**sizes, "index": np.s_})]
+            except (IndexError, TypeError) as error:
+                shape = list(array.shape)
+                raise BindingError(self.key, f"cannot index {self.name}, of shape {shape}: {error}") from None
+        return array.T if self.transposed else array
+
+
+def lookup(module: Any, dotted: str) -> Any:
+    """None if there is nothing of that name."""
+    for part in dotted.split("."):
+        indexed = part.isdigit() and isinstance(module, list | tuple) and int(part) < len(module)
+        module = module[int(part)] if indexed else getattr(module, part, None)
+    return module

@@ -1,0 +1,105 @@
+"""Finds the smallest input that shows a failure, and puts it in the form that a report holds."""
+
+import numpy as np
+
+from harness.engine.runner import Examiner, Outcome
+from harness.properties.context import Trial
+from harness.properties.shrink import shrink
+from harness.properties.violation import Violation
+from harness.reports.model import Example, Grid, HeatMap, Number
+from harness.sandbox.ending import WorkerEnded
+from harness.spec.case import Case, base_name
+from harness.spec.precision import Array
+from harness.spec.signature import WEIGHTS
+
+MAX_VALUES = 64
+MAX_HEAT_MAP = (16, 32)
+
+
+def smallest(examiner: Examiner, outcome: Outcome) -> tuple[Case, Violation]:
+    """Shrinks the most telling failure, as long as it stays the same kind of failure."""
+    law, (case, first) = outcome.law, outcome.failures[0]
+    found, gave_up = first, False
+
+    def still_fails(candidate: Case) -> bool:
+        nonlocal found, gave_up
+        try:
+            violation = None if gave_up else examiner.violation(law, candidate)
+        except WorkerEnded:
+            violation, gave_up = None, True
+        if violation is None or _kind(violation) != _kind(first):
+            return False
+        found = violation
+        return True
+
+    return shrink(examiner.theory, examiner.profile, law.draw, case, still_fails), found
+
+
+def _kind(violation: Violation) -> tuple[object, ...]:
+    problem = violation.problem
+    finite = violation.got is None or bool(np.isfinite(violation.got).all())
+    return violation.hazard, finite, problem and (problem.kind, problem.types, problem.stack[-1:])
+
+
+def example_of(examiner: Examiner, violation: Violation) -> Example:
+    trial, case, profile = examiner.trial(), violation.case, examiner.profile
+    inputs = [_grid(trial, name, array) for name, array in case.arrays.items()]
+    axes = {axis for grid in inputs for axis in grid.axes}
+    settings = {
+        n: str(case.option(n))
+        for n in case.options
+        if profile.options.get(n) != trial.signature.options[n][:1]
+    }
+    expected, got = (
+        None if a is None else _grid(trial, violation.name, a) for a in (violation.expected, violation.got)
+    )
+    return Example(
+        sizes={axis: size for axis, size in case.sizes.items() if axis in axes or not any(axes)},
+        settings=settings | ({"dtype": case.dtype} if case.dtype != "float32" else {}),
+        inputs=inputs,
+        expected=expected,
+        got=got,
+        weights=_heat_map(trial, violation),
+    )
+
+
+def _grid(trial: Trial, name: str, array: Array) -> Grid:
+    shown = trial.shown_axes(name, array)
+    return Grid(
+        name=trial.label(name),
+        axes=[axis for _, axis in shown],
+        shape=[array.shape[at] for at, _ in shown],
+        values=_numbers(array.ravel()[:MAX_VALUES]),
+        boolean=array.dtype == bool,
+    )
+
+
+def _numbers(values: Array) -> list[Number]:
+    return [
+        float(f"{x:.9g}") + 0.0 if np.isfinite(x) else "nan" if np.isnan(x) else "inf" if x > 0 else "-inf"
+        for x in values.astype(float).tolist()
+    ]
+
+
+def _heat_map(trial: Trial, violation: Violation) -> HeatMap | None:
+    case, got = violation.case, violation.seen.get(WEIGHTS)
+    known = {
+        *trial.signature.inputs,
+        *trial.signature.parameters,
+        *trial.signature.constants,
+        *trial.signature.outputs,
+    }
+    if (
+        got is None
+        or not got.size
+        or "mapped" not in trial.profile
+        or not {base_name(n) for n in case.arrays} <= known
+    ):
+        return None
+    case = case.with_arrays({n: a != 0 for n, a in case.arrays.items() if n.endswith("mask")})
+    rows, columns = MAX_HEAT_MAP
+    expected, got, readable = (
+        array.reshape(-1, array.shape[-1])[:rows, :columns]
+        for array in (trial.oracle(case)[WEIGHTS].value, got, trial.theory.readable(case))
+    )
+    return HeatMap([_numbers(row) for row in expected], [_numbers(row) for row in got], readable.tolist())

@@ -1,0 +1,109 @@
+"""Turns the outcomes of an examination into the checks of a report."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from harness.engine.causes import Locate, cause_of
+from harness.engine.diagnosis import diagnose
+from harness.engine.examples import example_of, smallest
+from harness.engine.references import Bench
+from harness.engine.runner import REPEATS, Examiner, Outcome
+from harness.properties.violation import Violation
+from harness.reports.model import Check, Pitfall
+from harness.reports.words import sentence
+from harness.sandbox.ending import WorkerEnded
+from harness.spec.case import Case, Problem
+
+NEEDS_HISTORY = "In a new process this input passes, so the result depends on earlier calls."
+
+
+@dataclass
+class Findings:
+    checks: list[Check] = field(default_factory=list)
+    diagnosis: list[Pitfall] = field(default_factory=list)
+    counterexamples: dict[str, Case] = field(default_factory=dict)  # by check
+    fingerprint: str = ""
+
+
+def findings_of(
+    examiner: Examiner,
+    bench: Bench | None,
+    outcomes: Sequence[Outcome],
+    locate: Locate,
+    restart: Callable[[], None] | None = None,
+) -> Findings:
+    """Without a bench no pitfall is named. `restart` has the subject's next call made in a new process."""
+    named = diagnose(examiner, bench, outcomes) if bench else []
+    findings = Findings(
+        diagnosis=[Pitfall(mutant.id, mutant.title, mutant.symptom, mutant.hint) for mutant in named],
+        fingerprint=_fingerprint(outcomes),
+    )
+    for outcome in outcomes:
+        law = outcome.law
+        check = Check(law.id, outcome.status, outcome.trials, outcome.reason, law.claim)
+        if outcome.blocked_by:
+            check.blocked_by = outcome.blocked_by
+            check.message = (
+                outcome.reason or f"it fails too, most likely for the same reason as `{outcome.blocked_by}`"
+            )
+        elif outcome.went_wrong:
+            findings.counterexamples[law.id] = _describe(check, examiner, outcome, locate)
+        findings.checks.append(check)
+    for check, outcome in zip(findings.checks, outcomes, strict=True):
+        if restart and check.example and check.status != "hazard":
+            restart()
+            if not _fails_alone(examiner, outcome, findings.counterexamples[check.id]):
+                del findings.counterexamples[check.id]  # a replay would call it fixed
+                check.message = f"{sentence(check.message)} {NEEDS_HISTORY}"
+                check.hint = (
+                    "Look for a cache or other state in a global, a class attribute or a default argument."
+                )
+    return findings
+
+
+def _fails_alone(examiner: Examiner, outcome: Outcome, case: Case) -> bool:
+    try:
+        return any(examiner.violation(outcome.law, case) for _ in range(REPEATS))
+    except WorkerEnded:
+        return True
+
+
+def describe_event(check: Check, event: Problem | WorkerEnded, locate: Locate) -> None:
+    check.message, hint = cause_of(event)
+    check.hint = hint or (check.hint if isinstance(event, Problem) and event.kind == "misshapen" else "")
+    check.location = locate(event.stack)
+
+
+def _describe(check: Check, examiner: Examiner, outcome: Outcome, locate: Locate) -> Case:
+    check.hint, check.pitfalls = outcome.law.hint, outcome.pitfalls
+    if outcome.ended:
+        case, ended = outcome.ended
+        describe_event(check, ended, locate)
+        settings = {**case.sizes, "dtype": case.dtype}
+        check.message += f", on an input with {', '.join(f'{name}={n}' for name, n in settings.items())}"
+        return case
+    case, violation = smallest(examiner, outcome)
+    check.message, check.example = violation.message, example_of(examiner, violation)
+    if violation.problem:
+        describe_event(check, violation.problem, locate)
+    return case
+
+
+def _fingerprint(outcomes: Sequence[Outcome]) -> str:
+    """From the first failure that has no name, before it is shrunk: every grade sees the same cases."""
+    for outcome in outcomes:
+        if outcome.status == "failed" and outcome.failures and not outcome.pitfalls:
+            return hashlib.sha256(
+                f"{outcome.law.id} {_behaviour(outcome.failures[0][1])}".encode()
+            ).hexdigest()[:12]
+    return ""
+
+
+def _behaviour(violation: Violation) -> str:
+    if violation.got is None:
+        return violation.message
+    start = np.round(violation.got.ravel()[:12].astype(float), 2) + 0.0
+    return f"{violation.name} {violation.case.seed} {start.tolist()}"

@@ -1,0 +1,135 @@
+"""A counterexample as a file. This is a stored format: add keys, with defaults, and never change one."""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+import numpy as np
+
+from harness.base.errors import UsageError
+from harness.base.saving import save_text
+from harness.base.toml_file import convert, read_text
+from harness.reports.model import Number, Report
+from harness.spec.case import Case, Scalar
+from harness.spec.precision import Array
+
+FORMAT = 1
+MAX_BYTES = 20_000_000
+
+
+@dataclass(frozen=True)
+class Origin:
+    target: str  # absolute
+    graded: bool = False
+    ref_deps: bool = False
+    device: str = "cpu"
+
+
+class StoredArray(msgspec.Struct):
+    kind: Literal["float", "int", "bool"]
+    shape: list[int]
+    values: list[Number]
+
+
+class Counterexample(msgspec.Struct):
+    format: int
+    family: str
+    check: str
+    message: str
+    target: str  # a path in it is relative to this file
+    sizes: dict[str, int]
+    arrays: dict[str, StoredArray]
+    options: dict[str, Scalar] = {}
+    dtype: Literal["float32", "float64", "float16", "bfloat16"] = "float32"
+    seed: int = 0
+    variant: str = ""
+    graded: bool = False  # found by `grade`, whose rules are the course's
+    flavour: str = ""
+    ref_deps: bool = False
+    device: str = "cpu"
+
+    def case(self) -> Case:
+        kinds = {"float": np.float64, "int": np.int64, "bool": np.bool_}
+        arrays: dict[str, Array] = {
+            name: np.array([float(value) for value in array.values])
+            .astype(kinds[array.kind])
+            .reshape(array.shape)
+            for name, array in self.arrays.items()
+        }
+        return Case(self.sizes, arrays, self.options, self.dtype, self.seed, self.variant)
+
+    def text(self) -> str:
+        """JSON with an array to a line."""
+        fields = {**msgspec.structs.asdict(self), "arrays": None}
+        lines = [f' "{name}": {_json(value)},' for name, value in fields.items() if name != "arrays"]
+        arrays = ",\n".join(f"  {_json(name)}: {_json(array)}" for name, array in self.arrays.items())
+        return "\n".join(["{", *lines, ' "arrays": {', arrays, " }", "}", ""])
+
+
+def save_counterexamples(folder: Path, report: Report, cases: Mapping[str, Case], origin: Origin) -> None:
+    """Records each file's path in its check. A folder that cannot be written costs only a note."""
+    for check in (check for check in report.checks if check.id in cases):
+        case = cases[check.id]
+        fields = {**vars(case), **vars(origin), "target": relocated(origin.target, folder)}
+        fields |= {
+            "arrays": {name: _stored(array) for name, array in case.arrays.items()},
+            "flavour": report.flavour,
+        }
+        text = Counterexample(FORMAT, report.family, check.id, check.message, **fields).text()
+        stem = re.sub(r"\W+", "-", Path(report.subject.partition(":")[0]).stem)[:40]
+        path = folder / f"{stem}-{check.id}-{hashlib.sha256(text.encode()).hexdigest()[:6]}.json"
+        try:
+            save_text(path, text)
+        except UsageError as error:
+            report.notes.append(f"Counterexamples were not saved. {error}")
+            return
+        check.saved = str(path)
+
+
+def parse_counterexample(text: str, source: str) -> Counterexample:
+    try:
+        table = msgspec.json.decode(text, type=dict)
+    except msgspec.DecodeError as error:
+        raise UsageError(f"{source} is not a saved counterexample: {error}.") from None
+    if "format" not in table:
+        raise UsageError(
+            f"{source} is not a saved counterexample. Name a file that `fuzz` or `grade --save` wrote."
+        )
+    return convert(table, Counterexample, FORMAT, source)
+
+
+def read_counterexample(path: Path) -> Counterexample:
+    return parse_counterexample(read_text(path, MAX_BYTES), str(path))
+
+
+def relocated(target: str, folder: Path) -> str:
+    """An absolute target, as seen from `folder`, so that the two can move together."""
+    try:
+        return (
+            "./" + Path(os.path.relpath(target, folder.resolve())).as_posix()
+            if Path(target).is_absolute()
+            else target
+        )
+    except ValueError:  # on another drive
+        return target
+
+
+def located(target: str, folder: Path) -> str:
+    return os.path.normpath(folder.resolve() / target) if target.startswith("./") else target
+
+
+def _stored(array: Array) -> StoredArray:
+    values: list[Number] = [x if np.isfinite(x) else str(x) for x in array.astype(float).ravel().tolist()]  # type: ignore[misc]
+    kind: Literal["float", "int", "bool"] = (
+        "bool" if array.dtype == bool else "float" if array.dtype.kind == "f" else "int"
+    )
+    return StoredArray(kind, list(array.shape), values)
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

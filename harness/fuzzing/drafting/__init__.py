@@ -1,0 +1,1 @@
+"""Guesses a binding from the code, for `harness bind`."""

@@ -1,0 +1,1 @@
+"""Grades submissions against an assignment: one, a whole class, or on Gradescope."""

@@ -1,0 +1,121 @@
+"""The assignment file: what an instructor may change about grading."""
+
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Literal
+
+import msgspec
+
+from harness.base.errors import UsageError
+from harness.base.toml_file import nearest, read_toml
+from harness.families import DEFAULT, family_names, load_family
+from harness.impls import STANDIN
+from harness.mutants.mutant import TIERS, Tier
+from harness.sandbox.limits import Limits
+
+FORMAT = 1
+Weight = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
+Feedback = Literal["count", "hint", "name", "diff"]  # each reveals all that the ones before it do
+Flavour = Literal["tinyllm", "torch", "numpy"]
+
+
+class Weights(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    code: Weight = 0.6
+    tests: Weight = 0.4
+
+
+class Tiers(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Mutants to move into a tier, or to leave out: each entry is an id or the name of a whole tier."""
+
+    required: tuple[str, ...] = ()
+    scored: tuple[str, ...] = ()
+    stretch: tuple[str, ...] = ()
+    off: tuple[str, ...] = ()
+
+    def of(self, mutant_id: str, own: Tier) -> Tier | Literal["off"]:
+        for entry in (mutant_id, own):
+            for tier in ("required", "scored", "stretch", "off"):
+                if entry in getattr(self, tier):
+                    return tier
+        return own
+
+
+class Assignment(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    format: Annotated[int, msgspec.Meta(ge=1)] = FORMAT
+    family: str = DEFAULT
+    title: str = "Attention"
+    points: Annotated[float, msgspec.Meta(gt=0, le=1e6)] = 100.0
+    canvas_id: int | None = None
+    flavour: Flavour | None = None  # by default, whichever the submission uses
+    weights: Weights = Weights()
+    checks: dict[str, Weight] = {}  # 1 by default; 0 leaves a check out
+    threshold: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.8
+    tiers: Tiers = Tiers()
+    mutants: tuple[str, ...] = ()  # folders; absolute once loaded
+    seed: int | str = 0
+    limits: Limits = Limits()
+    feedback: Feedback = "name"
+    allowed_imports: tuple[str, ...] | None = None  # replaces the course's list
+
+
+def load_assignment(path: Path | None) -> Assignment:
+    """Read and check an assignment file. Without one, the defaults hold."""
+    if path is None:
+        return Assignment()
+    assignment = read_toml(path, Assignment, FORMAT)
+    folders = tuple(
+        str((path.parent / Path(folder.replace("\\", "/")).expanduser()).resolve())
+        for folder in assignment.mutants
+    )
+    assignment = msgspec.structs.replace(assignment, mutants=folders)
+    if assignment.weights.code + assignment.weights.tests == 0:
+        raise UsageError(f"{path}: both `weights` are 0. Give at least one part a weight.")
+    try:
+        _check_names(assignment)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+    return assignment
+
+
+def _check_names(assignment: Assignment) -> None:
+    if assignment.family not in family_names():
+        raise UsageError(
+            f"`family` cannot be {assignment.family!r}. {nearest(assignment.family, family_names())}"
+        )
+    family = load_family(assignment.family)
+    checks = [law.id for law in family.graded]
+    for name in assignment.checks:
+        if name not in checks:
+            raise UsageError(f"unknown key `checks.{name}`. {nearest(name, checks)}")
+    if not any(assignment.checks.get(name, 1) for name in checks):
+        raise UsageError("every weight in `checks` is 0. To grade only tests, set `weights.code = 0`.")
+    catalogue = family.catalogue(assignment.mutants)
+    mutants = [*TIERS, *catalogue.files]
+    placed: dict[str, str] = {}
+    for tier, entries in msgspec.structs.asdict(assignment.tiers).items():
+        for entry in entries:
+            if entry not in mutants:
+                raise UsageError(
+                    f"`tiers.{tier}` names `{entry}`, which is no mutant. {nearest(entry, mutants)}"
+                )
+            if placed.setdefault(entry, tier) != tier:
+                raise UsageError(
+                    f"`{entry}` is in both `tiers.{placed[entry]}` and `tiers.{tier}`. Keep one."
+                )
+    tiers = {assignment.tiers.of(mutant.id, mutant.tier) for mutant in catalogue.mutants}
+    if assignment.weights.tests and not tiers & {"required", "scored"}:
+        raise UsageError("`tiers` leaves no mutant to count. To grade only code, set `weights.tests = 0`.")
+    if family.course:
+        _check_imports(assignment.allowed_imports or (), family.course.layout.course_module)
+
+
+def _check_imports(allowed: tuple[str, ...], graded_module: str) -> None:
+    files = [path.relative_to(STANDIN).with_suffix("").parts for path in STANDIN.rglob("*.py")]
+    modules = [*files, tuple(graded_module.split("."))]
+    valid = {".".join(parts[: at + 1]) for parts in modules for at in range(len(parts))}
+    for entry in allowed:
+        # What is outside the engine is always allowed, so listing it does no harm.
+        if entry not in valid and get_close_matches(entry.partition(".")[0], valid, cutoff=0.7):
+            raise UsageError(
+                f"`allowed_imports` names `{entry}`, which is no module. {nearest(entry, valid)}"
+            )

@@ -1,0 +1,114 @@
+"""What a process of the pool does for one submission. It writes nothing to the output folder."""
+
+import atexit
+import copy
+import hashlib
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from harness.base.errors import HarnessError, UsageError
+from harness.grading.cohort.result import Result, Status
+from harness.grading.cohort.settings import Settings
+from harness.grading.grader import Grader
+from harness.grading.intake.submission import open_submission
+from harness.grading.student_tests.feedback import revealed
+from harness.reports.html import report_page
+from harness.reports.json_file import report_json
+from harness.reports.model import Report
+from harness.reports.words import place
+
+
+@dataclass(frozen=True)
+class Job:
+    settings: Settings
+    settings_digest: str
+    name: str
+    path: Path | None  # None when the work was refused before it could be unpacked
+    known: Result | None  # that refusal, or the stored result
+
+
+@dataclass(frozen=True)
+class Done:
+    result: Result
+    feedback: dict[str, str]  # by file suffix
+    is_reused: bool = False
+
+
+_graders: list[Grader] = []  # this process's one, kept warm from job to job
+
+
+@atexit.register
+def _close_grader() -> None:
+    while _graders:
+        _graders.pop().__exit__()
+
+
+def run_job(job: Job) -> Done:
+    """Raises HarnessError when a retry may help, and UsageError when no one can be graded."""
+    try:
+        result = _result(job, _grader(job.settings))
+        feedback = _feedback(result.report, job.settings) if result.report else {}
+        return Done(result, feedback, is_reused=result is job.known and job.path is not None)
+    except UsageError:
+        raise
+    except Exception as error:
+        _close_grader()
+        if isinstance(error, HarnessError):
+            raise
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        raise HarnessError(f"{error!r} at {Path(frame.filename).name}:{frame.lineno}") from error
+
+
+def _grader(settings: Settings) -> Grader:
+    if not _graders:
+        assignment = settings.assignment
+        if assignment.feedback != "diff":  # the class page needs the names that students may not see
+            assignment = msgspec.structs.replace(assignment, feedback="name")
+        _graders.append(Grader(assignment, settings.only, settings.ref_deps))
+    return _graders[0]
+
+
+def _result(job: Job, grader: Grader) -> Result:
+    if job.path is None:
+        assert job.known is not None
+        return job.known
+    assert grader.family.course is not None
+    try:
+        with open_submission(job.path, grader.family.course.layout, grader.assignment.flavour) as submission:
+            key = hashlib.sha256(f"{job.settings_digest} {submission.digest}".encode()).hexdigest()
+    except UsageError as error:
+        return Result.zero(job.name, "unreadable", str(error))
+    if job.known and job.known.key == key and job.known.report:
+        was_confined = all(job.known.report.protections.values())
+        if was_confined or not job.settings.require_confinement:
+            return job.known
+    try:
+        report = grader.grade(job.path)
+    except UsageError as error:
+        if submission.problem:
+            return Result.zero(job.name, "no code", submission.problem)
+        if job.settings.only == "tests" and not grader.has_tests_part(submission):
+            return Result.zero(job.name, "no code", str(error))
+        return Result.error(job.name, str(error))  # such as torch being absent, which no student can fix
+    report.subject = job.name
+    cause = submission.problem or _first_stoppage(report)
+    status: Status = "no code" if submission.problem else "graded"
+    return Result(submission=job.name, status=status, cause=cause, key=key, report=report)
+
+
+def _first_stoppage(report: Report) -> str:
+    """Why the code did not run to its end, if it did not."""
+    for check in report.checks:
+        if check.status in ("crashed", "timeout"):
+            return check.message + (f" ({place(check.location)})" if check.location else "")
+    return ""
+
+
+def _feedback(report: Report, settings: Settings) -> dict[str, str]:
+    report = copy.deepcopy(report)
+    if report.mutation:
+        report.mutation.mutants = revealed(report.mutation.mutants, settings.assignment.feedback)
+    return {"json": report_json(report), "html": report_page(report)}

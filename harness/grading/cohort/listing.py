@@ -1,0 +1,91 @@
+"""One level of a class's folder or archive, so that both are read by the same rules."""
+
+import shutil
+import tempfile
+from collections.abc import Collection
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path, PurePosixPath
+
+from harness.grading.intake import limits
+from harness.grading.intake.archives import HEAD_BYTES, Member, is_archive, open_archive, readable, refusal
+from harness.grading.intake.collect import open_binary
+from harness.grading.intake.names import is_junk
+
+EXPORT_BYTES = 8192 * limits.MB
+EXPORT_ENTRIES = 2_000_000
+
+
+@dataclass(frozen=True)
+class Item:
+    """A file, a folder on disk, or a folder in an archive."""
+
+    name: str
+    file: Member | None = None
+    folder: Path | None = None
+    members: tuple[Member, ...] = ()  # named from this folder down
+
+    @classmethod
+    def on_disk(cls, path: Path, boundary: Path | None = None) -> "Item":
+        is_outside = boundary is not None and not path.resolve().is_relative_to(boundary)
+        if path.is_dir() and not is_outside:
+            return cls(path.name, folder=path.resolve())
+        is_plain = path.is_file() and not is_outside
+        size = path.stat().st_size if is_plain else 0
+        return cls(path.name, Member(path.name, size, partial(open_binary, path), is_link=not is_plain))
+
+    @property
+    def is_container(self) -> bool:
+        return self.file is None or (
+            not self.file.is_link and is_archive(self.name, self.file.read(HEAD_BYTES))
+        )
+
+
+def children(item: Item, stack: ExitStack, skipped: Collection[Path]) -> list[Item]:
+    """What a container holds, without junk and the `skipped` paths. `stack` keeps archives open."""
+    if item.folder:
+        with readable(str(item.folder)):
+            paths = [path for path in sorted(item.folder.iterdir()) if not _is_skipped(path, skipped)]
+            return [Item.on_disk(path, item.folder) for path in paths]
+    return _grouped(_listed(item.file, stack) if item.file else item.members)
+
+
+def _is_skipped(path: Path, skipped: Collection[Path]) -> bool:
+    if is_junk(path.name) or path in skipped:
+        return True
+    leads_to_skipped = any(path in other.parents for other in skipped)
+    return leads_to_skipped and all(_is_skipped(child, skipped) for child in path.iterdir())
+
+
+def _listed(archive: Member, stack: ExitStack) -> list[Member]:
+    if archive.size > EXPORT_BYTES:
+        raise refusal(archive.name, f"it is larger than {EXPORT_BYTES // limits.MB} MB", "Unpack it first.")
+    with readable(archive.name):
+        stream = stack.enter_context(archive.open())
+        if not _is_on_disk(archive):
+            # Every seek backwards in a packed file would unpack it again from its start.
+            packed, stream = stream, stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+            shutil.copyfileobj(packed, stream)
+            stream.seek(0)
+    return stack.enter_context(open_archive(archive.name, stream, EXPORT_BYTES, EXPORT_ENTRIES))
+
+
+def _is_on_disk(member: Member) -> bool:
+    return getattr(member.open, "func", None) is open_binary
+
+
+def _grouped(members: Collection[Member]) -> list[Item]:
+    files = []
+    folders: dict[str, list[Member]] = {}
+    for member in members:
+        first, *rest = member.path.parts or ("",)
+        if member.path.is_absolute() or first == "..":
+            files.append(Item(member.name, member))  # it is nobody's, and is refused in a row of its own
+        elif first and not is_junk(first):
+            if rest:
+                folders.setdefault(first, []).append(replace(member, name=str(PurePosixPath(*rest))))
+            else:
+                files.append(Item(first, replace(member, name=first)))
+    items = files + [Item(name, members=tuple(held)) for name, held in folders.items()]
+    return sorted(items, key=lambda item: item.name)

@@ -1,0 +1,115 @@
+"""Grades every hand-in of a class, and writes the output folder."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness.base.errors import HarnessError, UsageError
+from harness.families import load_family
+from harness.grading.cohort.exports import HandIn, open_roster
+from harness.grading.cohort.job import Done, Job, run_job
+from harness.grading.cohort.pool import run_all
+from harness.grading.cohort.result import Result
+from harness.grading.cohort.settings import Settings
+from harness.grading.cohort.sheets import Row, canvas_csv, grades_csv
+from harness.grading.cohort.store import MARKER_FILE, Store, feedback_file, file_stem, open_store
+from harness.grading.cohort.unpacking import unpack
+from harness.reports.html import ClassEntry, class_page
+from harness.reports.words import protection_notice
+
+MIXED_FLAVOURS = (
+    "Some submissions are plain numpy, which has no tests part, so their code is their whole score. "
+    "To hold everyone to one flavour, set `flavour` in the assignment."
+)
+
+
+@dataclass
+class Summary:
+    total: int
+    rows: dict[str, Row] = field(default_factory=dict)
+    reused: int = 0
+    flavours: set[str] = field(default_factory=set)
+    notices: set[str] = field(default_factory=set)
+
+
+def grade_class(
+    path: Path,
+    out: Path,
+    settings: Settings,
+    jobs: int,
+    show: Callable[[Summary], None],
+    not_submissions: list[Path],
+) -> Summary:
+    """`show` is called at the start and after each submission."""
+    course = load_family(settings.assignment.family).course
+    if course is None:
+        raise UsageError(
+            f"`{settings.assignment.family}` has no assignment to grade. Use `harness fuzz` for it."
+        )
+    out, source = out.resolve(), path.resolve()
+    if source == out or any(source.is_relative_to(out / name) for name in ("feedback", "results")):
+        raise UsageError(f"The results would mix with the submissions. Try --out {path / 'grades'}.")
+    earlier_outputs = [marker.parent for marker in source.glob(f"*/{MARKER_FILE}")]
+    skipped = [out, *earlier_outputs, *(other.resolve() for other in not_submissions)]
+    with open_roster(path, course.layout, skipped) as hand_ins:
+        for item in (item for hand_in in hand_ins for item in hand_in.items):
+            if item.folder and out.is_relative_to(item.folder):
+                raise UsageError(f"{out} is inside the submission {item.name}. Choose another --out.")
+        with open_store(out) as store:
+            summary = Summary(len(hand_ins))
+            show(summary)
+            work = _jobs(hand_ins, settings, store)
+            with closing(run_all(run_job, work, min(jobs, len(hand_ins)))) as answers:
+                for job, done in answers:
+                    if isinstance(done, HarnessError):
+                        done = Done(Result.error(job.name, f"The harness itself failed: {done}"), {})
+                    _record(done, store, summary)
+                    show(summary)
+            _write_overview(hand_ins, summary, settings, store)
+    return summary
+
+
+def _jobs(hand_ins: list[HandIn], settings: Settings, store: Store) -> Iterator[Job]:
+    digest = settings.digest()
+    for hand_in in hand_ins:
+        try:
+            path = unpack(hand_in, store.scratch / "work" / file_stem(hand_in.name))
+        except UsageError as error:
+            yield Job(
+                settings, digest, hand_in.name, None, Result.zero(hand_in.name, "unreadable", str(error))
+            )
+        else:
+            yield Job(settings, digest, hand_in.name, path, store.load(hand_in.name))
+
+
+def _record(done: Done, store: Store, summary: Summary) -> None:
+    result, name = done.result, done.result.submission
+    if result.report:
+        store.save(result)
+        summary.flavours.add(result.report.flavour)
+        if "numpy" in summary.flavours and len(summary.flavours) > 1:
+            summary.notices.add(MIXED_FLAVOURS)
+        summary.notices.update(filter(None, [protection_notice(result.report)]))
+    for suffix, text in done.feedback.items():
+        store.write(feedback_file(name, suffix), text.encode(errors="backslashreplace"))
+    shutil.rmtree(store.scratch / "work" / file_stem(name), ignore_errors=True)
+    summary.rows[name] = Row.of(result, feedback_file(name, "html"))
+    summary.reused += done.is_reused
+
+
+def _write_overview(hand_ins: list[HandIn], summary: Summary, settings: Settings, store: Store) -> None:
+    def entries() -> Iterator[ClassEntry]:
+        for hand_in, row in rows:
+            result = store.load(hand_in.name) if row.status != "error" else None
+            report = result.report if result and result.key else None  # the rest had nothing to grade
+            yield ClassEntry(hand_in.name, report, row.cause, row.feedback or None)
+
+    rows = [(hand_in, summary.rows[hand_in.name]) for hand_in in hand_ins]
+    store.withdraw_feedback(keep=[hand_in.name for hand_in, row in rows if row.feedback])
+    store.write("grades.csv", grades_csv(rows, settings.assignment))
+    store.write("canvas.csv", canvas_csv(rows, settings.assignment))
+    store.write(
+        "class.html", class_page(settings.assignment.title, entries()).encode(errors="backslashreplace")
+    )

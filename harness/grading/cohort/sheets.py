@@ -1,0 +1,108 @@
+"""The class's grades as CSV: one sheet to read, and one for Canvas to import."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from harness.grading.assignment import Assignment
+from harness.grading.cohort.exports import HandIn
+from harness.grading.cohort.result import Result, Status
+from harness.grading.cohort.submitters import Submitter
+from harness.grading.intake.names import printable
+
+_COLUMNS = (
+    *("submission", "score", "passed", "points", "code", "tests", "pitfalls", "status", "cause"),
+    *("name", "id", "sid", "email", "late", "feedback"),
+)
+_FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # and their full-width forms
+
+
+@dataclass(frozen=True)
+class Row:
+    """What the sheets need of a result. Whole reports would make memory grow with the class."""
+
+    status: Status
+    cause: str
+    score: float | None
+    passed: bool | None
+    code: float | None = None
+    tests: float | None = None
+    pitfalls: str = ""
+    feedback: str = ""
+
+    @classmethod
+    def of(cls, result: Result, feedback: str) -> "Row":
+        report = result.report
+        if report is None:
+            return cls(result.status, result.cause, None, None)
+        return cls(
+            result.status,
+            result.cause,
+            report.score,
+            report.passed,
+            report.code.score if report.code else None,
+            round(report.mutation.score, 4) if report.mutation else None,
+            " ".join(pitfall.id for pitfall in report.diagnosis),
+            feedback,
+        )
+
+    def points(self, assignment: Assignment) -> float | None:
+        return None if self.score is None else round(self.score * assignment.points, 2)
+
+
+def grades_csv(rows: Iterable[tuple[HandIn, Row]], assignment: Assignment) -> bytes:
+    lines = [
+        (
+            *(hand_in.name, row.score, row.passed, row.points(assignment), row.code, row.tests, row.pitfalls),
+            *(
+                row.status,
+                row.cause,
+                who.name,
+                who.platform_id,
+                who.sid,
+                who.email,
+                hand_in.late,
+                row.feedback,
+            ),
+        )
+        for hand_in, row in rows
+        for who in hand_in.submitters or [Submitter()]
+    ]
+    text = _csv([_COLUMNS, *lines])
+    # Excel misreads UTF-8 that has no mark, and a script is better off without one it does not need.
+    return text.encode("ascii" if text.isascii() else "utf-8-sig")
+
+
+def canvas_csv(rows: Iterable[tuple[HandIn, Row]], assignment: Assignment) -> bytes:
+    column = (
+        assignment.title if assignment.canvas_id is None else f"{assignment.title} ({assignment.canvas_id})"
+    )
+    lines: list[Sequence[object]] = [
+        ("Student", "ID", "SIS User ID", "SIS Login ID", "Section", column),
+        ("Points Possible", "", "", "", "", assignment.points),
+    ]
+    for hand_in, row in rows:
+        for who in hand_in.submitters or [Submitter()]:
+            # Another platform's id would give the grade to whoever has that number in Canvas.
+            user_id = who.platform_id if hand_in.platform == "canvas" else ""
+            lines.append((who.name or hand_in.name, user_id, who.sid, "", "", row.points(assignment)))
+    return _csv(lines).encode()
+
+
+def _csv(lines: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows([_cell(value) for value in line] for line in lines)
+    return text.getvalue()
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str):
+        return str(value)
+    # Where the list separator is a semicolon, a spreadsheet starts a new cell after each one.
+    parts = printable(" ".join(value.split())).split(";")
+    return ";".join(f"'{part}" if part.lstrip(' "').startswith(_FORMULA_STARTS) else part for part in parts)

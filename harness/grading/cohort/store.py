@@ -1,0 +1,111 @@
+"""The output folder. One process writes to it, a whole file at a time."""
+
+import hashlib
+import os
+import re
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+from filelock import FileLock, Timeout
+
+from harness.base.errors import UsageError
+from harness.grading.cohort.result import FORMAT, Result
+
+MARKER_FILE = ".harness-results"  # keeps a later run from taking the folder for a submission
+
+
+class _Header(msgspec.Struct):
+    format: int
+
+
+def file_stem(submission: str) -> str:
+    """A name that every file system and URL takes, and that no other submission has in any letter case."""
+    if re.fullmatch(r"[a-z0-9][a-z0-9_.-]{0,79}", submission):
+        return submission
+    readable = re.sub(r"[^A-Za-z0-9_.]+", "-", submission).strip("-.")[:60]
+    return f"{readable}~{hashlib.sha256(submission.encode()).hexdigest()[:8]}".lstrip("~")
+
+
+def feedback_file(submission: str, suffix: str) -> str:
+    return f"feedback/{file_stem(submission)}.{suffix}"
+
+
+class Store:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.scratch = folder / ".harness-scratch"
+
+    def load(self, submission: str) -> Result | None:
+        """None if there is no result, or a damaged one: it is then graded again."""
+        path = self.folder / self._result_file(submission)
+        try:
+            data = path.read_bytes()
+            if msgspec.json.decode(data, type=_Header).format > FORMAT:
+                raise UsageError(f"{path} was written by a newer harness. Upgrade, or choose another --out.")
+            return msgspec.json.decode(data, type=Result)
+        except (OSError, msgspec.DecodeError, UnicodeError):
+            return None
+
+    def save(self, result: Result) -> None:
+        self.write(self._result_file(result.submission), msgspec.json.encode(result))
+
+    def write(self, name: str, data: bytes) -> None:
+        target, partial = self.folder / name, self.scratch / "partial"
+        with _writing(target):
+            if target.is_file() and target.read_bytes() == data:
+                return
+            target.parent.mkdir(exist_ok=True)
+            with partial.open("wb") as stream:
+                stream.write(data)
+                stream.flush()
+                os.fsync(stream.fileno())
+            partial.replace(target)
+
+    def withdraw_feedback(self, keep: Collection[str]) -> None:
+        """Removes the feedback of other submissions. Their results stay, in case they come back."""
+        kept = {file_stem(submission) for submission in keep}
+        with _writing(self.folder):
+            for result in (self.folder / "results").glob("*.json"):
+                for suffix in ("json", "html") if result.stem not in kept else ():
+                    (self.folder / "feedback" / f"{result.stem}.{suffix}").unlink(missing_ok=True)
+
+    def _result_file(self, submission: str) -> str:
+        return f"results/{file_stem(submission)}.json"
+
+
+@contextmanager
+def open_store(folder: Path) -> Iterator[Store]:
+    """The system frees the lock when its holder dies, so a killed run leaves nothing to clear up."""
+    store = Store(folder)
+    lock = FileLock(folder / ".harness-lock", blocking=False)
+    with _writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise UsageError(
+                f"Another run is writing to {folder}. Wait for it, or choose another --out."
+            ) from None
+    try:
+        with _writing(folder):
+            shutil.rmtree(store.scratch, ignore_errors=True)
+            store.scratch.mkdir(exist_ok=True)
+            (folder / MARKER_FILE).touch()
+        yield store
+    finally:
+        shutil.rmtree(store.scratch, ignore_errors=True)
+        lock.release()
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write {path} ({error.strerror}). Close it, free some space or choose another --out, "
+            "and run the command again: finished results are kept."
+        ) from error

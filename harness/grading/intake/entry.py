@@ -1,0 +1,174 @@
+"""Finds the module to grade, gives it its name, and says how it is imported."""
+
+import ast
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from harness.grading.intake.collect import TOP
+from harness.grading.intake.imports import defines, imports_of, parse, reach
+from harness.grading.intake.layout import Layout
+from harness.grading.intake.names import is_test_name, original_stem
+from harness.grading.intake.tree import File, Tree
+
+_OWN_PACKAGE = "submission"
+_LISTED = 4
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: PurePosixPath
+    module_name: str
+    import_roots: tuple[PurePosixPath, ...]
+
+
+def candidates(tree: Tree, layout: Layout) -> list[PurePosixPath]:
+    """The files that could be the submission, one of each group of equal ones."""
+    sources = [path for path in tree.sources() if not _is_build_copy(tree, path)]
+    named = [path for path in sources if _module_stem(path).lower() == layout.module]
+    holding = [path for path in named if layout.class_name in tree.files[path].text]
+    defining = [path for path in sources if defines(tree.files[path].text, layout.class_name)]
+    found = holding or [path for path in named if "import *" in tree.files[path].text]
+    found = found or [path for path in defining if not is_test_name(path.name)] or named or defining
+    # The course says where the module lives, so that place settles it unless only the stub is there.
+    in_place = [path for path in found if layout.course_base(path) is not None]
+    if in_place and not any("NotImplementedError" in tree.files[path].text for path in in_place):
+        tree.notes.extend(
+            f"did not grade {tree.files[path].shown}: the course's package has the module"
+            for path in found
+            if path not in in_place
+        )
+        found = in_place
+    found.sort(key=lambda p: (bool(tree.files[p].cell_lines), p.name != layout.file_name, len(p.parts)))
+    distinct: list[PurePosixPath] = []
+    for path in found:
+        if len(distinct) > _LISTED or not any(_same(tree.files[path], tree.files[seen]) for seen in distinct):
+            distinct.append(path)
+    return distinct
+
+
+def problem(tree: Tree, found: list[PurePosixPath], layout: Layout) -> str:
+    """Why nothing can be graded, and what to do about it."""
+    if found:
+        names = listed([tree.files[path].shown for path in found])
+        return f"{len(found)} different files could be the submission: {names}. Keep one and remove the rest."
+    held = listed(sorted({file.shown for file in tree.files.values()}))
+    context = listed(tree.left_out, "; ") or (
+        f"the submission holds {held}" if held else "the submission is empty"
+    )
+    return (
+        f"There is no {layout.file_name} and no file that defines {layout.class_name}: {context}. "
+        f"Hand in {layout.file_name}."
+    )
+
+
+def listed(names: list[str], separator: str = ", ") -> str:
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return separator.join(names[:_LISTED]) + more
+
+
+def restore_names(tree: Tree, keep: list[PurePosixPath]) -> None:
+    """Gives `helpers-1.py` its name back, where that name is free and the copies agree."""
+    copies: dict[PurePosixPath, list[PurePosixPath]] = {}
+    for path in tree.sources():
+        if path not in keep:
+            copies.setdefault(path.with_name(f"{original_stem(path.name)}.py"), []).append(path)
+    for original, paths in copies.items():
+        if original not in tree.files and len({tree.files[path].data for path in paths}) == 1:
+            tree.notes.append(f"read {tree.files[paths[0]].shown} as {original.name}")
+            tree.move(paths[0], original)
+
+
+def place(tree: Tree, path: PurePosixPath, layout: Layout) -> Entry:
+    """Moves the module to where its imports work. Other files may move with it."""
+    path = _rename(tree, path, layout)
+    own = reach([path], path.parents, tree.source).files
+    dots = max(
+        (
+            found.level
+            for file in own
+            if file.parent == path.parent
+            for found in imports_of(tree.files[file].text)
+        ),
+        default=0,
+    )
+    if layout.course_base(path) is None and _reaches_for_engine(tree, path):
+        for file in own:
+            if file.is_relative_to(path.parent):
+                tree.move(file, path.parent / layout.course_folder / file.relative_to(path.parent))
+        path = path.parent / layout.course_folder / path.name
+    base = layout.course_base(path)
+    if base is None:
+        while dots > len(path.parent.parts):
+            tree.files = {_OWN_PACKAGE / old: file for old, file in tree.files.items()}
+            path = _OWN_PACKAGE / path
+        if dots and "." in path.parent.name:
+            folder = path.parent.with_name(_OWN_PACKAGE)
+            for old in [old for old in tree.files if old.is_relative_to(path.parent)]:
+                tree.move(old, folder / old.relative_to(path.parent))
+            path = folder / path.name
+        base = path.parents[dots]
+        while base.name.isidentifier() and base / "__init__.py" in tree.files:
+            base = base.parent
+    parts = path.relative_to(base).with_suffix("").parts
+    engines = {
+        PurePosixPath(*file.parts[: file.parts.index(layout.engine)])
+        for file in tree.sources()
+        if layout.engine in file.parts
+    }
+    roots = reach([path], [base, *path.parents, *sorted(engines)], tree.source).roots
+    return Entry(path, ".".join(parts).removesuffix(".__init__"), tuple(dict.fromkeys([base, *roots])))
+
+
+def _rename(tree: Tree, path: PurePosixPath, layout: Layout) -> PurePosixPath:
+    file = tree.files[path]
+    target = path if path.name == "__init__.py" else path.with_name(layout.file_name)
+    if target != path or file.cell_lines:
+        tree.notes.append(f"graded {file.shown} as {layout.file_name}")
+    tree.move(path, target)
+    old_name = original_stem(path.name)
+    if old_name.isidentifier() and old_name.lower() != target.stem and _is_imported(tree, old_name, target):
+        # Tests that import the old name must reach whichever module is under test.
+        module = layout.module if layout.course_base(target) is None else layout.course_module
+        alias = f"import importlib, sys\nsys.modules[__name__] = importlib.import_module({module!r})\n"
+        tree.files[path.with_name(f"{old_name}.py")] = File(alias.encode(), file.shown)
+    return target
+
+
+def _is_imported(tree: Tree, name: str, entry: PurePosixPath) -> bool:
+    """Whether other files import the module as `name`. If it imports that name itself, it is a library's."""
+    importers = [
+        path
+        for path in tree.sources()
+        if name in tree.files[path].text
+        and any(name in found.parts for found in imports_of(tree.files[path].text))
+    ]
+    return bool(importers) and entry not in importers
+
+
+def _reaches_for_engine(tree: Tree, path: PurePosixPath) -> bool:
+    """Whether the file was taken out of a course repository: it imports `..something` that is not here."""
+    climbs = any(found.level == 2 for found in imports_of(tree.files[path].text))
+    return climbs and len(reach([path], [TOP], tree.source, lambda found: found.level == 2).files) == 1
+
+
+def _module_stem(path: PurePosixPath) -> str:
+    return path.parent.name if path.name == "__init__.py" else original_stem(path.name)
+
+
+def _is_build_copy(tree: Tree, path: PurePosixPath) -> bool:
+    """Whether setuptools or mutmut made the file."""
+    return "/build/lib/" in f"/{path}" or ("mutants" in path.parts and "mutmut" in tree.files[path].text)
+
+
+def _same(one: File, other: File) -> bool:
+    """Equal code. A notebook also equals a script that holds all of its graded statements."""
+    modules = parse(one.text), parse(other.text)
+    if one.data == other.data or modules[0] is None or modules[1] is None:
+        return one.data == other.data
+    try:
+        if not one.cell_lines:
+            return ast.dump(modules[0]) == ast.dump(modules[1])
+        kept = [node for node in modules[0].body if not isinstance(node, ast.Import | ast.ImportFrom)]
+        return set(map(ast.dump, kept)) <= set(map(ast.dump, modules[1].body))
+    except RecursionError:
+        return False

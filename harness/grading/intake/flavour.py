@@ -1,0 +1,62 @@
+"""Tells from source text which library a submission is written on. The surest evidence goes first."""
+
+import ast
+import re
+from collections.abc import Iterable
+from pathlib import PurePosixPath
+
+from harness.grading.intake.entry import Entry
+from harness.grading.intake.imports import Import, bare_code, defines, imports_in, imports_of, parse, reach
+from harness.grading.intake.layout import Layout
+from harness.grading.intake.suite import Suite
+from harness.grading.intake.tree import Tree
+
+FLAVOURS = ("tinyllm", "torch", "numpy")
+
+
+def detect_flavour(tree: Tree, entry: Entry | None, suite: Suite, layout: Layout) -> str:
+    if entry and (from_code := _from_code(tree, entry, layout)):
+        return from_code
+    test_files = [*suite.tests, *(path for path in suite.support if path.suffix == ".py")]
+    if from_tests := _library(_imports(tree, test_files), layout):
+        return from_tests
+    uses_numpy = entry and any(found.top == "numpy" for found in _imports(tree, [entry.path]))
+    return "numpy" if uses_numpy else "tinyllm"
+
+
+def _from_code(tree: Tree, entry: Entry, layout: Layout) -> str | None:
+    in_course = layout.course_base(entry.path) is not None
+    own = reach(
+        [entry.path],
+        entry.import_roots,
+        tree.source,
+        lambda found: found.required and found.top != layout.engine,
+    ).files
+    texts = [tree.files[path].text for path in own]
+    text = next((text for text in texts if defines(text, layout.class_name)), texts[0])
+    header = re.search(rf"\bclass\s+{layout.class_name}\s*\(\s*(\w+)", bare_code(text))
+    base = header[1] if header and header[1] != "object" else None
+    by_base = _library((found for found in imports_of(text) if found.bound == base), layout)
+    # Only the numpy contract has the student write these two.
+    by_hand = all(any(defines(source, name) for source in texts) for name in ("backward", "state_dict"))
+    classes = [node for node in getattr(parse(text), "body", []) if isinstance(node, ast.ClassDef)]
+    return (
+        by_base
+        or ("numpy" if by_hand and base is None else None)
+        or _library((found for found in imports_of(text) if found.required), layout)
+        or ("tinyllm" if in_course and any(found.level == 2 for found in imports_of(text)) else None)
+        or _library((found for found in _imports(tree, own) if found.required), layout)
+        or ("numpy" if by_hand else None)
+        or _library((found for node in classes for found in imports_in(node)), layout)
+        or ("tinyllm" if in_course else None)
+    )
+
+
+def _imports(tree: Tree, paths: Iterable[PurePosixPath]) -> list[Import]:
+    return [found for path in paths for found in imports_of(tree.files[path].text)]
+
+
+def _library(imports: Iterable[Import], layout: Layout) -> str | None:
+    """Work on the course's engine often checks itself against torch, and never the other way round."""
+    tops = {found.top for found in imports}
+    return "tinyllm" if layout.engine in tops else "torch" if "torch" in tops else None

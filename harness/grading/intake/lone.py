@@ -1,0 +1,112 @@
+"""Reads a lone file with what belongs to it, and nothing else from the folder that it lies in."""
+
+from functools import cache, partial
+from pathlib import Path, PurePosixPath
+
+from harness.grading.intake import limits
+from harness.grading.intake.archives import Member
+from harness.grading.intake.collect import TOP, Collector, open_binary, walk
+from harness.grading.intake.encoding import decode
+from harness.grading.intake.imports import defines, imports_of, reach
+from harness.grading.intake.layout import Layout
+from harness.grading.intake.names import code_suffix, is_junk, is_test_name, original_stem, printable
+from harness.grading.intake.notebooks import expand_notebooks
+from harness.grading.intake.suite import mentions_subject
+
+
+def collect_lone(path: Path, collector: Collector, layout: Layout) -> PurePosixPath | None:
+    """Returns the file's place in the tree when it is the module to grade, whatever else is there."""
+    member = Member(path.name, path.stat().st_size, partial(open_binary, path))
+    text = decode(member.read(limits.SOURCE_BYTES))
+    suffix = _suffix_by_content(path.name, text, layout)
+    if suffix is None:
+        collector.tree.left_out.append(
+            f"{printable(path.name)} is not Python source, a notebook or an archive"
+        )
+        return None
+    folder = path.parent.resolve()
+    base = _import_base(folder / path.name, text if suffix == ".py" else "", layout)
+    place = PurePosixPath(folder.relative_to(base).as_posix())
+    own = place / (path.name if code_suffix(path.name) == suffix else f"{path.stem}{suffix}")
+    collector.add_code(member, own, printable(place / path.name))
+    expand_notebooks(collector.tree, layout)
+    is_module = own in collector.tree.files and (
+        defines(text, layout.class_name) or not is_test_name(path.name)
+    )
+    neighbours = _Neighbours(base, collector)
+    if path.name == layout.file_name:
+        neighbours.add_tests(place, layout)
+    reach(collector.tree.sources(), [TOP, place], neighbours.source)
+    # The adapter imports parts of the engine that the module does not, and they must be of one make.
+    if any(file.parts[0] == layout.engine for file in collector.tree.files):
+        neighbours.add_folder(PurePosixPath(layout.engine))
+    return own if is_module else None
+
+
+def _suffix_by_content(name: str, text: str, layout: Layout) -> str | None:
+    if text.lstrip().startswith("{") and ('"cell_type"' in text or '"nbformat"' in text):
+        return ".ipynb"
+    is_source = "\0" not in text and (defines(text, layout.class_name) or imports_of(text))
+    return code_suffix(name) or (".py" if is_source else None)
+
+
+def _import_base(path: Path, text: str, layout: Layout) -> Path:
+    """The folder above the file's package, or its own folder when it is in none."""
+    if course_base := layout.course_base(PurePosixPath(path.as_posix())):
+        return Path(course_base)
+    base = path.parent
+    if any(imported.level or imported.top == base.name for imported in imports_of(text)):
+        while (base / "__init__.py").is_file() and base != base.parent:
+            base = base.parent
+    return base
+
+
+class _Neighbours:
+    """Adds files from around the lone file to the tree, as they are asked for."""
+
+    def __init__(self, base: Path, collector: Collector) -> None:
+        self._base = base
+        self._collector = collector
+        self._listing = cache(self._sources_in)
+
+    def source(self, path: PurePosixPath) -> str | None:
+        tree = self._collector.tree
+        if path not in tree.files:
+            listing = self._listing(path.parent)
+            copies = [name for name in listing if original_stem(name) == path.stem]
+            name = path.name if path.name in listing else copies[0] if len(copies) == 1 else None
+            if name:
+                self._collector.add_code(listing[name], path, printable(path.with_name(name)))
+        return tree.source(path)
+
+    def add_folder(self, folder: PurePosixPath) -> None:
+        tree = self._collector.tree
+        if (self._base / folder).is_dir() and self._is_inside(self._base / folder):
+            members = walk(self._base / folder, tree.left_out, self._base)
+            new = [member for member in members if folder / member.path not in tree.files]
+            self._collector.add_members(new, folder, f"{printable(folder)}/")
+
+    def add_tests(self, place: PurePosixPath, layout: Layout) -> None:
+        for name, member in self._listing(place).items():
+            is_suite = is_test_name(name) or original_stem(name) in ("conftest", "tests")
+            if is_suite and mentions_subject(name + decode(member.read(limits.SOURCE_BYTES)), layout):
+                self._collector.add_code(member, place / name, printable(place / name))
+        for folder in dict.fromkeys([TOP, place]):
+            self.add_folder(folder / "tests")
+            if any(is_test_name(path.name) for path in self._collector.tree.files):
+                self.source(folder / "conftest.py")
+
+    def _sources_in(self, folder: PurePosixPath) -> dict[str, Member]:
+        try:
+            paths = sorted((self._base / folder).iterdir())
+        except OSError:
+            return {}
+        return {
+            path.name: Member(path.name, path.stat().st_size, partial(open_binary, path))
+            for path in paths
+            if code_suffix(path.name) == ".py" and not is_junk(path.name)
+            if path.is_file() and self._is_inside(path)
+        }
+
+    def _is_inside(self, path: Path) -> bool:
+        return path.resolve().is_relative_to(self._base)

@@ -1,0 +1,143 @@
+"""A student's work, copied into a private folder and described."""
+
+import errno
+import hashlib
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from harness.base.errors import HarnessError, UsageError
+from harness.grading.intake.archives import HEAD_BYTES, has_archive_name, is_archive, readable, refusal
+from harness.grading.intake.collect import TOP, Collector, walk
+from harness.grading.intake.entry import candidates, listed, place, problem, restore_names
+from harness.grading.intake.flavour import FLAVOURS, detect_flavour
+from harness.grading.intake.layout import Layout
+from harness.grading.intake.lone import collect_lone
+from harness.grading.intake.names import printable
+from harness.grading.intake.notebooks import expand_notebooks
+from harness.grading.intake.suite import find_suite
+from harness.grading.intake.tree import CellLine, Tree
+
+_BAD_NAME = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ)
+
+
+@dataclass(frozen=True)
+class Submission:
+    """Every path is absolute and inside `root`, where all Python source is UTF-8."""
+
+    name: str
+    root: Path  # holds this student's files only, and is removed on leaving `open_submission`
+    entry: Path | None
+    problem: str  # the cause and the fix when `entry` is None, else empty
+    flavour: str
+    module_name: str
+    import_roots: tuple[Path, ...]
+    tests: tuple[Path, ...]
+    tests_root: Path | None
+    # Helpers, conftest.py files and data, but never the module or the engine. Copy them with the tests,
+    # keeping each path relative to `root`, and put the copies of `test_import_roots` on sys.path.
+    test_support: tuple[Path, ...]
+    test_import_roots: tuple[Path, ...]
+    digest: str
+    notes: tuple[str, ...]
+    origins: Mapping[Path, tuple[str, tuple[CellLine, ...]]] = field(repr=False)
+
+    def shown(self, file: Path | str, line: int) -> tuple[str, int]:
+        """A place as the student knows it: ("model (1).py", 12), or ("work.ipynb, cell 3", 2).
+
+        `file` is inside `root` or relative to it. Any other file keeps its bare name.
+        """
+        name, cell_lines = self.origins.get(self.root / file, (Path(file).name, ()))
+        if not cell_lines or line < 1:
+            return name, line
+        cell, line = cell_lines[min(line, len(cell_lines)) - 1]
+        return f"{name}, cell {cell}", line
+
+
+@contextmanager
+def open_submission(path: Path, layout: Layout, flavour: str | None = None) -> Iterator[Submission]:
+    """Stages a file, folder, archive or notebook. Raises UsageError when it cannot be read."""
+    if flavour not in (None, *FLAVOURS):
+        raise UsageError(f"There is no flavour {flavour!r}. Choose one of {', '.join(FLAVOURS)}.")
+    name = printable(path.name if path.name not in ("", "..") else path.resolve().name)
+    tree, named = _collect(path, name, layout)
+    expand_notebooks(tree, layout)
+    found = [named] if named else candidates(tree, layout)
+    restore_names(tree, keep=found)
+    entry = place(tree, found[0], layout) if len(found) == 1 else None
+    cause = "" if entry else problem(tree, found, layout)
+    suite = find_suite(tree, entry.path if entry else None, layout)
+    notes = (*tree.notes, *([f"left out: {listed(tree.left_out, '; ')}"] if entry and tree.left_out else []))
+    detected = detect_flavour(tree, entry, suite, layout)
+    if entry and flavour not in (None, detected):
+        notes = (*notes, f"the assignment asks for {flavour}, and this code looks like {detected}")
+    flavour = flavour or detected
+    with tempfile.TemporaryDirectory(prefix="harness-submission-", ignore_cleanup_errors=True) as folder:
+        root = Path(folder).resolve()
+        _write(tree, root, name)
+        yield Submission(
+            name=name,
+            root=root,
+            entry=root / entry.path if entry else None,
+            problem=cause,
+            flavour=flavour,
+            module_name=entry.module_name if entry else layout.module,
+            import_roots=tuple(root / base for base in (entry.import_roots if entry else [TOP])),
+            tests=tuple(root / test for test in suite.tests),
+            tests_root=None if suite.root is None else root / suite.root,
+            test_support=tuple(root / file for file in suite.support),
+            test_import_roots=tuple(root / base for base in suite.import_roots),
+            digest=_digest(tree, (cause, *notes)),
+            notes=notes,
+            origins={root / path: (file.shown, file.cell_lines) for path, file in tree.files.items()},
+        )
+
+
+def _collect(path: Path, name: str, layout: Layout) -> tuple[Tree, PurePosixPath | None]:
+    """The files, and the module among them if the path itself named it."""
+    collector = Collector(name, layout)
+    with readable(name):
+        if path.is_dir():
+            under = TOP / name if name == layout.engine else TOP
+            collector.add_members(walk(path, collector.tree.left_out), under)
+            return collector.tree, None
+        if not path.is_file():
+            state = "is not a plain file or a folder" if path.exists() else "does not exist"
+            raise UsageError(f"{printable(path)} {state}. Name a file, a folder, a zip or a notebook.")
+        with path.open("rb") as stream:
+            head = stream.read(HEAD_BYTES)
+            if has_archive_name(name) or is_archive(name, head):
+                stream.seek(0)
+                collector.add_archive(name, stream)
+                return collector.tree, None
+        return collector.tree, collect_lone(path, collector, layout)
+
+
+def _write(tree: Tree, root: Path, name: str) -> None:
+    for path, file in tree.files.items():
+        with saving(name, file.shown):
+            (root / path.parent).mkdir(parents=True, exist_ok=True)
+            (root / path).write_bytes(file.data)
+
+
+@contextmanager
+def saving(submission: str, file: str) -> Iterator[None]:
+    """Tells a name that no file can have, which is the student's to fix, from a full disk, which is not."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in _BAD_NAME:
+            reason = f"{printable(file)} cannot be saved under its name ({error.strerror})"
+            raise refusal(submission, reason) from error
+        raise HarnessError(f"Cannot make a working copy of the submission: {error}") from error
+
+
+def _digest(tree: Tree, remarks: tuple[str, ...]) -> str:
+    """Covers all that a report can depend on, the names that it shows included."""
+    digest = hashlib.sha256(ascii(remarks).encode())
+    for path, file in sorted(tree.files.items()):
+        digest.update(ascii((str(path), file.shown, file.cell_lines, len(file.data))).encode())
+        digest.update(file.data)
+    return digest.hexdigest()

@@ -1,0 +1,141 @@
+"""Grades the tests of one submission."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from harness.base.errors import HarnessError, UsageError
+from harness.grading.student_tests import WORKER_MODULE
+from harness.grading.student_tests.feedback import Target, explain, result_of, summarise
+from harness.grading.student_tests.messages import Setup
+from harness.grading.student_tests.run_mutants import Verdict, hunt
+from harness.grading.student_tests.staging import Bench, home_folder
+from harness.grading.student_tests.validation import Suite
+from harness.grading.student_tests.versions import compiled, surface_of
+from harness.impls import STANDIN
+
+if TYPE_CHECKING:
+    from harness.families.family import Course, Family
+    from harness.grading.assignment import Assignment
+    from harness.grading.intake.submission import Submission
+    from harness.mutants.catalogue import Catalogue
+    from harness.reports.model import Mutation
+    from harness.sandbox.server import Server
+
+# Imported once in the server if the suite uses them, and not again by each worker.
+LIBRARIES = {"hypothesis": "hypothesis.extra.numpy", "torch": "harness.calling.backends.torch_backend"}
+
+
+def grade_suite(
+    submission: Submission, family: Family, assignment: Assignment, catalogue: Catalogue, server: Server
+) -> Mutation:
+    """`catalogue` has its files' own tiers: the assignment's are applied here."""
+    if family.course is None or submission.flavour not in catalogue.references:
+        raise UsageError(f"A {submission.flavour} submission has no tests part. Grade it with --only code.")
+    with suppress(HarnessError):  # a fault of ours gets a second try
+        return _grade(submission, family.course, assignment, catalogue, server)
+    return _grade(submission, family.course, assignment, catalogue, server)
+
+
+def _grade(
+    submission: Submission, course: Course, assignment: Assignment, catalogue: Catalogue, server: Server
+) -> Mutation:
+    reference = catalogue.references[submission.flavour]
+    targets = _targets(catalogue, assignment, submission.flavour)
+    rewrites = [
+        path.read_text("utf-8") for path in sorted(course.rewrites.glob(f"{submission.flavour}_*.py"))
+    ]
+    verdicts: dict[str, Verdict] = {}
+    suite = None
+    if submission.tests:
+        server.preload([WORKER_MODULE, *_libraries(submission)])
+        setup = _setup(submission, course, assignment, reference)
+        suite = Suite(Bench(submission, setup, assignment, server), reference, rewrites)
+        rounds = [
+            [source for target in targets for source in target.sources if (target.tier == "stretch") == later]
+            for later in (False, True)
+        ]
+        verdicts = hunt(suite, suite.validate(), rounds)
+    diff_from = reference if assignment.feedback == "diff" else None
+    results = [
+        result_of(
+            target,
+            [verdicts.get(source, Verdict("survived")) for source in target.sources],
+            suite.names if suite else {},
+            diff_from,
+        )
+        for target in targets
+    ]
+    mutation = summarise(results, len(suite.valid) if suite else 0, assignment, _remark(suite))
+    mutation.dropped = explain(suite.dropped, submission) if suite else []
+    return mutation
+
+
+def _targets(catalogue: Catalogue, assignment: Assignment, flavour: str) -> list[Target]:
+    catalogue.require_applicable()
+    targets = []
+    for mutant in catalogue.mutants:
+        tier = assignment.tiers.of(mutant.id, mutant.tier)
+        sources = tuple(filter(None, (catalogue.source([variant], flavour) for variant in mutant.variants)))
+        if tier == "off" or not sources:
+            continue
+        try:
+            for source in sources:
+                compiled(source)
+        except SyntaxError as error:
+            raise UsageError(
+                f"{catalogue.files[mutant.id]}: its edits leave a syntax error ({error.msg}). "
+                "Run `harness mutants check`."
+            ) from None
+        targets.append(Target(mutant, tier, sources))
+    return targets
+
+
+def _setup(submission: Submission, course: Course, assignment: Assignment, reference: str) -> Setup:
+    def relative(path: Path) -> str:
+        return str(path.relative_to(submission.root))
+
+    layout = course.layout
+    on_engine = submission.flavour == layout.engine
+    names = [*([layout.course_module] if on_engine else []), layout.module, submission.module_name]
+    home = home_folder(submission)
+    allowed = course.allowed_imports if assignment.allowed_imports is None else assignment.allowed_imports
+    return Setup(
+        folder="",
+        files=[relative(test) for test in submission.tests],
+        import_roots=[relative(root) for root in (*submission.test_import_roots, home)],
+        start_in=relative(home),
+        module_names=list(dict.fromkeys(names)),
+        surface=surface_of(reference),
+        engine=layout.engine,
+        engine_folder=str(STANDIN) if on_engine else "",
+        allowed_imports=list(dict.fromkeys([layout.course_module, *allowed])) if on_engine else [],
+    )
+
+
+def _libraries(submission: Submission) -> list[str]:
+    files = [path for path in (*submission.tests, *submission.test_support) if path.suffix == ".py"]
+    text = "\n".join(path.read_text("utf-8", "replace") for path in files)
+
+    def is_used(name: str) -> bool:
+        return bool(re.search(rf"^\s*(from|import)\s.*\b{name}\b", text, re.MULTILINE) and find_spec(name))
+
+    return [warm for name, warm in LIBRARIES.items() if name == submission.flavour or is_used(name)]
+
+
+def _remark(suite: Suite | None) -> str:
+    if suite is None:
+        return "No tests were found, so this part scores 0. Put them in files named test_*.py."
+    if not suite.valid and not suite.dropped:
+        return "The test files hold no tests, so this part scores 0. A test is a function named test_*."
+    if not suite.valid:
+        return "None of your tests counts, so this part scores 0."
+    if suite.bench.budget.left <= 0:
+        return f"Grading your tests took more than {suite.bench.budget.total:g} s and was cut short."
+    if not suite.uses_module:
+        return "The tests that count never call the module."
+    return ""

@@ -1,0 +1,108 @@
+"""One worker that has collected the suite, as the judge sees it."""
+
+from collections.abc import Sequence
+from random import Random
+from typing import Self, TypeVar
+
+import msgspec
+
+from harness.base.errors import HarnessError
+from harness.grading.student_tests.messages import Collection, Outcome, Setup, Trouble
+from harness.grading.student_tests.versions import packed
+from harness.sandbox.ending import WorkerEnded
+from harness.sandbox.wire import GARBLED
+from harness.sandbox.worker import Worker
+
+Reply = TypeVar("Reply")
+
+
+class Budget:
+    """Seconds of the suite's own time, so that a busy machine does not use them up."""
+
+    def __init__(self, seconds: float) -> None:
+        self.total = self.left = seconds
+
+
+class Sitting:
+    """Its first run is as clean as a new pytest process. Later runs inherit what earlier ones left behind."""
+
+    def __init__(self, worker: Worker, setup: Setup, source: str, salt: Random, budget: Budget) -> None:
+        self._worker = worker
+        self._folder = setup.folder
+        self._salt = salt
+        self._source = source
+        self._budget = budget
+        self.collection = Collection()
+        self.alive = False
+        self._charged = 0.0  # for the latest reply
+        try:
+            worker.ask(msgspec.to_builtins(setup), {"bytecode": packed(source, salt)}, seconds=60)
+        except WorkerEnded as ended:
+            raise HarnessError(f"A version of the reference {ended} as it was loaded.") from None
+
+    def collect(self, seconds: float) -> None:
+        try:
+            self.collection = self._receive(Collection, seconds)
+        except WorkerEnded as ended:
+            self.collection = Collection(failure=self._trouble(ended, "importing the tests", blame=0))
+        self.alive = self.collection.failure is None
+
+    def run(
+        self,
+        source: str,
+        tests: Sequence[str],
+        *,
+        until_failure: bool = False,
+        seconds: float | None = None,
+        budget: Budget | None = None,
+    ) -> dict[str, Outcome]:
+        """Stops early at a test that ends the worker, when a budget is spent or, if asked, at a failure."""
+        present = [test for test in tests if self.alive and test in self.collection.tests]
+        outcomes = dict.fromkeys(set(tests).difference(present), Outcome("missing"))
+        if present:
+            swap = {} if source is self._source else {"bytecode": packed(source, self._salt)}
+            self._source = source
+            self._worker.send({"tests": present, "until_failure": until_failure}, swap)
+        for test in present:
+            outcomes[test] = outcome = self._outcome(seconds)
+            if budget and outcome.status != "timeout":
+                budget.left -= outcome.seconds
+            spent = (budget or self._budget).left < 0 and test != present[-1]
+            self.alive = outcome.status in ("passed", "failed", "skipped") and not spent
+            if not self.alive or (until_failure and outcome.status == "failed"):
+                break
+        return {test: outcomes[test] for test in tests if test in outcomes}
+
+    def close(self) -> None:
+        self._worker.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _outcome(self, seconds: float | None) -> Outcome:
+        try:
+            outcome = self._receive(Outcome, seconds)
+        except WorkerEnded as ended:
+            trouble = self._trouble(ended, "it", blame=-1)
+            return Outcome("timeout" if ended.kind == "timeout" else "crashed", trouble)
+        self._budget.left -= max(0, outcome.seconds - self._charged)
+        return msgspec.structs.replace(outcome, seconds=max(outcome.seconds, self._charged))
+
+    def _receive(self, kind: type[Reply], seconds: float | None) -> Reply:
+        before = self._worker.charged
+        try:
+            return msgspec.convert(self._worker.receive(seconds)[0], kind)
+        except (msgspec.ValidationError, UnicodeError):
+            raise WorkerEnded("protocol", GARBLED, []) from None
+        finally:
+            self._charged = self._worker.charged - before
+            self._budget.left -= self._charged
+
+    def _trouble(self, ended: WorkerEnded, subject: str, blame: int) -> Trouble:
+        """`blame` picks among the suite's own frames, outermost first."""
+        own = [(file, line) for file, line, _ in ended.stack if file.startswith(self._folder)] or [("", 0)]
+        file, line = own[blame]
+        return Trouble(f"{subject} {ended.message}", file[len(self._folder) + 1 :], line)

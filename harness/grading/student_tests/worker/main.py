@@ -1,0 +1,70 @@
+"""The entry function of a suite's worker. The server imports it, so workers start with pytest loaded."""
+
+import os
+import sys
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+
+import msgspec
+import numpy.testing  # noqa: F401  (nearly every suite wants it)
+import pytest
+from _pytest.config import default_plugins
+
+from harness.grading.student_tests.messages import Collection, Outcome, Setup
+from harness.grading.student_tests.worker import imports
+from harness.grading.student_tests.worker.facade import Facade
+from harness.grading.student_tests.worker.plugin import Driver
+from harness.grading.student_tests.worker.seeding import seed_everything
+from harness.sandbox.channel import Channel
+
+UNUSED_PLUGINS = (
+    *("cacheprovider", "doctest", "faulthandler", "junitxml", "pastebin", "setuponly"),
+    *("setupplan", "stepwise", "terminalprogress", "threadexception", "unraisableexception"),
+)
+for plugin in set(default_plugins).difference(UNUSED_PLUGINS):
+    import_module(f"_pytest.{plugin}")
+
+
+def sit(channel: Channel) -> None:
+    """Answers when the module is loaded, before any of the suite runs, and again after collection."""
+    request, arrays = channel.receive()
+    setup = msgspec.convert(request, Setup)
+    seed_everything(setup.seed)
+    if setup.engine_folder:
+        sys.path.insert(0, setup.engine_folder)
+    facade = Facade(setup.module_names[0], setup.surface)
+    facade.load(arrays.pop("bytecode").tobytes())
+    imports.provide(facade.module, setup)
+    channel.send({})
+
+    folder = Path(setup.folder)
+    settings = folder.with_name("pytest.ini")  # ours, so that the student's is not read
+    settings.write_text("[pytest]\n")
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    os.chdir(folder / setup.start_in)
+    sys.path += [str(folder / root) for root in setup.import_roots]
+    imports.enforce_rule(setup)
+    options = [f"-pno:{name}" for name in UNUSED_PLUGINS]
+    options += ["-qq", "--capture=no", "--assert=plain", "--tb=no", "--disable-warnings", f"-c{settings}"]
+    options += [f"--rootdir={folder}", f"--confcutdir={folder}", f"--basetemp={folder.with_name('tmp')}"]
+    driver = Driver(facade, setup.folder, partial(_serve, channel, facade))
+    try:
+        pytest.main([*options, *(str(folder / file) for file in setup.files)], plugins=[driver])
+    except BaseException as error:
+        driver.failure = driver.trouble(error)
+    channel.send(msgspec.to_builtins(Collection(failure=driver.failure)))
+
+
+def _serve(channel: Channel, facade: Facade, driver: Driver, collection: Collection) -> None:
+    channel.send(msgspec.to_builtins(collection))
+    try:
+        while True:
+            request, arrays = channel.receive()
+            if arrays:
+                facade.load(arrays.pop("bytecode").tobytes())
+            for outcome in driver.run(request["tests"], request["until_failure"]):
+                channel.send(msgspec.to_builtins(outcome))
+    except BaseException as error:  # pytest.exit, an interrupt, or a hook of the suite's own
+        channel.send(msgspec.to_builtins(Outcome("crashed", driver.trouble(error))))
+        raise

@@ -1,0 +1,157 @@
+"""Sifts mutmut's mutations of the references down to those that are fair to grade tests by."""
+
+import ast
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from importlib.util import find_spec
+from typing import NamedTuple
+
+from harness.engine.references import Bench, framework_of
+from harness.engine.similarity import fail_alike
+from harness.families.family import Family
+from harness.mutants.mutant import Mutant
+from harness.mutating.edits import derive_edits, for_flavours
+from harness.mutating.kills import Fate, KillFinder
+from harness.mutating.operators import Change, changes_of
+from harness.sandbox.ending import WorkerEnded
+
+# The checks that a suite written to the chapter has too: values, gradients and parameters on valid input.
+# A mutant that one of them kills is scored. What is left touches validation, rng or proj, and is stretch.
+SCORED_BY = ("length-mask", "parameters", "masked-weights", "formula", "gradients", "empty-row")
+MESSAGE, CRASH, EQUIVALENT, REPEAT = (
+    "only edit a message",
+    "crash on valid input",
+    "cannot be told from the reference",
+    "behave like another mutant",
+)
+
+
+Wording = tuple[str, str, str]  # the function, and its code before and after
+
+
+class _Find(NamedTuple):
+    wording: Wording
+    fate: Fate
+
+
+class Sieve:
+    def __init__(self, family: Family, bench: Bench) -> None:
+        self._family, self._catalogue = family, bench.catalogue
+        self._finder = KillFinder(family, bench)
+        self.dropped: Counter[str] = Counter()  # mutations, by the reason
+        self.tried = 0
+        self._repeats: set[Wording] = set()  # costly to find, and the same in the next reference
+        self.flavours = [
+            name for name in family.mutated if framework_of(name) != "torch" or find_spec("torch")
+        ]
+
+    def mutants(self, tracked: Callable[[list[Change], str], Iterable[Change]]) -> list[Mutant]:
+        """Twin mutations of different references become one mutant. `tracked` may show progress."""
+        groups: list[dict[str, _Find]] = []
+        for flavour in self.flavours:
+            changes = list(changes_of(self._catalogue.references[flavour]))
+            self.tried += len(changes)
+            for find in self._distinct(tracked(changes, flavour), flavour):
+                lacking = (group for group in groups if flavour not in group)
+                if twins := next((g for g in lacking if self._are_twins(next(iter(g.values())), find)), None):
+                    twins[flavour] = find
+                else:
+                    groups.append({flavour: find})
+        return [self._mutant(group) for group in groups]
+
+    def _distinct(self, changes: Iterable[Change], flavour: str) -> Iterator[_Find]:
+        catalogue, finder = self._catalogue, self._finder
+        reference = catalogue.references[flavour]
+        variants = (variant for mutant in catalogue.mutants for variant in mutant.variants)
+        known = [source for variant in variants if (source := catalogue.source([variant], flavour))]
+        for change in changes:
+            wording = change.function, *_smallest_difference(reference, change.source)
+            if _without_messages(change.source) == _without_messages(reference):
+                reason = MESSAGE
+            elif wording in self._repeats:
+                reason = REPEAT
+            elif (
+                self._crashes_at_once(change, flavour)
+                or (fate := finder.fate(change.source, flavour)).trouble
+            ):
+                reason = CRASH  # a test with no assertion would kill it
+            elif not fate.kills:
+                reason = EQUIVALENT
+            elif any(finder.behaves_like(fate, source) for source in known):
+                reason = REPEAT
+                self._repeats.add(wording)
+            else:
+                known.append(change.source)
+                yield _Find(wording, fate)
+                continue
+            self.dropped[reason] += 1
+
+    def _crashes_at_once(self, change: Change, flavour: str) -> bool:
+        """Most do, and one case of each law finds that out at a small part of the cost."""
+        examiner = self._finder.examiner(change.source, flavour)
+        for law in self._finder.laws(flavour):
+            try:
+                violation = examiner.violation(law, self._finder.cases(law, flavour)[0])
+            except WorkerEnded:
+                return True
+            if violation and violation.problem and violation.problem.kind != "misshapen":
+                return True
+        return False
+
+    def _are_twins(self, one: _Find, other: _Find) -> bool:
+        if one.wording == other.wording:
+            return True
+        for mine, theirs in ((one.fate, other.fate), (other.fate, one.fate)):
+            examiner = self._finder.examiner(theirs.source, theirs.flavour)
+            for law in self._finder.laws(theirs.flavour):
+                if law.id in mine.kills:
+                    case, violation = mine.kills[law.id]
+                    found = examiner.violation(law, case)
+                    if not found or not fail_alike(examiner.profile, violation, found):
+                        return False
+        return True
+
+    def _mutant(self, group: dict[str, _Find]) -> Mutant:
+        references = self._catalogue.references
+        (function, before, after), fate = next(iter(group.values()))
+        killers = [law for law in self._finder.laws(fate.flavour) if law.id in fate.kills]
+        telling = min(killers, key=lambda law: law.id not in SCORED_BY)
+        scored, symptom = telling.id in SCORED_BY, f" With this mutant, {fate.kills[telling.id][1].message}."
+        digest = hashlib.sha256(f"{fate.flavour} {before} {after}".encode()).hexdigest()[:4]
+        edits = {
+            flavour: derive_edits(references[flavour], find.fate.source) for flavour, find in group.items()
+        }
+        return Mutant(
+            id=f"{function.strip('_').replace('_', '-')}-{digest}",
+            title=f"in {function}, `{before}` becomes `{after}`",
+            edits=tuple(for_flavours(edits, references)),
+            family=self._family.name,
+            tier="scored" if scored else "stretch",
+            test_hint=f"Test this: {telling.claim}{'' if scored else symptom}",
+            generated=True,
+        )
+
+
+def _without_messages(source: str) -> str:
+    tree = ast.parse(source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Raise) and isinstance(node.exc, ast.Call):
+            node.exc.args = []
+    return ast.dump(tree)
+
+
+def _smallest_difference(reference: str, changed: str) -> tuple[str, str]:
+    """The innermost call, operation or statement that holds the change, before and after it."""
+    old: ast.AST = ast.parse(reference)
+    new: ast.AST = ast.parse(changed)
+    smallest = old, new
+    while type(old) is type(new):
+        if isinstance(old, ast.stmt | ast.Call | ast.Compare | ast.BinOp | ast.BoolOp | ast.Subscript):
+            smallest = old, new
+        mine, theirs = (list(ast.iter_child_nodes(node)) for node in (old, new))
+        differing = [(a, b) for a, b in zip(mine, theirs, strict=False) if ast.dump(a) != ast.dump(b)]
+        if len(mine) != len(theirs) or len(differing) != 1:
+            break
+        old, new = differing[0]
+    return ast.unparse(smallest[0]).partition("\n")[0], ast.unparse(smallest[1]).partition("\n")[0]

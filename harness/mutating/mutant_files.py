@@ -1,0 +1,84 @@
+"""Writes a mutant as a catalogue file."""
+
+import ast
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness.base.errors import UsageError
+from harness.base.fresh import write_fresh
+from harness.families.family import Family
+from harness.mutants.catalogue import Catalogue
+from harness.mutants.mutant import Edit, Mutant, why_not_an_id
+from harness.mutating.edits import derive_edits, edits_from_copy, for_flavours
+
+
+def draft(mutant_id: str, family: Family, catalogue: Catalogue, copy: Path | None) -> Mutant:
+    """With the edits that `copy` has, or else a fault that works as it stands."""
+    if reason := why_not_an_id(mutant_id):
+        raise UsageError(reason)
+    if mutant_id in catalogue.files:
+        raise UsageError(f"The id `{mutant_id}` is taken by {catalogue.files[mutant_id]}. Choose another.")
+    if copy:
+        edits = edits_from_copy(copy, catalogue.references)
+        return Mutant(mutant_id, re.sub("[-_]", " ", mutant_id), tuple(edits), family=family.name)
+    return Mutant(
+        mutant_id,
+        "the result is halved",
+        tuple(_halving(catalogue.references, family.binding.target)),
+        family=family.name,
+        hint="Look for a stray factor in what you return.",
+        test_hint="Compare the result with your own formula.",
+    )
+
+
+def save_mutant(mutant: Mutant, folder: Path) -> Path:
+    path = folder / f"{mutant.id}.toml"
+    if not write_fresh(path, _toml(mutant)):
+        raise UsageError(f"{path} exists already, and was left as it is. Choose another id.")
+    return path
+
+
+def _halving(references: Mapping[str, str], target: str) -> list[Edit]:
+    """Halves what the target returns: it is a function, or a class with a `forward`."""
+    edits = {}
+    for flavour, source in references.items():
+        entry = _named(ast.parse(source).body, target)
+        entry = _named(entry.body, "forward") if isinstance(entry, ast.ClassDef) else entry
+        last = entry.body[-1]
+        assert isinstance(last, ast.Return) and last.value
+        results = ast.get_source_segment(source, last.value)
+        halved = f"0.5 * {results}" if isinstance(last.value, ast.Tuple) else f"[0.5 * x for x in {results}]"
+        lines = source.splitlines(keepends=True)
+        lines[last.lineno - 1 : last.end_lineno] = [f"{' ' * last.col_offset}return {halved}\n"]
+        edits[flavour] = derive_edits(source, "".join(lines))
+    return for_flavours(edits, references)
+
+
+def _named(body: list[ast.stmt], name: str) -> ast.FunctionDef | ast.ClassDef:
+    return next(
+        node for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name == name
+    )
+
+
+def _toml(mutant: Mutant) -> str:
+    lines = [
+        f"format = {mutant.format}",
+        *(f"{key} = {_quoted(getattr(mutant, key))}" for key in ("id", "family", "tier", "title")),
+        "generated = true"
+        if mutant.generated
+        else f"hint = {_quoted(mutant.hint)}  # for code with this fault",
+        f"test_hint = {_quoted(mutant.test_hint)}" + "  # for tests that miss it" * (not mutant.generated),
+    ]
+    for edit in mutant.edits:
+        lines.append("[[edits]]")
+        lines += [f"reference = {_quoted(edit.reference)}"] * bool(edit.reference)
+        lines += [f"find = {_quoted(edit.find)}", f"replace = {_quoted(edit.replace)}"]
+    return "\n".join(lines) + "\n"
+
+
+def _quoted(text: str) -> str:
+    if '"' in text and "'" not in text and text.isprintable():
+        return f"'{text}'"
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")

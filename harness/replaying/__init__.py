@@ -1,1 +1,0 @@
-"""Saved counterexamples, and running them again."""

@@ -1,0 +1,124 @@
+"""Hands out workers: forked from a warm process where the system can fork, and otherwise spawned."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import socket
+import tempfile
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from harness.base.errors import HarnessError, UsageError
+from harness.sandbox import launch
+from harness.sandbox.ending import WorkerEnded
+from harness.sandbox.forking import Forked, ForkServer, ServerDied
+from harness.sandbox.worker import Process, Worker, notes_of
+
+if TYPE_CHECKING:
+    from harness.sandbox.limits import Limits
+
+START_SECONDS = 120.0  # a spawned worker may have to import torch from a cold disk
+
+
+class Server:
+    """Starts warming up at once, in the background. One server can serve any number of submissions."""
+
+    def __init__(self, preload: Sequence[str] = (), *, fork: bool = hasattr(os, "fork")) -> None:
+        self._fork = fork
+        self._preloaded = list(dict.fromkeys(["numpy", *preload]))
+        self._open()
+
+    def preload(self, modules: Sequence[str]) -> None:
+        """Has later workers start with these modules imported. A failure is raised by the next `start`."""
+        new = [module for module in dict.fromkeys(modules) if module not in self._preloaded]
+        self._preloaded += new
+        if new and self._forks:
+            self._forks.tell({"preload": new})
+
+    def start(
+        self, entry: str, limits: Limits, readable: Sequence[Path] = (), confined: bool = True
+    ) -> Worker:
+        """Runs `entry`, a "module:function" that takes a Channel, in a new process.
+
+        The entry's module is imported before confinement, and must import all of `harness` that it needs.
+        An ordinary exception that escapes from the function counts as our own fault.
+        """
+        if self._closed:
+            raise HarnessError("A worker was asked of a server that is closed.")
+        try:
+            return self._start(entry, limits, readable, confined)
+        except (ServerDied, FileNotFoundError):  # a server that is told to stop removes its folder
+            self.close()
+            self._open()
+            return self._start(entry, limits, readable, confined)
+
+    def close(self) -> None:
+        self._closed = True
+        if self._forks:
+            self._forks.close()
+        shutil.rmtree(self._folder, ignore_errors=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _open(self) -> None:
+        self._closed = False
+        self._folder = Path(tempfile.mkdtemp(prefix="harness-")).resolve()
+        self._forks = ForkServer(self._folder) if self._fork else None
+        if self._forks:
+            self._forks.tell({"preload": self._preloaded})
+
+    def _start(self, entry: str, limits: Limits, readable: Sequence[Path], confined: bool) -> Worker:
+        with ExitStack() as on_failure:
+            scratch = Path(tempfile.mkdtemp(prefix="scratch-", dir=self._folder))
+            on_failure.callback(shutil.rmtree, scratch, ignore_errors=True)
+            job = {
+                "entry": entry,
+                "folder": str(scratch if confined else Path.cwd()),
+                "notes": str(notes_of(scratch)),
+                "readable": [str(Path(path).absolute()) for path in readable],
+                "memory_mb": limits.memory_mb,
+                "confined": confined,
+                "environment": launch.home(scratch) if confined else dict(os.environ),
+            }
+            connection, far_connection = socket.socketpair()
+            output, far_output = socket.socketpair()
+            on_failure.enter_context(connection)
+            on_failure.enter_context(output)
+            with far_connection, far_output:
+                process = self._new_process(job, far_connection, far_output)
+            worker = on_failure.enter_context(Worker(process, connection, output, scratch, limits))
+            try:
+                if not self._forks:
+                    worker.send({"job": job, "preload": self._preloaded})
+                self._check(worker.receive(START_SECONDS)[0])
+            except WorkerEnded as ended:
+                raise HarnessError(f"A worker {ended} before it began.\n{worker.printed}".strip()) from None
+            on_failure.pop_all()
+        return worker
+
+    def _new_process(self, job: dict[str, Any], connection: socket.socket, output: socket.socket) -> Process:
+        if not self._forks:
+            from harness.sandbox.spawning import Spawned
+
+            return Spawned(self._folder, connection, output)
+        answer = self._forks.ask({"job": job}, [connection.fileno(), output.fileno()])
+        self._check(answer)
+        return Forked(self._forks, answer["pid"])
+
+    def _check(self, answer: dict[str, Any]) -> None:
+        if "error" not in answer:
+            return
+        # Forgetting them lets the next submission do without, and makes one that needs them fail again.
+        self._preloaded = [module for module in self._preloaded if module not in answer["failed"]]
+        if answer["missing"] == "torch":
+            raise UsageError(
+                'This needs torch, which is not installed. Install it with `pip install ".[torch]"`.'
+            )
+        raise HarnessError(f"A worker could not import {', '.join(answer['failed'])}: {answer['error']}")

@@ -1,0 +1,69 @@
+"""A cache changes nothing but the cost."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from harness.properties.check import Property, law
+from harness.properties.checks import gradients as shared
+from harness.properties.context import Trial
+from harness.properties.inputs.recipe import SMALL_SHAPES, Draw
+from harness.properties.violation import Violation
+from harness.spec.case import GRAD, Case
+from harness.spec.families.decode import CHUNK_STARTS
+
+_TAKES_A_PREFILL = {"chunks": lambda chunks: chunks != "single"}
+
+
+def _in_one_call(case: Case) -> Case:
+    return case.with_arrays({CHUNK_STARTS: np.arange(case.sizes["S"]) == 0})
+
+
+@law(
+    "schedule",
+    claim="Any schedule of prefill and steps gives the same as one full pass.",
+    why="A model is trained on full passes, and generates through its cache.",
+    hint="A new token stands after all earlier ones, evicted or not, and reads the cached ones too. If the "
+    'code is meant for one prefill and then single tokens, set chunks = "prefill" under [options].',
+    draw=Draw(regimes=("unit",), least={"S": 4}, options=_TAKES_A_PREFILL),
+    after=("deterministic",),
+    rests_on=("shapes",),
+    trials=110,
+)
+def schedule(trial: Trial, case: Case) -> None:
+    expected = trial.around(case, trial.without_nan(trial.run(_in_one_call(case))))
+    lengths = np.diff([0, *1 + np.flatnonzero(case.arrays[CHUNK_STARTS][1:]), case.sizes["S"]]).tolist()
+    trial.close(expected, trial.run(case), f"in chunks of {lengths} against one full pass, ")
+
+
+def _of_a_full_pass(claim: Property) -> Property:
+    """Code that is written for inference alone refuses a backward pass, or cuts the values off from it."""
+
+    def check(trial: Trial, case: Case) -> None:
+        try:
+            claim.check(trial, _in_one_call(case))
+        except Violation as violation:
+            values = GRAD + ("Wv" if "Wv" in trial.profile else "values")
+            violation.hazard |= not np.any(violation.seen.get(values, 0))
+            raise
+
+    return replace(claim.drawing(options=_TAKES_A_PREFILL), check=check)
+
+
+gradients = replace(
+    _of_a_full_pass(shared.gradients),
+    claim="In one full pass, the gradient of every input and parameter equals the analytic one.",
+)
+finite_differences = _of_a_full_pass(shared.finite_differences)
+
+cached_gradients = replace(
+    shared.gradients.drawing(shapes=SMALL_SHAPES, least={"S": 3}),
+    id="cached-gradients",
+    claim="Gradients flow back through the cache as they do in one full pass.",
+    why="It matters only for training in chunks. A cache that serves inference may be detached.",
+    hint="To train through the cache, extend it with cat: do not detach it or write into it in place.",
+    needs=("autograd", "mapped"),
+    after=("gradients",),
+    trials=30,
+    fuzzing="hazard",
+)

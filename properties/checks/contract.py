@@ -1,0 +1,266 @@
+"""The course's contract: length_mask, the parameters, the worked example and what must be refused."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from harness.properties.check import law
+from harness.properties.context import Trial
+from harness.properties.inputs.recipe import SMALL_SHAPES, Draw
+from harness.properties.violation import NotApplicable, Violation
+from harness.spec.case import Case, Mode
+from harness.spec.precision import Array
+
+LENGTH_MASK, CONSTRUCT, VERBATIM = Mode(action="length_mask"), Mode(action="construct"), Mode(verbatim=True)
+_COURSE = ("course",)
+_SIZES_ONLY = Draw(shapes=SMALL_SHAPES, regimes=("unit",), shrink="sizes")
+
+
+def lengths_case(case: Case, lengths: Array) -> Case:
+    return Case({"S": case.sizes["S"]}, {"lengths": lengths})
+
+
+def _constructor_case(case: Case, **changes: int) -> Case:
+    return Case({axis: case.sizes[axis] for axis in ("Dq", "Dk", "A")} | changes, {}, seed=case.seed)
+
+
+@law(
+    "length-mask",
+    claim="length_mask gives a boolean [B, S] array that is True exactly where s < length.",
+    why="It is the only place where lengths enter attention.",
+    hint="Compare arange(S) with each length, using <.",
+    draw=Draw(
+        regimes=("unit",),
+        rows="any",
+        placements=("right",),
+        variants=("int64", "int32", "list"),
+        shrink="sizes",
+    ),
+    needs=_COURSE,
+    trials=165,
+)
+def length_mask(trial: Trial, case: Case) -> None:
+    expected = case.arrays["mask"]
+    lengths = expected.sum(1, dtype=np.int32 if case.variant == "int32" else np.int64)
+    mode = replace(LENGTH_MASK, lists=case.variant == "list" and "tinyllm" in trial.profile)
+    seen = trial.run(lengths_case(case, lengths), mode)
+    got = seen["mask"]
+    if got.shape != expected.shape or got.dtype != bool:
+        found = f"{got.dtype} {list(got.shape)}, and should be bool {list(expected.shape)}"
+        trial.fail(f"the mask is {found}", "mask", expected, got)
+    trial.equal("mask", expected, got)
+    if not np.array_equal(lengths, seen["after:lengths"]):
+        trial.fail("the call changed its argument `lengths`", "lengths", lengths, seen["after:lengths"])
+
+
+@law(
+    "parameters",
+    claim="The parameters are query.weight, key.weight, key.bias and v.weight, in that order, in float32, "
+    'and query_from is "previous".',
+    why="These are the keys of a checkpoint, and the decoder reads query_from.",
+    hint="Assign the layers query, key and v in that order. Only key has a bias.",
+    draw=_SIZES_ONLY,
+    needs=_COURSE,
+    trials=12,
+)
+def parameters(trial: Trial, case: Case) -> None:
+    seen = trial.observe(replace(_constructor_case(case), variant="default"), CONSTRUCT)
+    d_query, d_key, d_attn = (case.sizes[axis] for axis in ("Dq", "Dk", "A"))
+    shapes = {
+        "query.weight": [d_attn, d_query],
+        "key.weight": [d_attn, d_key],
+        "key.bias": [d_attn],
+        "v.weight": [1, d_attn],
+    }
+    if (names := list(seen.arrays)) != list(shapes):
+        trial.fail(f"the parameters are [{', '.join(names[:12])}], and should be [{', '.join(shapes)}]")
+    for name, array in seen.arrays.items():
+        if list(array.shape) != shapes[name] or array.dtype != np.float32:
+            trial.fail(f"{name} is {array.dtype} {list(array.shape)}, and should be float32 {shapes[name]}")
+    if seen.facts["query_from"] != repr("previous"):
+        trial.fail(f"query_from is {seen.facts['query_from']}, and should be 'previous'")
+
+
+@law(
+    "seeded-start",
+    claim="The same seed gives the same first weights, and each layer gets numbers of its own.",
+    why="Runs must be repeatable, and layers that start out equal learn alike.",
+    hint="Hand the one rng to all three layers. If it is None, make one generator and share that.",
+    draw=replace(_SIZES_ONLY, least={"Dq": 2, "A": 2}, shrink="nothing"),
+    needs=_COURSE,
+    rests_on=("parameters",),
+    trials=4,
+    fuzzing="hazard",
+)
+def seeded_start(trial: Trial, case: Case) -> None:
+    case = _constructor_case(case, Dk=case.sizes["Dq"])
+    first, again, other = (trial.run(replace(case, seed=case.seed + n), CONSTRUCT) for n in (0, 0, 1))
+    drawn = [name for name, array in first.items() if (array != array.ravel()[:1]).any()]
+    for name in ("query.weight", "key.weight"):
+        if name in first and first[name].size > 1 and name not in drawn:
+            trial.fail(f"every element of {name} starts out the same, so the hidden units learn alike")
+    for name in first:
+        if not np.array_equal(first[name], again.get(name, np.nan)):
+            trial.fail(f"two modules built from the same seed differ in {name}")
+    # torch's contract lets a module ignore rng, and seed itself as it likes.
+    for name in drawn if "torch" not in trial.profile else ():
+        if np.array_equal(first[name], other.get(name, np.nan)):
+            trial.fail(f"rng is not used: two different seeds give the same {name}")
+    for how, start in (("no rng", trial.run(replace(case, variant="default"), CONSTRUCT)), ("an rng", first)):
+        if "query.weight" in drawn and np.array_equal(
+            start.get("query.weight", 0), start.get("key.weight", 1)
+        ):
+            trial.fail(f"built with {how} and d_query == d_key, query.weight equals key.weight")
+
+
+@law(
+    "worked-example",
+    claim="With W = U = v = 1, b = q = 0 and keys (0, 1, padding 2), the weights are (0.3183, 0.6817, 0).",
+    why="It can be checked with a calculator.",
+    hint="The scores are tanh 0, tanh 1 and tanh 2. Mask the third, take the softmax, and average the keys.",
+    draw=Draw(shapes=("ones",), regimes=("unit",), shrink="nothing"),
+    needs=_COURSE,
+    after=("deterministic", "scores", "masked-weights"),
+    rests_on=("shapes",),
+    trials=1,
+)
+def worked_example(trial: Trial, case: Case) -> None:
+    one = np.ones((1, 1))
+    arrays = {"query": np.zeros((1, 1, 1)), "keys": np.arange(3.0).reshape(1, 3, 1), "W": one, "U": one}
+    arrays |= {"b": np.zeros(1), "v": one[0], "mask": np.array([[True, True, False]])}
+    example = Case(dict.fromkeys(case.sizes, 1) | {"S": 3}, arrays)
+    trial.match_oracle(example, trial.run(example), trial.profile.outputs)
+
+
+@law(
+    "unusual-input",
+    claim="A mask of 0 and 1, an empty source axis and boolean lengths are refused or answered rightly. "
+    "In tinyllm, a mask may be a list.",
+    why="A refusal is seen at once, and a wrong answer never.",
+    hint="Convert the mask with np.asarray, and to bool before inverting it.",
+    draw=replace(
+        _SIZES_ONLY,
+        variants=("int64", "list", "uint8", "no source", "boolean lengths"),
+        rows="padded",
+        least={"S": 2},
+        shrink="values",
+    ),
+    needs=_COURSE,
+    after=("formula", "length-mask", "masked-weights"),
+    rests_on=("shapes",),
+    trials=15,
+    fuzzing="hazard",
+)
+def unusual_input(trial: Trial, case: Case) -> None:
+    trial.run(case)  # code that refuses everything has earned nothing
+    mask, outputs = case.arrays["mask"], trial.profile.outputs
+    if case.variant == "boolean lengths":
+        seen = trial.attempt(lengths_case(case, mask[:, 0]), LENGTH_MASK)
+        expected = np.arange(case.sizes["S"]) < mask[:, :1]
+        if not seen.problem and not np.array_equal(seen.arrays["mask"], expected):
+            trial.fail("boolean lengths give a wrong mask", "mask", expected, seen.arrays["mask"])
+    elif case.variant == "no source":
+        seen = trial.attempt(trial.signature.take(case, "S", []))
+        if not seen.problem:
+            trial.equal("context", np.zeros(()), seen.arrays["context"], "with S = 0, ")
+    elif case.variant == "list" and "tinyllm" in trial.profile:
+        trial.match_oracle(case, trial.run(case, Mode(lists=True)), outputs)
+    else:
+        seen = trial.attempt(case.with_arrays({"mask": mask.astype(case.variant.replace("list", "int32"))}))
+        if not seen.problem:
+            trial.match_oracle(case, seen.arrays, outputs, "with a mask of 0 and 1, ")
+        elif seen.problem.kind != "raised":
+            trial.fail(f"with a mask of 0 and 1, {seen.problem.message}")
+
+
+def _wider(array: Array, axis: int = -1) -> Array:
+    return np.concatenate([array, array.take([0], axis)], axis)
+
+
+# What is wrong with a call: the argument, and how to spoil it.
+_BAD_ARGUMENTS: dict[str, tuple[str, Callable[[Array], Array]]] = {
+    "a query of the wrong width": ("query", _wider),
+    "a query of width 1": ("query", lambda a: a[:, :1]),
+    "a query with no batch axis": ("query", lambda a: a[0]),
+    "a query with three axes": ("query", lambda a: a[:, None]),
+    "one query for a batch of several": ("query", lambda a: a[:1]),
+    "keys of the wrong width": ("keys", _wider),
+    "keys with no source axis": ("keys", lambda a: a[:, 0]),
+    "a [1, S] mask for a batch of several": ("mask", lambda a: a[:1]),
+    "a [B, 1] mask": ("mask", lambda a: a[:, :1]),
+    "a mask with no batch axis": ("mask", lambda a: a[0]),
+    "a mask that is too long": ("mask", _wider),
+    "a [B, 1, S] mask": ("mask", lambda a: a[:, None]),
+    "a mask of floats": ("mask", lambda a: a.astype(float)),
+    "a proj of the wrong width": ("proj", _wider),
+    "a proj of width 1": ("proj", lambda a: a[..., :1]),
+    "a proj with one position": ("proj", lambda a: a[:, :1]),
+    "a proj with one row": ("proj", lambda a: a[:1]),
+}
+_BAD_LENGTHS: dict[str, Callable[[Array, int], Array]] = {
+    "a negative length": lambda lengths, _: np.append(lengths[1:], -1),
+    "a length above S": lambda lengths, source: np.append(lengths[1:], source + 1),
+    "lengths with two axes": lambda lengths, _: lengths[:, None],
+    "a scalar for lengths": lambda lengths, _: np.array(lengths[0]),
+    "lengths that are floats": lambda lengths, _: lengths.astype(float),
+}
+_BAD_SIZES = {
+    "d_query = 0": {"Dq": 0},
+    "d_key = 0": {"Dk": 0},
+    "d_attn = 0": {"A": 0},
+    "d_attn = -1": {"A": -1},
+}
+_REFUSALS = (*_BAD_ARGUMENTS, *_BAD_LENGTHS, *_BAD_SIZES)
+
+
+@law(
+    "validation",
+    claim="Wrong shapes, a mask of floats, lengths outside [0, S] and sizes below 1 raise ValueError.",
+    why="Broadcasting turns a wiring mistake into a model that trains badly.",
+    hint="Compare each argument's whole shape with what it should be, before any arithmetic.",
+    draw=replace(
+        _SIZES_ONLY,
+        shapes=("different", "equal"),
+        variants=_REFUSALS,
+        least=dict.fromkeys(("B", "S", "Dq", "A"), 2),
+    ),
+    needs=_COURSE,
+    rests_on=("shapes", "length-mask", "parameters"),
+    trials=2 * len(_REFUSALS),
+    fuzzing="hazard",
+)
+def validation(trial: Trial, case: Case) -> None:
+    lengths = case.arrays["mask"].sum(1)
+    if case.variant in _BAD_SIZES:
+        good, bad, mode = (
+            _constructor_case(case),
+            _constructor_case(case, **_BAD_SIZES[case.variant]),
+            CONSTRUCT,
+        )
+    elif case.variant in _BAD_LENGTHS:
+        spoilt = _BAD_LENGTHS[case.variant](lengths, case.sizes["S"])
+        good, bad, mode = lengths_case(case, lengths), lengths_case(case, spoilt), LENGTH_MASK
+    else:
+        name, spoil = _BAD_ARGUMENTS[case.variant]
+        arrays = {"query": case.arrays["query"][:, 0]}
+        arrays |= {"proj": np.zeros(trial.signature.shape("proj", case.sizes))} if name == "proj" else {}
+        good, mode = case.with_arrays(arrays), VERBATIM
+        bad = good.with_arrays({name: spoil(good.arrays[name])})
+        if (bad.arrays[name].shape, bad.arrays[name].dtype) == (
+            good.arrays[name].shape,
+            good.arrays[name].dtype,
+        ):
+            raise NotApplicable
+    problem = trial.attempt(bad, mode).problem
+    if problem and "ValueError" in problem.types:
+        return
+    trial.run(good, mode)  # if this fails too, it is not the validation that is wrong
+    outcome = f"raises {problem.types[0]}" if problem and problem.types else "is accepted"
+    shapes = {
+        name: np.zeros_like(array)
+        for name, array in bad.arrays.items()
+        if name not in trial.signature.parameters
+    }
+    shown = replace(bad, arrays=bad.arrays if mode is LENGTH_MASK else shapes)
+    raise Violation(f"{case.variant} {outcome}, and should raise ValueError", shown)

@@ -1,0 +1,183 @@
+"""What is masked is never read."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from harness.properties.check import law
+from harness.properties.context import Arrays, Trial
+from harness.properties.inputs.cases import padding_of, zero_padded
+from harness.properties.inputs.recipe import SMALL_SHAPES, Draw
+from harness.properties.violation import NotApplicable
+from harness.spec.ball import RADII_ALLOWED, Ball
+from harness.spec.case import GRAD, UPSTREAM, Case, Mode
+from harness.spec.precision import JUDGED_AS, Array
+from harness.spec.signature import MASK, QUERIES, WEIGHTS
+
+_TWO_POSITIONS = {"S": 2}
+
+
+def rows_sum_to_one(trial: Trial, case: Case, weights: Array, score_size: float) -> None:
+    precision = JUDGED_AS[case.dtype]
+    sums = weights.sum(-1, keepdims=True, dtype=np.float64)
+    step = precision.unit + precision.storage
+    radius = (weights.shape[-1] + 24) * precision.unit + 4 * precision.storage + 2 * step * score_size
+    if not (good := np.abs(sums - 1) <= RADII_ALLOWED * radius).all():
+        at = int(good.argmin())
+        row = trial.element(WEIGHTS, sums, at).removesuffix("0]")
+        expected = trial.oracle(case)[WEIGHTS].value if "mapped" in trial.profile else None
+        trial.fail(f"{row}:] sums to {sums.flat[at]:.7g}, and should sum to 1", WEIGHTS, expected, weights)
+
+
+@law(
+    "masked-weights",
+    claim="Masked positions get weight exactly 0, the others a positive weight, and each row sums to 1.",
+    why="Any weight on padding makes a sentence's result depend on its batch.",
+    hint="Set the scores to -inf where the position may not be read, then take the softmax along the source.",
+    needs=(WEIGHTS,),
+    after=("deterministic",),
+    rests_on=("shapes",),
+    trials=154,
+)
+def masked_weights(trial: Trial, case: Case) -> None:
+    weights, readable = trial.run(case)[WEIGHTS], trial.theory.readable(case)
+    trial.zero(WEIGHTS, weights, ~readable, "at a masked position, ")
+    rows_sum_to_one(trial, case, weights, trial.score_size(case))
+    positive = weights >= 0
+    if "mapped" in trial.profile and not (weights > 0)[readable].all():
+        ball = trial.oracle(case)[WEIGHTS]
+        positive &= (weights > 0) | (
+            ball.value - RADII_ALLOWED * ball.radius < max(1e-30, ball.precision.tiny)
+        )
+    if not positive.all():
+        at = int(positive.argmin())
+        trial.fail(
+            f"{trial.element(WEIGHTS, weights, at)} is {weights.flat[at]:.4g}, and should be positive",
+            WEIGHTS,
+            got=weights,
+        )
+
+
+def without_padded_queries(trial: Trial, case: Case, arrays: Arrays) -> dict[str, Array]:
+    """In self-attention, what a padded position itself asks for is nobody's business."""
+    kept = dict(arrays)
+    if trial.theory.reads_itself(case):
+        for name in kept.keys() & {prefix + n for n in trial.profile.outputs for prefix in ("", UPSTREAM)}:
+            padding = trial.signature.spread(~case.arrays[MASK], ("B", QUERIES), trial.signature.axes(name))
+            kept[name] = np.where(padding, 0, kept[name])
+    return kept
+
+
+@law(
+    "padding-content",
+    claim="What padded positions hold changes no output and no gradient, and their own gradient is 0.",
+    why="Padding holds whatever the encoder made of it.",
+    hint="Padding must take no part in the maximum, the sum or the read. Check which way round the mask is.",
+    draw=Draw(rows="padded", garbage=("3", "30"), gradients="also", least=_TWO_POSITIONS),
+    needs=(MASK,),
+    after=("deterministic", "masked-weights", "formula"),
+    trials=22,
+)
+def padding_content(trial: Trial, case: Case) -> None:
+    if case.arrays[MASK].all():
+        raise NotApplicable  # and so no shrinking turns garbage into real input
+    case = replace(case, arrays=without_padded_queries(trial, case, case.arrays))
+    clean = zero_padded(trial.theory, case)
+    first = without_padded_queries(trial, case, trial.run(clean))
+    seen = without_padded_queries(trial, case, trial.run(case))
+    trial.same(clean, first, seen, "against the same input with zeros in its padding, ")
+    for name in trial.signature.inputs:
+        if GRAD + name in seen and (padding := padding_of(trial.theory, case, name)) is not None:
+            trial.zero(GRAD + name, seen[GRAD + name], padding, "at a padded position, ")
+
+
+huge_padding = replace(
+    padding_content.drawing(
+        shapes=SMALL_SHAPES, regimes=("unit",), garbage=("1e30", "1e4", "1e12", "1e30", "1e20")
+    ),
+    id="huge-padding",
+    claim="Padding as large as 1e30 changes nothing either.",
+    why="Padding may be uninitialised memory, and a tiny weight times a huge value is not 0.",
+    hint="Replace padded scores; adding a large number to them is not enough.",
+    after=("padding-content",),
+    trials=15,
+    fuzzing="hazard",
+)
+
+non_finite_padding = replace(
+    huge_padding.drawing(garbage=("nan", "inf")),
+    id="non-finite-padding",
+    claim="NaN or inf in the padding changes nothing.",
+    why="0 times NaN is NaN, so a zero weight does not protect the read. Most right modules break here.",
+    hint="If padding can be non-finite, overwrite it with zeros before it is used.",
+    after=("huge-padding",),
+    trials=10,
+    grading="off",
+)
+
+
+@law(
+    "empty-row",
+    claim="A row with nothing to read gets zero weights and a zero read, and sends back no gradient.",
+    why="One empty source in a batch would read padding, or turn every parameter into NaN.",
+    hint="Find the rows with no real position, keep their -inf out of the softmax, and give them zeros.",
+    draw=Draw(
+        shapes=(*SMALL_SHAPES, "different", "batch", "edges"),
+        regimes=("unit",),
+        rows="empty",
+        gradients="also",
+    ),
+    needs=(MASK,),
+    after=("deterministic", "inputs-unmodified", "masked-weights", "formula", "padding-content"),
+    trials=42,
+    fuzzing="hazard",
+)
+def empty_row(trial: Trial, case: Case) -> None:
+    if not (empty := case.arrays[MASK].sum(-1) == 0).any():
+        raise NotApplicable
+    watched = trial.observe(case, Mode(watch=True))
+    trial.unchanged(watched)
+    seen = watched.arrays
+    outputs = {name: seen[name] for name in trial.profile.outputs}
+    trial.finite(outputs, "an empty row gives NaN or inf: ")
+
+    def rows(name: str) -> Array:
+        return trial.signature.spread(empty, ("B",), trial.signature.axes(name))
+
+    for name in (name for name in outputs if name in (WEIGHTS, "context")):
+        trial.zero(name, seen[name], rows(name), "an empty row reads padding: ")
+    if "mapped" in trial.profile:
+        trial.match_oracle(case, seen, outputs, "in a batch with an empty row, ")
+    elif not trial.theory.reads_itself(case):
+        clean = zero_padded(trial.theory, case.forward_only())
+        trial.close(trial.around(clean, trial.run(clean)), trial.run(case), "an empty row reads padding: ")
+    trial.finite(seen, "an empty row poisons the backward pass: ")
+    for name in trial.signature.inputs:
+        if GRAD + name in seen and not trial.theory.bypasses_the_read(name, trial.profile):
+            trial.zero(GRAD + name, seen[GRAD + name], rows(name), "for an empty row, ")
+
+
+@law(
+    "single-position",
+    claim="A row with one readable position gives it weight exactly 1.",
+    why="It shows a guard in the denominator that is too large, which leaks from every row.",
+    hint="After the maximum is subtracted the sum is at least 1, so only an empty row needs a guard.",
+    draw=Draw(shapes=SMALL_SHAPES, regimes=("unit", "tiny"), rows="single"),
+    needs=(WEIGHTS,),
+    after=("masked-weights", "formula"),
+    trials=32,
+)
+def single_position(trial: Trial, case: Case) -> None:
+    readable = trial.theory.readable(case)
+    if not (single := readable.sum(-1, keepdims=True) == 1).any():
+        raise NotApplicable
+    seen, when = trial.run(case), "in a row with one readable position, "
+    expected = np.where(single, readable, seen[WEIGHTS])
+    if trial.grading:
+        trial.equal(WEIGHTS, expected, seen[WEIGHTS], when)
+        key = trial.oracle(case)["context"].value
+        trial.equal("context", np.where(single, key, seen["context"]), seen["context"], when)
+        return
+    precision = JUDGED_AS[case.dtype]
+    radius = (4 + trial.score_size(case)) * (precision.unit + precision.storage)
+    trial.close({WEIGHTS: Ball(expected, np.full(expected.shape, radius), precision)}, seen, when)

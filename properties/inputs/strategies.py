@@ -1,0 +1,148 @@
+"""Hypothesis strategies for recipes: sizes, lengths, masks with holes, value regimes, padding garbage."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import TypeVar
+
+from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as st_numpy
+
+from harness.properties.capabilities import Profile
+from harness.properties.check import Property
+from harness.properties.inputs.cases import within_budget
+from harness.properties.inputs.recipe import Recipe, Rows, Shape
+from harness.properties.theory import Theory
+from harness.spec.precision import Array
+from harness.spec.signature import BATCH, MASK, SOURCE, Role, Signature
+
+T = TypeVar("T")
+TILE_EDGES = (15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129)
+# What each large shape enlarges, and to what.
+_LARGE: dict[Shape, tuple[Role, Sequence[int]]] = {
+    "long": ("source", (70, 100, 150, 200, 260, 300, 400, 512)),
+    "edges": ("source", TILE_EDGES),
+    "wide": ("width", (9, 16, 24, 33, 48, 64, 65, 96, 128)),
+    "batch": ("batch", (8, 9, 12, 16, 17, 24, 33, 40, 70)),
+}
+
+
+def search_settings(examples: int, *phases: Phase) -> settings:
+    """Nothing is stored or shrunk: a seed is no record, and cases are shrunk as arrays."""
+    return settings(
+        settings.get_profile("default"),
+        max_examples=examples,
+        phases=[Phase.generate, *phases],
+        database=None,
+        deadline=None,
+        derandomize=False,
+        suppress_health_check=list(HealthCheck),
+        verbosity=Verbosity.quiet,
+    )
+
+
+def _one_of(draw: st.DrawFn, choices: Sequence[T]) -> T:
+    return choices[draw(_below(len(choices)))]
+
+
+# Building and validating a strategy costs more than drawing from it.
+@lru_cache(1024)
+def _below(count: int) -> st.SearchStrategy[int]:
+    return st.sampled_from(range(count))
+
+
+@lru_cache(1024)
+def _cuts(batch: int, most: int) -> st.SearchStrategy[Array]:
+    return st_numpy.arrays(int, batch, elements=_below(most + 1), fill=st.nothing())
+
+
+@st.composite
+def sizes(draw: st.DrawFn, signature: Signature, shape: Shape) -> dict[str, int]:
+    roles = signature.roles
+    if shape == "equal":
+        drawn = dict.fromkeys(roles, _one_of(draw, (3, 2, 4, 5)))
+    elif shape == "different":
+        drawn = dict(zip(roles, draw(st.permutations(range(2, len(roles) + 2))), strict=True))
+    else:
+        pool = {"ones": (1, 1, 2, 3), "small": (2, 3, 4, 1, 5, 6, 7)}.get(shape, (2, 3, 1, 4))
+        drawn = {axis: _one_of(draw, pool) for axis in roles}
+    drawn |= {axis: min(drawn[axis], 3) for axis in roles if roles[axis] == "heads"}
+    if shape in _LARGE:
+        role, large = _LARGE[shape]
+        drawn |= {axis: _one_of(draw, large) for axis in roles if roles[axis] == role}
+    if shape in ("long", "edges") and draw(st.booleans()):
+        # Causal code reads far back only if there are about as many queries as positions.
+        queries = drawn[SOURCE] if draw(st.booleans()) else _one_of(draw, TILE_EDGES[:9])
+        drawn |= {axis: queries for axis in roles if roles[axis] == "queries"}
+    return drawn
+
+
+@st.composite
+def lengths(draw: st.DrawFn, batch: int, source: int, rows: Rows) -> list[int]:
+    """Counted down from `source`, so that Hypothesis's taste for small numbers gives long rows."""
+    most = source if rows in ("any", "empty") else source - 1
+    drawn = [source - int(cut) for cut in draw(_cuts(batch, most))]
+    row = draw(_below(batch))
+    if rows == "padded":
+        drawn[row] = max(1, min(drawn[row], source - 1))
+    elif rows in ("single", "empty"):
+        drawn[row] = int(rows == "single")
+    elif draw(st.booleans()):
+        drawn[row] = source  # as in a real batch, padded to its longest row
+    return drawn
+
+
+@st.composite
+def recipes(
+    draw: st.DrawFn, theory: Theory, profile: Profile, law: Property, stratum: int | None = None
+) -> Recipe:
+    """With a `stratum`, each kind of case comes in turn, as Hypothesis alone favours degenerate ones."""
+
+    def choose(choices: Sequence[T], drift: int = 0) -> T:
+        if stratum is None:
+            return _one_of(draw, choices)
+        # The drift keeps two lists of the same length from always pairing the same way.
+        return choices[(stratum + drift * (stratum // len(choices))) % len(choices)]
+
+    wanted, signature = law.draw, theory.signature
+    options = {name: _one_of(draw, values) for name, values in law.options_for(profile).items()}
+    shape = choose(wanted.shapes, 1 if len(wanted.variants) > 1 else 0)
+    drawn = draw(sizes(signature, shape))
+    if shape in ("long", "edges"):
+        drawn |= {tied: drawn[SOURCE] for tied in profile.tied_to(SOURCE) if tied in drawn}
+    for axis, least in wanted.least.items():
+        drawn |= {tied: max(drawn[tied], least) for tied in profile.tied_to(axis) if tied in drawn}
+    if wanted.rows == "single" and MASK not in profile:
+        drawn |= dict.fromkeys(profile.tied_to(SOURCE), 1)
+    drawn = theory.fit(within_budget(signature, profile, drawn), options, profile)
+    drawn = profile.resolve(signature, drawn)
+    regimes = wanted.regimes or theory.ordinary
+    return Recipe(
+        sizes={axis: drawn[axis] for axis in signature.roles},
+        lengths=draw(lengths(drawn[BATCH], drawn[SOURCE], wanted.rows)) if MASK in profile else [],
+        seed=draw(st.integers(0, 2**32 - 1)),
+        placement=choose(wanted.placements, 2),
+        regime=choose(regimes, 1) if "mapped" in profile else "unit",
+        garbage=choose(wanted.garbage, 1),
+        options=options,
+        dtype=choose(law.dtypes_for(profile), 1),
+        variant=choose(wanted.variants),
+    )
+
+
+def one_of_each(
+    theory: Theory, profile: Profile, law: Property, strata: range, from_seed: int
+) -> list[Recipe]:
+    """A recipe for each stratum."""
+    drawn: list[tuple[Recipe, ...]] = []
+
+    @seed(from_seed)
+    @search_settings(2)  # the first example is always the simplest, so it is made an empty one
+    @given(st.just(()) | st.tuples(*(recipes(theory, profile, law, stratum) for stratum in strata)))
+    def collect(batch: tuple[Recipe, ...]) -> None:
+        drawn.append(batch)
+
+    collect()
+    longest = max(drawn, key=len)
+    assert len(longest) == len(strata)
+    return list(longest)

@@ -1,0 +1,247 @@
+"""A trial's comparisons, on a subject that answers what it is told to."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from harness.properties.additive.theory import THEORY
+from harness.properties.capabilities import Profile
+from harness.properties.context import Trial
+from harness.properties.expectations.oracle_cache import Answers
+from harness.properties.violation import Violation
+from harness.spec.ball import Ball
+from harness.spec.case import Case, Mode, Observation, Problem
+from harness.spec.precision import BEYOND_SINGLE, JUDGED_AS, SINGLE
+
+PROFILE = Profile(
+    features=frozenset({"mapped"}),
+    outputs=("weights", "context"),
+    differentiable=("keys",),
+    fixed={"T": 1, "A": 2},
+    options={},
+    dtypes=("float32", "float16"),
+    pair_axes=frozenset(),
+    labels={"W": "query.weight"},
+)
+ARRAYS = {"query": [[[0.0]]], "keys": [[[0.0], [-1.0], [2.0]]], "W": [[1.0]], "U": [[1.0]], "v": [1.0]}
+CASE = Case(
+    {"B": 1, "T": 1, "S": 3, "Dq": 1, "Dk": 1, "Dv": 1, "A": 1},
+    {name: np.array(values) for name, values in ARRAYS.items()} | {"mask": np.array([[True, True, False]])},
+)
+BACKWARD = CASE.with_arrays({"upstream:context": np.ones((1, 1, 1))})
+HALF = replace(CASE, dtype="float16")
+ANSWERS = THEORY.oracle(BACKWARD, SINGLE)
+RIGHT = {name: ANSWERS[name].value for name in ("weights", "context", "grad:keys")}
+
+
+class Scripted:
+    def __init__(self, problem):
+        self.problem, self.calls = problem, []
+
+    def run(self, case, mode):
+        self.calls.append((case, mode))
+        return Observation(RIGHT, problem=self.problem)
+
+
+def trial_of(case=CASE, grading=True, problem=None, **profile):
+    trial = Trial(THEORY, replace(PROFILE, **profile), Scripted(problem), Answers(THEORY), grading)
+    trial.attempt(case)
+    return trial
+
+
+def violation(check, *arguments, **options):
+    with pytest.raises(Violation) as caught:
+        check(*arguments, **options)
+    return caught.value
+
+
+def row(*values):
+    return np.array([[values]])
+
+
+def within(radius, *values, precision=SINGLE):
+    return {"weights": Ball(row(*values), np.zeros(len(values)) + radius, precision)}
+
+
+def test_a_run_passes_on_its_case_and_mode():
+    trial, mode = trial_of(), Mode(inference=True)
+    assert trial.run(HALF, mode) is RIGHT
+    assert trial.subject.calls[-1] == (HALF, mode)
+    assert (trial.worst, trial.blunt, trial.sharp) == (0, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("case", "grading", "kind", "hazard"),
+    [
+        (HALF, False, "raised", True),
+        (HALF, True, "raised", False),
+        (CASE, False, "raised", False),
+        (HALF, False, "returned", False),
+    ],
+)
+def test_only_refusing_a_further_dtype_while_fuzzing_is_excused(case, grading, kind, hazard):
+    problem = Problem(kind, "no")
+    found = violation(trial_of(case, grading, problem).run, case)
+    assert (found.message, found.case, found.problem, found.hazard) == ("no", case, problem, hazard)
+
+
+def test_two_radii_pass_and_more_do_not():
+    trial = trial_of()
+    for got in (0.5, 1.25):
+        trial.close(within(0.25, 1.0), {"weights": row(got)})
+    assert (trial.worst, trial.sharp) == (2, 2)
+    found = violation(trial.close, within(0.25, 1.0), {"weights": row(1.50001)})
+    assert found.message == "weights[0, 0] is 1.5, and should be 1"
+    assert (found.case, found.name, found.seen, found.hazard) == (CASE, "weights", RIGHT, False)
+    assert (found.expected.item(), found.got.item()) == (1, 1.50001)
+
+
+@pytest.mark.parametrize(
+    ("got", "message"),
+    [
+        ((3.0, 1.1, 1.2), "[0, 2] is 1.2, and should be 1"),  # the first is further off, but on its bound
+        ((1.0, 0.7, 1.1), "[0, 1] is 0.7, and should be 1"),
+        ((1.0, 99.0, np.nan), "[0, 2] is nan, and should be 1"),
+        ((1.0, 1.0, 1.0000012), "[0, 2] is 1.000001, and should be 1"),
+    ],
+)
+def test_the_message_names_the_plainest_error(got, message):
+    expected = within([1, 1e-9, 1e-9], 1.0, 1.0, 1.0)
+    assert (
+        violation(trial_of().close, expected, {"weights": row(*got)}, "so ").message == f"so weights{message}"
+    )
+
+
+def test_a_missing_gradient_passes_only_for_zeros():
+    trial = trial_of()
+    trial.close(
+        {"grad:W": Ball.exact(np.zeros((1, 1)), SINGLE), "weights": within(0)["weights"]}, {"weights": row()}
+    )
+    assert trial.worst == 0
+    found = violation(trial.close, {"grad:W": Ball.exact(np.ones((1, 1)), SINGLE)}, {}, "so ")
+    assert found.message == "so no gradient reaches W (query.weight)"
+    assert (found.name, found.expected.item(), found.got) == ("grad:W", 1, None)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "radius", "blunt"), [("float16", 1.1, 2), ("float16", 1, 0), ("float32", 9, 0)]
+)
+def test_a_half_precision_bound_that_could_hide_any_fault_is_blunt(dtype, radius, blunt):
+    trial = trial_of()
+    for _ in range(2):
+        trial.close(within(radius, -4.0, precision=JUDGED_AS[dtype]), {"weights": row(-4.0)})
+    assert (trial.blunt, trial.sharp) == (blunt, 2 - blunt)
+
+
+def test_matching_the_oracle_looks_at_the_named_arrays_only():
+    trial, seen = trial_of(), RIGHT | {"context": row(1.0)}
+    trial.match_oracle(CASE, seen, ["weights"])
+    for when in ((), ("so ",)):
+        found = violation(trial.match_oracle, CASE, seen, ["weights", "context"], *when)
+        assert found.message == "".join(when) + "context[0, 0] is 1, and should be -0.3183"
+    assert trial.oracle(HALF)["weights"].precision == JUDGED_AS["float16"]
+    assert trial.oracle(HALF, BEYOND_SINGLE)["weights"].precision == BEYOND_SINGLE
+
+
+def test_equal_ignores_the_sign_of_zero_and_nothing_else():
+    trial = trial_of()
+    trial.equal("weights", row(0.0), row(-0.0))
+    found = violation(trial.equal, "weights", np.array(-0.0), row(0.0, 1e-45))
+    assert found.message == "weights[0, 1] is 1e-45, and should be exactly 0"
+    assert found.expected.shape == (1, 1, 2)
+    assert (
+        "is nan, and should be exactly nan" in violation(trial.equal, "x", row(np.nan), row(np.nan)).message
+    )
+    found = violation(trial.equal, "mask", np.array([[True]]), np.array([[False]]), "so ")
+    assert found.message == "so mask[0, 0] is False, and should be exactly True"
+
+
+def test_zero_looks_only_where_it_is_told():
+    trial, where = trial_of(), row(False, False, True)
+    trial.zero("weights", row(np.nan, 1.0, -0.0), where)
+    for got, when in ((np.nan, ()), (1.0, ("so ",))):
+        found = violation(trial.zero, "weights", row(np.nan, 2.0, got), where, *when)
+        assert found.message == "".join(when) + f"weights[0, 2] is {got:g}, and should be exactly 0"
+        assert found.expected.tolist() == [[[0, 2, 0]]]
+
+
+@pytest.mark.parametrize("name", RIGHT)
+def test_two_runs_agree_exactly_in_a_grade_and_within_both_bounds_in_fuzzing(name):
+    def moved(radii):
+        return RIGHT | {name: RIGHT[name] + radii * ANSWERS[name].radius}
+
+    for grading, passing, failing in ((True, 0, 0.1), (False, 3.9, 4.1)):
+        trial = trial_of(grading=grading)
+        trial.same(BACKWARD, RIGHT, moved(passing), "so ")
+        found = violation(trial.same, BACKWARD, RIGHT, moved(failing), "so ")
+        assert (found.name, found.message[:3]) == (name, "so ")
+
+
+def test_a_gradient_that_never_arrived_is_zeros():
+    trial, absent = trial_of(), {"weights": RIGHT["weights"], "context": RIGHT["context"]}
+    zeros = absent | {"grad:keys": np.zeros((1, 3, 1))}
+    trial.same(BACKWARD, absent, zeros, "")
+    trial.same(BACKWARD, zeros, absent, "")
+    assert trial.around(BACKWARD, absent)["grad:keys"].value.shape == (1, 3, 1)
+    assert (trial.gradient_names(CASE), trial.gradient_names(BACKWARD)) == ([], ["grad:keys"])
+
+
+def test_without_an_oracle_the_bound_is_a_share_of_the_largest_finite_value():
+    trial = trial_of(features=frozenset())
+    balls = trial.around(HALF, {"weights": row(-8, np.inf, 1).astype(np.float32), "context": row(0.5)})
+    share = 2.0**-14 + 2.0**-7
+    assert balls["weights"].radius.tolist() == [[[8 * share] * 3]]
+    assert balls["context"].radius.item() == share
+    assert (balls["weights"].precision, balls["weights"].value.dtype) == (JUDGED_AS["float16"], np.float64)
+    assert trial.score_size(CASE) == 3
+
+
+def test_the_size_of_the_scores_leaves_out_padding():
+    assert trial_of().score_size(CASE) == pytest.approx(np.tanh(1))
+
+
+def test_non_finite_values_become_numbers_that_compare():
+    got = Trial.without_nan({"x": row(np.nan, np.inf, -np.inf, 0.5), "y": row(1.0)})
+    assert {name: array.ravel().tolist() for name, array in got.items()} == {"x": [-7, 7, -7, 0.5], "y": [1]}
+
+
+def test_finite_names_the_first_value_that_is_not():
+    trial, seen = trial_of(), {"context": row(1.0), "grad:keys": row(1.0, np.inf, np.nan)}
+    trial.finite(RIGHT)
+    found = violation(trial.finite, seen)
+    assert (found.message, found.hazard) == ("the gradient of keys at [0, 0, 1] is inf", False)
+    assert (found.name, found.got.shape) == ("grad:keys", (1, 1, 3))
+    assert violation(trial.finite, seen, "so ", hazard=True).hazard
+
+
+@pytest.mark.parametrize(
+    ("case", "first_dtype", "got", "hazard"),
+    [
+        (HALF, "float32", row(np.inf, 1), True),
+        (HALF, "float32", row(1.0), False),
+        (HALF, "float32", None, False),
+        (HALF, "float16", row(np.inf), False),
+        (CASE, "float64", row(np.inf), False),
+    ],
+)
+def test_overflow_is_a_hazard_only_in_a_further_half_dtype(case, first_dtype, got, hazard):
+    found = violation(trial_of(case, dtypes=(first_dtype,)).fail, "wrong", got=got)
+    assert (found.hazard, found.name) == (hazard, "")
+
+
+def test_arrays_are_shown_as_the_subject_knows_them():
+    trial = trial_of()
+    assert trial.label("upstream:context") == "the gradient fed into context"
+    assert trial.shown_axes("weights", np.zeros((1, 1, 3))) == [(0, "B"), (2, "S")]
+    assert trial.shown_axes("weights", np.zeros((1, 2, 3))) == [(0, "B"), (1, "T"), (2, "S")]
+    assert trial.shown_axes("v", np.zeros(1)) == [(0, "A")]
+    assert trial.shown_axes("weights", np.zeros(3)) == trial.shown_axes("lengths", np.zeros(3)) == [(0, "")]
+
+
+def test_a_changed_argument_is_shown_before_and_after():
+    trial, arrays = trial_of(), {"before:mask": row(1), "after:mask": row(0)}
+    trial.unchanged(Observation(arrays))
+    found = violation(trial.unchanged, Observation(arrays, {"changed": ["mask"]}))
+    assert (found.message, found.name) == ("the call changed its argument `mask`", "`mask` after the call")
+    assert (found.expected.item(), found.got.item()) == (1, 0)
