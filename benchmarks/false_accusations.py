@@ -9,13 +9,13 @@ from secrets import randbelow
 
 from common import ROOT
 
-from harness.engine.remote_subject import Host
+from harness.engine.remote_subject import SubjectWorker
 from harness.grading.assignment import Assignment
 from harness.grading.grader import Grader
 from harness.grading.intake.submission import open_submission
 from harness.properties.checks.gradients import gradients
-from harness.properties.context import Trial
-from harness.properties.expectations.oracle_cache import Answers
+from harness.properties.context import CheckContext
+from harness.properties.expectations.oracle_cache import OracleCache
 from harness.properties.inputs.cases import build_case
 from harness.properties.inputs.corpus import draw_recipes
 from harness.properties.violation import Violation
@@ -33,20 +33,26 @@ with Grader(Assignment()) as grader, ExitStack() as stack:
     for path in sorted((ROOT / "tests" / "fixtures" / "submissions" / "right").glob("[a-z]*")):
         submission = stack.enter_context(open_submission(path, family.course.layout))
         host = stack.enter_context(
-            Host(grader.server, Assignment().limits, [submission.root], budgeted=False)
+            SubjectWorker(grader.server, Assignment().limits, [submission.root], budgeted=False)
         )
         subjects[path.stem] = host.subject(grader.code_of(submission))
-    theory, profile, answers = family.theory, family.reference_profile("tinyllm"), Answers(family.theory)
+    theory, capabilities, answers = (
+        family.theory,
+        family.reference_capabilities("tinyllm"),
+        OracleCache(family.theory),
+    )
     law = gradients.drawing(regimes=(*theory.ordinary, "sharp", "offset", "sharp"))
     turns, runs, worst, outside = cycle(subjects), Counter(), Counter(), Counter()
-    for recipe in draw_recipes(theory, profile, law, options.cases // FILLS, options.seed):
+    for recipe in draw_recipes(theory, capabilities, law, options.cases // FILLS, options.seed):
         for salt in range(FILLS):
-            case = build_case(theory, profile, law.draw, recipe, salt * 1_000_003)
+            case = build_case(theory, capabilities, law.draw, recipe, salt * 1_000_003)
             for name in islice(turns, options.each):
-                trial = Trial(theory, profile, subjects[name], answers, grading=True)
+                trial = CheckContext(theory, capabilities, subjects[name], answers, grading=True)
                 runs[name] += 1
                 try:
-                    trial.match_oracle(case, trial.run(case), [*profile.outputs, *trial.gradient_names(case)])
+                    trial.match_oracle(
+                        case, trial.run(case), [*capabilities.outputs, *trial.gradient_names(case)]
+                    )
                 except Violation as violation:
                     outside[name] += 1
                     print(f"{name}: {violation.message}\n  {recipe}, fill {salt}")

@@ -12,15 +12,15 @@ from common import ROOT
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from harness.calling.backends.torch_backend import TorchBackend
-from harness.calling.local_subject import BoundAdapter
+from harness.calling.local_subject import LocalSubject
 from harness.families import load_family
 from harness.fuzzing.target import read_target
-from harness.properties.capabilities import profile_of
+from harness.properties.capabilities import capabilities_of
 from harness.properties.checks.gradients import gradients
 from harness.properties.inputs.cases import build_case
 from harness.properties.inputs.corpus import draw_recipes
 from harness.spec.ball import RADII_ALLOWED
-from harness.spec.case import GRAD, Mode
+from harness.spec.case import GRAD, CallStyle
 from harness.spec.precision import JUDGED_AS
 
 STRUCTURES = 1000
@@ -37,19 +37,19 @@ def scaled_dot_product_attention(*arrays, attn_mask, **options):
 def measure(title, family, binding, namespace, backends, dtype_groups):
     """Compares every output and gradient. The dtypes of a group share their cases and answers."""
     theory, plan = family.theory, family.plan(binding)
-    profile, adapter = profile_of(plan, "torch"), BoundAdapter(plan, TorchBackend(), namespace)
-    names = [*profile.outputs, *(GRAD + name for name in profile.differentiable)]
+    capabilities, adapter = capabilities_of(plan, "torch"), LocalSubject(plan, TorchBackend(), namespace)
+    names = [*capabilities.outputs, *(GRAD + name for name in capabilities.differentiable)]
     runs, failures, worst = Counter(), Counter(), Counter()
-    for recipe in draw_recipes(theory, profile, gradients, STRUCTURES):
+    for recipe in draw_recipes(theory, capabilities, gradients, STRUCTURES):
         for refill in range(REFILLS):
             for dtypes in dtype_groups:
                 narrowest = msgspec.structs.replace(recipe, dtype=dtypes[-1])
-                case = build_case(theory, profile, gradients.draw, narrowest, refill * SALT_STEP)
+                case = build_case(theory, capabilities, gradients.draw, narrowest, refill * SALT_STEP)
                 answers = theory.oracle(case, JUDGED_AS[case.dtype])
                 for dtype in dtypes:
                     for backend, chosen in backends.items():
                         with chosen():
-                            seen = adapter.run(replace(case, dtype=dtype), Mode()).arrays
+                            seen = adapter.run(replace(case, dtype=dtype), CallStyle()).arrays
                         radii, name = max((answers[n].distance(seen[n]).max(), n) for n in names)
                         row = f"{title}{backend}, {dtype}"
                         runs[row] += 1

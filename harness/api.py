@@ -12,7 +12,7 @@ from typing import Any, Literal
 from harness.base.errors import UsageError
 from harness.fuzzing.counterexample import located, parse_counterexample, read_counterexample
 from harness.fuzzing.replay import replay_on
-from harness.fuzzing.run import Settings, fuzz_target, fuzzed
+from harness.fuzzing.run import FuzzSettings, fuzz_target, fuzzed
 from harness.fuzzing.target import read_target
 from harness.grading.assignment import load_assignment
 from harness.grading.grader import Grader
@@ -49,7 +49,7 @@ def fuzz(
     save: PathLike | None = None,
 ) -> Report:
     """Search for faults, as `harness fuzz` does. Counterexamples are saved only if `save` names a folder."""
-    settings = Settings(strict, examples, seconds, seed, device, dtypes, Path(save) if save else None)
+    settings = FuzzSettings(strict, examples, seconds, seed, device, dtypes, Path(save) if save else None)
     return fuzz_target(read_target(_spelt(target), family), settings)
 
 
@@ -94,7 +94,7 @@ def as_test(
     @cache
     def result() -> Report | UsageError:
         try:
-            return fuzz_target(found, Settings(strict, examples, None, seed, device, dtypes))
+            return fuzz_target(found, FuzzSettings(strict, examples, None, seed, device, dtypes))
         except UsageError as error:
             return error
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from harness.base.expressions import evaluate, names_in
 from harness.calling.call_entries import MASK_FORMS
-from harness.calling.call_spec import Plan
+from harness.calling.call_spec import CallSpec
 from harness.spec.case import Scalar
 from harness.spec.precision import HALF_DTYPES
 from harness.spec.signature import BATCH, BIAS, MASK, PAIR_MASK, Signature
@@ -24,7 +24,7 @@ LACKING = {
 
 
 @dataclass(frozen=True)
-class Profile:
+class Capabilities:
     features: frozenset[str]  # array names, and the words of LACKING
     outputs: tuple[str, ...]
     differentiable: tuple[str, ...]
@@ -49,7 +49,7 @@ class Profile:
         """Whether a size is drawn, though perhaps within a limit such as `S = "min(S, 16)"`."""
         return axis not in self.fixed or axis in (names_in(str(self.fixed[axis])) or ())
 
-    def in_dtypes(self, dtypes: Sequence[str]) -> "Profile":
+    def in_dtypes(self, dtypes: Sequence[str]) -> "Capabilities":
         wide = {"float64"} & set(dtypes)
         half = {"half"} if set(HALF_DTYPES) & set(dtypes) else set()
         return replace(self, dtypes=tuple(dtypes), features=self.features - {"float64", "half"} | wide | half)
@@ -64,7 +64,7 @@ class Profile:
         return group
 
 
-def profile_of(plan: Plan, framework: str) -> Profile:
+def capabilities_of(plan: CallSpec, framework: str) -> Capabilities:
     signature, binding = plan.signature, plan.binding
     every = ("float32", "float64", *HALF_DTYPES) if framework == "torch" else ("float32", "float64")
     dtypes = tuple(binding.dtypes) or every
@@ -83,7 +83,7 @@ def profile_of(plan: Plan, framework: str) -> Profile:
         "autograd": autograd,
         "constants by row": all(BATCH in s.factors for s in plan.arrays if s.name in signature.constants),
     }
-    return Profile(
+    return Capabilities(
         features=frozenset({*plan.given, *plan.outputs, *(name for name, holds in facts.items() if holds)}),
         outputs=tuple(name for name in signature.outputs if name in plan.outputs),
         differentiable=tuple(n for n in (*signature.inputs, *signature.parameters) if n in plan.given),

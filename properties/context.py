@@ -5,60 +5,69 @@ from typing import NoReturn
 
 import numpy as np
 
-from harness.properties.capabilities import Profile
-from harness.properties.expectations.oracle_cache import Answers
+from harness.properties.capabilities import Capabilities
+from harness.properties.expectations.oracle_cache import OracleCache
 from harness.properties.theory import Subject, Theory
 from harness.properties.violation import Violation
 from harness.spec.ball import RADII_ALLOWED, Ball
-from harness.spec.case import AFTER, BEFORE, GRAD, UPSTREAM, Case, Mode, Observation, base_name
+from harness.spec.case import AFTER, BEFORE, GRAD, UPSTREAM, CallStyle, Case, Observation, base_name
 from harness.spec.precision import HALF_DTYPES, JUDGED_AS, Array, Precision
 
-ONE_CALL = Mode()
+ONE_CALL = CallStyle()
 Arrays = Mapping[str, Array]
 
 
-class Trial:
+class CheckContext:
     def __init__(
-        self, theory: Theory, profile: Profile, subject: Subject, answers: Answers, grading: bool
+        self,
+        theory: Theory,
+        capabilities: Capabilities,
+        subject: Subject,
+        answers: OracleCache,
+        grading: bool,
     ) -> None:
         self.theory = theory
         self.signature = theory.signature
-        self.profile = profile
+        self.capabilities = capabilities
         self.subject = subject
         self.answers = answers
         self.grading = grading  # the course's rules are stricter than what can be asked of any module
         self.worst = 0.0  # the largest error compared, in radii
-        self.blunt = self.sharp = 0  # comparisons whose bound could, and could not, hide any fault
+        self.inconclusive = self.conclusive = (
+            0  # comparisons whose bound could, and could not, hide any fault
+        )
         self._last: tuple[Case, Arrays] | None = None
 
-    def attempt(self, case: Case, mode: Mode = ONE_CALL) -> Observation:
+    def attempt(self, case: Case, mode: CallStyle = ONE_CALL) -> Observation:
         seen = self.subject.run(case, mode)
         self._last = (case, seen.arrays)
         return seen
 
-    def observe(self, case: Case, mode: Mode = ONE_CALL) -> Observation:
+    def observe(self, case: Case, mode: CallStyle = ONE_CALL) -> Observation:
         seen = self.attempt(case, mode)
         if problem := seen.problem:
             # Few modules promise to work in every dtype, and refusing one gives no wrong answer.
-            excused = not self.grading and case.dtype != self.profile.dtypes[0] and problem.kind == "raised"
+            excused = (
+                not self.grading and case.dtype != self.capabilities.dtypes[0] and problem.kind == "raised"
+            )
             raise Violation(problem.message, case, problem=problem, hazard=excused)
         return seen
 
-    def run(self, case: Case, mode: Mode = ONE_CALL) -> Arrays:
+    def run(self, case: Case, mode: CallStyle = ONE_CALL) -> Arrays:
         return self.observe(case, mode).arrays
 
     def gradient_names(self, case: Case) -> list[str]:
-        return [GRAD + name for name in self.profile.differentiable] if case.wants_gradients else []
+        return [GRAD + name for name in self.capabilities.differentiable] if case.wants_gradients else []
 
     def oracle(self, case: Case, precision: Precision | None = None) -> dict[str, Ball]:
         return self.answers(case, precision or JUDGED_AS[case.dtype])
 
-    def around(self, case: Case, seen: Arrays) -> dict[str, Ball]:
+    def rerun_bounds(self, case: Case, seen: Arrays) -> dict[str, Ball]:
         """Where another run may land that should give the same as `seen`. Both runs round."""
         precision = JUDGED_AS[case.dtype]
-        oracle = self.oracle(case) if "mapped" in self.profile else {}
+        oracle = self.oracle(case) if "mapped" in self.capabilities else {}
         balls = {}
-        for name in [*self.profile.outputs, *self.gradient_names(case)]:
+        for name in [*self.capabilities.outputs, *self.gradient_names(case)]:
             value = self.filled(case, name, seen).astype(np.float64)
             if name in oracle:
                 radius = 2 * oracle[name].radius
@@ -70,7 +79,7 @@ class Trial:
 
     def score_size(self, case: Case) -> float:
         """How large a readable score may be."""
-        if "mapped" not in self.profile:
+        if "mapped" not in self.capabilities:
             return 3.0
         scores = self.oracle(case)["scores"].value
         return float(np.abs(scores).max(where=self.theory.readable(case), initial=0))
@@ -101,9 +110,9 @@ class Trial:
                 ball.precision.storage
                 and np.median(ball.radius) * RADII_ALLOWED > np.abs(ball.value).max() / 2
             ):
-                self.blunt += 1
+                self.inconclusive += 1
             else:
-                self.sharp += 1
+                self.conclusive += 1
             if worst <= RADII_ALLOWED:
                 self.worst = max(self.worst, worst)
             elif got is None:
@@ -131,9 +140,9 @@ class Trial:
     def same(self, case: Case, first: Arrays, second: Arrays, when: str) -> None:
         """Two runs agree: exactly by the course's rules, and otherwise within the bound."""
         if not self.grading:
-            self.close(self.around(case, first), second, when)
+            self.close(self.rerun_bounds(case, first), second, when)
             return
-        for name in [*self.profile.outputs, *self.gradient_names(case)]:
+        for name in [*self.capabilities.outputs, *self.gradient_names(case)]:
             self.equal(name, self.filled(case, name, first), self.filled(case, name, second), when)
 
     def unchanged(self, seen: Observation) -> None:
@@ -160,14 +169,14 @@ class Trial:
     ) -> NoReturn:
         assert self._last
         case, seen = self._last
-        if case.dtype in HALF_DTYPES and case.dtype != self.profile.dtypes[0] and got is not None:
+        if case.dtype in HALF_DTYPES and case.dtype != self.capabilities.dtypes[0] and got is not None:
             hazard = hazard or not np.isfinite(got).all()  # overflow
         raise Violation(message, case, name, expected, got, seen, hazard=hazard)
 
     def label(self, name: str) -> str:
         """An array's name as the reader knows it."""
         base = base_name(name)
-        own = self.profile.labels.get(base, base)
+        own = self.capabilities.labels.get(base, base)
         prefix = {GRAD: "the gradient of ", UPSTREAM: "the gradient fed into "}.get(
             name.removesuffix(base), ""
         )
@@ -181,7 +190,7 @@ class Trial:
             axes = ()
         if len(axes) != array.ndim:
             return [(at, "") for at in range(array.ndim)]
-        ones = {axis for axis, size in self.profile.fixed.items() if size == 1}
+        ones = {axis for axis, size in self.capabilities.fixed.items() if size == 1}
         return [
             (at, axis)
             for at, axis in enumerate(axes)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from harness.properties.capabilities import Profile
+from harness.properties.capabilities import Capabilities
 from harness.properties.inputs.cases import pair_shape
 from harness.properties.inputs.regimes import common
 from harness.properties.theory import Random, Regime, Theory
@@ -62,33 +62,35 @@ class DotProductTheory(Theory):
     def reads_itself(self, case: Case) -> bool:
         return "keys" not in case.arrays
 
-    def fit(self, sizes: dict[str, int], options: Mapping[str, object], profile: Profile) -> dict[str, int]:
+    def fit(
+        self, sizes: dict[str, int], options: Mapping[str, object], capabilities: Capabilities
+    ) -> dict[str, int]:
         if not _needs_a_position_for_each_query(options):
             return sizes
         pair = sizes[QUERIES], sizes[SOURCE]
-        return sizes | ({QUERIES: min(pair)} if SOURCE in profile.fixed else {SOURCE: max(pair)})
+        return sizes | ({QUERIES: min(pair)} if SOURCE in capabilities.fixed else {SOURCE: max(pair)})
 
-    def finish(self, case: Case, profile: Profile, random: Random) -> Case:
+    def finish(self, case: Case, capabilities: Capabilities, random: Random) -> Case:
         arrays, options = dict(case.arrays), dict(case.options)
-        if "window" in options and not options["causal"] and True in profile.options["causal"]:
+        if "window" in options and not options["causal"] and True in capabilities.options["causal"]:
             # Whether such a window also limits the future is a convention, and few mean either.
             options["window"] = None
         if (excess := scale_of(case) * case.sizes["D"] ** 0.5 / _WIDEST_SPREAD) > 1:
             arrays["query"] = arrays["query"] / (excess**0.5 if self.reads_itself(case) else excess)
-        if BIAS in profile and (random.random_sample() < 0.4 or "additive_mask" in profile):
-            shape = pair_shape(self.signature, profile, case.sizes, random)
+        if BIAS in capabilities and (random.random_sample() < 0.4 or "additive_mask" in capabilities):
+            shape = pair_shape(self.signature, capabilities, case.sizes, random)
             arrays[BIAS] = random.standard_normal(shape) * (random.random_sample() < 0.6)
-        if _forbids_masks(case, profile):
+        if _forbids_masks(case, capabilities):
             arrays = {
                 n: a | True if n == MASK else a for n, a in arrays.items() if n not in (PAIR_MASK, BIAS)
             }
         return replace(case, arrays=arrays, options=options)
 
-    def admits(self, case: Case, profile: Profile) -> bool:
+    def admits(self, case: Case, capabilities: Capabilities) -> bool:
         if _needs_a_position_for_each_query(case.options) and case.sizes[QUERIES] > case.sizes[SOURCE]:
             return False
         masked = case.arrays.keys() & {PAIR_MASK, BIAS} or not np.all(case.arrays.get(MASK, True))
-        return not (masked and _forbids_masks(case, profile))
+        return not (masked and _forbids_masks(case, capabilities))
 
 
 def _needs_a_position_for_each_query(options: Mapping[str, object]) -> bool:
@@ -96,6 +98,6 @@ def _needs_a_position_for_each_query(options: Mapping[str, object]) -> bool:
     return bool(options.get("window") or (options["causal"] and options["align"] == "bottom_right"))
 
 
-def _forbids_masks(case: Case, profile: Profile) -> bool:
+def _forbids_masks(case: Case, capabilities: Capabilities) -> bool:
     """torch takes attn_mask or is_causal, never both."""
-    return "torch_mask" in profile and bool(case.options["causal"])
+    return "torch_mask" in capabilities and bool(case.options["causal"])

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from harness.properties import mha, sdpa
-from harness.properties.capabilities import Profile
+from harness.properties.capabilities import Capabilities
 from harness.properties.inputs.cases import build_case, pair_shape
-from harness.properties.inputs.recipe import Draw, Recipe
+from harness.properties.inputs.recipe import InputSpace, Recipe
 from harness.properties.stage import Stage
 from harness.properties.theory import Theory
 from harness.spec.case import GRAD, Case, Scalar
@@ -28,35 +28,37 @@ class Probe:
     gradients: bool = False
     same_rows: bool = False
 
-    def case(self, theory: Theory, profile: Profile) -> Case | None:
+    def case(self, theory: Theory, capabilities: Capabilities) -> Case | None:
         """None if the subject cannot be asked this."""
-        chosen = {n: [*filter(self.options.get(n, lambda _: True), v)] for n, v in profile.options.items()}
-        if not all(chosen.values()) or not all(name in profile for name in self.masks):
+        chosen = {
+            n: [*filter(self.options.get(n, lambda _: True), v)] for n, v in capabilities.options.items()
+        }
+        if not all(chosen.values()) or not all(name in capabilities for name in self.masks):
             return None
         options = {name: values[0] for name, values in chosen.items()}
         sizes = {axis: _SIZES.get(axis, 3) for axis in theory.signature.roles}
         for axis, size in self.sizes.items():
-            sizes |= dict.fromkeys(profile.tied_to(axis), size)
-        sizes = profile.resolve(theory.signature, theory.fit(sizes, options, profile))
-        recipe = Recipe(sizes, [sizes[SOURCE]], seed=1, options=options, dtype=profile.dtypes[0])
-        bare = replace(profile, features=profile.features - {PAIR_MASK, BIAS})
-        case = build_case(theory, bare, Draw(gradients="yes" if self.gradients else "no"), recipe)
-        if BIAS in profile and "additive_mask" in profile:
+            sizes |= dict.fromkeys(capabilities.tied_to(axis), size)
+        sizes = capabilities.resolve(theory.signature, theory.fit(sizes, options, capabilities))
+        recipe = Recipe(sizes, [sizes[SOURCE]], seed=1, options=options, dtype=capabilities.dtypes[0])
+        bare = replace(capabilities, features=capabilities.features - {PAIR_MASK, BIAS})
+        case = build_case(theory, bare, InputSpace(gradients="yes" if self.gradients else "no"), recipe)
+        if BIAS in capabilities and "additive_mask" in capabilities:
             case = case.with_arrays({BIAS: np.zeros((1, 1, 1, sizes[SOURCE]))})
-        case = case.with_arrays({name: _mask(name, theory, profile, case) for name in self.masks})
+        case = case.with_arrays({name: _mask(name, theory, capabilities, case) for name in self.masks})
         if self.same_rows:
             case = theory.signature.take(case, BATCH, [0] * sizes[BATCH])
-        return case if theory.admits(case, profile) and not theory.has_empty_row(case) else None
+        return case if theory.admits(case, capabilities) and not theory.has_empty_row(case) else None
 
 
-def _mask(name: str, theory: Theory, profile: Profile, case: Case) -> Array:
+def _mask(name: str, theory: Theory, capabilities: Capabilities, case: Case) -> Array:
     """No row is all masked or all readable: what code does with those is a matter of style."""
     random, position = np.random.RandomState(3), np.arange(case.sizes[SOURCE])
     if name == MASK:
         row = np.arange(case.sizes[BATCH])[:, None]
         prefixes: Array = position < len(position) - 1 - row % 2
-        return prefixes & (position != 1) if "holes" in profile else prefixes
-    shape = pair_shape(theory.signature, profile, case.sizes, random)
+        return prefixes & (position != 1) if "holes" in capabilities else prefixes
+    shape = pair_shape(theory.signature, capabilities, case.sizes, random)
     if name == BIAS:
         return random.randint(-2, 3, shape) * (position > 0) * 1.0
     pairs: Array = ((random.random_sample(shape) < 0.6) | np.isin(position, (0, len(position) - 3))) & (
@@ -75,8 +77,8 @@ def _stages(theory: Theory, probes: Mapping[str, list[Probe]]) -> tuple[Stage, .
         }
 
     def stage(name: str, wanted: list[Probe]) -> Stage:
-        def cases(profile: Profile) -> list[Case]:
-            return [case for probe in wanted if (case := probe.case(theory, profile))]
+        def cases(capabilities: Capabilities) -> list[Case]:
+            return [case for probe in wanted if (case := probe.case(theory, capabilities))]
 
         if wanted[0].gradients:
             return Stage(name, cases, _gradients, needs=("gradients",), once=("plain",))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from harness.base.errors import UsageError
-from harness.properties.capabilities import Profile
+from harness.properties.capabilities import Capabilities
 from harness.properties.checks import dtypes, gradients, masking, single_head, state, symmetry, values
 from harness.properties.inputs import regimes
 from harness.properties.theory import Random, Theory
@@ -41,40 +41,42 @@ def offset(arrays: dict[str, Array], random: Random) -> None:
         arrays["v"][0] = abs(shift)
 
 
-def _with_equal_widths(profile: Profile) -> Profile:
+def _with_equal_widths(capabilities: Capabilities) -> Capabilities:
     """The dot score needs Dq = Dk, whether or not the binding says so."""
-    free = [axis for axis in ("Dq", "Dk") if axis not in profile.fixed]
-    if "Dk" in profile.tied_to("Dq") or not free:
-        return profile
-    return replace(profile, fixed={**profile.fixed, free[0]: "Dk" if free[0] == "Dq" else "Dq"})
+    free = [axis for axis in ("Dq", "Dk") if axis not in capabilities.fixed]
+    if "Dk" in capabilities.tied_to("Dq") or not free:
+        return capabilities
+    return replace(capabilities, fixed={**capabilities.fixed, free[0]: "Dk" if free[0] == "Dq" else "Dq"})
 
 
 @dataclass(frozen=True)
 class LuongTheory(Theory):
-    def bypasses_the_read(self, name: str, profile: Profile) -> bool:
-        return name == "query" and "state" in profile
+    def bypasses_the_read(self, name: str, capabilities: Capabilities) -> bool:
+        return name == "query" and "state" in capabilities
 
-    def fit(self, sizes: dict[str, int], options: Mapping[str, object], profile: Profile) -> dict[str, int]:
+    def fit(
+        self, sizes: dict[str, int], options: Mapping[str, object], capabilities: Capabilities
+    ) -> dict[str, int]:
         if options["score"] != "dot":
             return sizes
-        sizes = _with_equal_widths(profile).resolve(self.signature, sizes)
+        sizes = _with_equal_widths(capabilities).resolve(self.signature, sizes)
         if sizes["Dq"] != sizes["Dk"]:
             raise UsageError("The dot score needs Dq = Dk. Make them equal under the binding's [sizes].")
         return sizes
 
-    def finish(self, case: Case, profile: Profile, random: Random) -> Case:
+    def finish(self, case: Case, capabilities: Capabilities, random: Random) -> Case:
         """Nothing but the query's size keeps the dot and general scores of wide inputs moderate."""
         if case.option("score") == "concat":
             return case
         shrunk = case.arrays["query"] / np.sqrt(case.sizes["Dq"])
         return case.with_arrays({"query": shrunk})
 
-    def admits(self, case: Case, profile: Profile) -> bool:
+    def admits(self, case: Case, capabilities: Capabilities) -> bool:
         return case.option("score") != "dot" or case.sizes["Dq"] == case.sizes["Dk"]
 
-    def resized(self, case: Case, profile: Profile, axis: str, at: list[int]) -> Case | None:
-        profile = _with_equal_widths(profile) if case.option("score") == "dot" else profile
-        return super().resized(case, profile, axis, at)
+    def resized(self, case: Case, capabilities: Capabilities, axis: str, at: list[int]) -> Case | None:
+        capabilities = _with_equal_widths(capabilities) if case.option("score") == "dot" else capabilities
+        return super().resized(case, capabilities, axis, at)
 
 
 THEORY = LuongTheory(
@@ -84,7 +86,7 @@ THEORY = LuongTheory(
     ordinary=("unit", "peaked", "tiny", "unit", "ties"),
 )
 
-PROPERTIES = (
+CHECKS = (
     values.shapes,
     state.deterministic,
     state.inputs_unmodified,

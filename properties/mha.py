@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from harness.properties import dot_product
-from harness.properties.capabilities import Profile
+from harness.properties.capabilities import Capabilities
 from harness.properties.checks import causality, dtypes, gradients, heads, masking, state, symmetry, values
 from harness.spec.families.mha import SIGNATURE, oracle
 
@@ -13,8 +13,10 @@ WIDEST_HEAD = 24  # the projections grow with the square of H * D
 
 @dataclass(frozen=True)
 class MultiHeadTheory(dot_product.DotProductTheory):
-    def fit(self, sizes: dict[str, int], options: Mapping[str, object], profile: Profile) -> dict[str, int]:
-        sizes = super().fit(sizes, options, profile) | {"D": min(sizes["D"], WIDEST_HEAD)}
+    def fit(
+        self, sizes: dict[str, int], options: Mapping[str, object], capabilities: Capabilities
+    ) -> dict[str, int]:
+        sizes = super().fit(sizes, options, capabilities) | {"D": min(sizes["D"], WIDEST_HEAD)}
         if sizes["D"] == sizes["E"]:  # equal widths, as in most models, where mixed-up layers still fit
             sizes |= dict.fromkeys(("E", "Dk", "Dv"), sizes["H"] * sizes["D"])
         return sizes
@@ -22,7 +24,7 @@ class MultiHeadTheory(dot_product.DotProductTheory):
 
 THEORY = MultiHeadTheory(SIGNATURE, oracle, dot_product.regimes(SIGNATURE), dot_product.ORDINARY)
 
-PROPERTIES = (
+CHECKS = (
     values.shapes,
     state.deterministic,
     state.inputs_unmodified,

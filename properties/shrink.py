@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from harness.properties.capabilities import Profile
-from harness.properties.inputs.recipe import Draw
+from harness.properties.capabilities import Capabilities
+from harness.properties.inputs.recipe import InputSpace
 from harness.properties.theory import Theory
 from harness.spec.case import Case
 from harness.spec.precision import Array, rounded
@@ -21,9 +21,13 @@ class _OutOfAttempts(Exception):
 
 
 def shrink(
-    theory: Theory, profile: Profile, draw: Draw, case: Case, still_fails: Callable[[Case], bool]
+    theory: Theory,
+    capabilities: Capabilities,
+    draw: InputSpace,
+    case: Case,
+    still_fails: Callable[[Case], bool],
 ) -> Case:
-    shrinker = _Shrinker(theory, profile, draw, case, still_fails)
+    shrinker = _Shrinker(theory, capabilities, draw, case, still_fails)
     try:
         if draw.shrink != "nothing":
             shrinker.cut()
@@ -38,20 +42,25 @@ def shrink(
 
 class _Shrinker:
     def __init__(
-        self, theory: Theory, profile: Profile, draw: Draw, case: Case, fails: Callable[[Case], bool]
+        self,
+        theory: Theory,
+        capabilities: Capabilities,
+        draw: InputSpace,
+        case: Case,
+        fails: Callable[[Case], bool],
     ) -> None:
         self.case = case
-        self._theory, self._profile, self._draw, self._fails = theory, profile, draw, fails
+        self._theory, self._capabilities, self._draw, self._fails = theory, capabilities, draw, fails
         self._attempts = 0
 
     def cut(self) -> None:
         before = None
         while before != self.case.sizes:
             before = self.case.sizes
-            free = [axis for axis in self._theory.signature.roles if self._profile.is_free(axis)]
+            free = [axis for axis in self._theory.signature.roles if self._capabilities.is_free(axis)]
             for axis in sorted(free, key=lambda axis: -self.case.sizes[axis]):
                 while any(
-                    self._accept(self._theory.resized(self.case, self._profile, axis, at))
+                    self._accept(self._theory.resized(self.case, self._capabilities, axis, at))
                     for at in _subsets(self.case.sizes[axis])
                 ):
                     pass
@@ -64,7 +73,7 @@ class _Shrinker:
     def simplify(self) -> None:
         if self._draw.gradients == "also" and self.case.wants_gradients:
             self._accept(self.case.forward_only())
-        for name, choices in self._profile.options.items():
+        for name, choices in self._capabilities.options.items():
             usable = self._draw.options.get(name, lambda _: True)
             if name in self.case.options and self.case.options[name] != choices[0] and usable(choices[0]):
                 self._accept(replace(self.case, options={**self.case.options, name: choices[0]}))
@@ -108,7 +117,7 @@ class _Shrinker:
         case: Case | None = self.case
         for axis in axes:
             if case and case.sizes[axis] >= size:
-                case = self._theory.resized(case, self._profile, axis, list(range(size)))
+                case = self._theory.resized(case, self._capabilities, axis, list(range(size)))
         return case
 
     def _put(self, name: str, array: Array) -> bool:
@@ -119,7 +128,7 @@ class _Shrinker:
         return unchanged or self._accept(self.case.with_arrays({name: array}))
 
     def _accept(self, case: Case | None) -> bool:
-        if case is None or not self._theory.admits(case, self._profile):
+        if case is None or not self._theory.admits(case, self._capabilities):
             return False
         # An empty row would turn any failure into the failure to handle one.
         if self._draw.rows not in ("empty", "any") and self._theory.has_empty_row(case):

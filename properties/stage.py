@@ -3,17 +3,17 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from harness.properties.capabilities import Profile
-from harness.spec.case import Case, Mode
+from harness.properties.capabilities import Capabilities
+from harness.spec.case import CallStyle, Case
 from harness.spec.precision import Array
 
 
 @dataclass(frozen=True)
 class Stage:
     name: str
-    probes: Callable[[Profile], list[Case]]
+    probes: Callable[[Capabilities], list[Case]]
     view: Callable[[Case, Mapping[str, Array]], Mapping[str, Array]]  # the results that it compares
-    mode: Mode = field(default_factory=Mode)
+    mode: CallStyle = field(default_factory=CallStyle)
     needs: tuple[str, ...] = ()  # features of the subject
     # An action whose result on the subject is fed to the reference, to hide faults before this stage.
     given: str = ""

@@ -6,9 +6,9 @@ from typing import Protocol
 
 import numpy as np
 
-from harness.properties.capabilities import Profile
+from harness.properties.capabilities import Capabilities
 from harness.spec.ball import Ball
-from harness.spec.case import Case, Mode, Observation
+from harness.spec.case import CallStyle, Case, Observation
 from harness.spec.precision import Array, Precision
 from harness.spec.signature import QUERIES, SOURCE, WEIGHTS, Signature
 
@@ -17,7 +17,7 @@ Regime = Callable[[dict[str, Array], Random], None]  # edits unit-scale arrays i
 
 
 class Subject(Protocol):
-    def run(self, case: Case, mode: Mode) -> Observation: ...
+    def run(self, case: Case, mode: CallStyle) -> Observation: ...
 
 
 @dataclass(frozen=True)
@@ -40,22 +40,24 @@ class Theory:
         """Whether the queries are also the source, so that a padded position is a padded query too."""
         return False
 
-    def bypasses_the_read(self, name: str, profile: Profile) -> bool:
+    def bypasses_the_read(self, name: str, capabilities: Capabilities) -> bool:
         """Whether an input reaches an output even when nothing is read."""
         return False
 
     def source_axes(self, case: Case) -> tuple[str, ...]:
         return (SOURCE, QUERIES) if self.reads_itself(case) else (SOURCE,)
 
-    def fit(self, sizes: dict[str, int], options: Mapping[str, object], profile: Profile) -> dict[str, int]:
+    def fit(
+        self, sizes: dict[str, int], options: Mapping[str, object], capabilities: Capabilities
+    ) -> dict[str, int]:
         """Drawn sizes, changed as little as possible to suit the options."""
         return sizes
 
-    def finish(self, case: Case, profile: Profile, random: Random) -> Case:
+    def finish(self, case: Case, capabilities: Capabilities, random: Random) -> Case:
         """Add the constants that are not masks."""
         return case
 
-    def admits(self, case: Case, profile: Profile) -> bool:
+    def admits(self, case: Case, capabilities: Capabilities) -> bool:
         """Whether a case that was cut down still means something."""
         return True
 
@@ -63,13 +65,13 @@ class Theory:
         """The family's reference, made able to run any case."""
         return reference
 
-    def resized(self, case: Case, profile: Profile, axis: str, at: list[int]) -> Case | None:
+    def resized(self, case: Case, capabilities: Capabilities, axis: str, at: list[int]) -> Case | None:
         """Index `axis` and those tied to it. None if the subject does not allow the sizes that result."""
-        for tied in profile.tied_to(axis):
+        for tied in capabilities.tied_to(axis):
             case = self.signature.take(case, tied, at)
-        for other, size in profile.resolve(self.signature, case.sizes).items():
+        for other, size in capabilities.resolve(self.signature, case.sizes).items():
             if other in self.signature.roles and size != case.sizes[other]:
-                if size > case.sizes[other] or other in profile.tied_to(axis):
+                if size > case.sizes[other] or other in capabilities.tied_to(axis):
                     return None
                 case = self.signature.take(case, other, range(size))
-        return case if self.admits(case, profile) else None
+        return case if self.admits(case, capabilities) else None

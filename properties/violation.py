@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from harness.spec.case import Case, Problem
+from harness.spec.case import Case, CodeError
 from harness.spec.precision import Array
 
 
@@ -15,7 +15,7 @@ class Violation(Exception):
     expected: Array | None = None
     got: Array | None = None
     seen: Mapping[str, Array] = field(default_factory=dict)  # all that the last run gave
-    problem: Problem | None = None  # set when the code gave nothing to compare
+    problem: CodeError | None = None  # set when the code gave nothing to compare
     hazard: bool = False
 
 

@@ -20,7 +20,7 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")  # a fork hangs
 
 import pytest
 
-from harness.mutating.operators import Change, changes_of
+from harness.mutating.operators import SourceChange, changes_of
 
 ROOT = Path(__file__).resolve().parents[1]
 FLOOR = 0.9  # the share of each file's mutants that must be killed
@@ -37,7 +37,7 @@ def functions(namespace: Mapping[str, Any], module: str) -> Iterator[FunctionTyp
             yield value
 
 
-def install(change: Change, file: str) -> None:
+def install(change: SourceChange, file: str) -> None:
     """Swaps the function's code in place, so that every name already bound to it sees the mutant."""
     module = importlib.import_module("harness." + file.removesuffix(".py").replace("/", "."))
     mutated = {"__name__": module.__name__}
@@ -72,7 +72,9 @@ def functions_called(session: pytest.Session, at: int) -> set[str]:
     return names
 
 
-def first_failure_in_a_fork(session: pytest.Session, order: list[int], change: Change, file: str) -> int:
+def first_failure_in_a_fork(
+    session: pytest.Session, order: list[int], change: SourceChange, file: str
+) -> int:
     reader, writer = os.pipe()
     if not (child := os.fork()):
         try:

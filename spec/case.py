@@ -44,7 +44,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Mode:
+class CallStyle:
     """How a case is run. The default is one call of a fresh module."""
 
     action: str = "forward"
@@ -59,7 +59,7 @@ class Mode:
 
 
 @dataclass(frozen=True)
-class Problem:
+class CodeError:
     """Why a run gave no usable result."""
 
     # It raised; it returned the wrong kind of thing, or the wrong shape; or the binding does not fit it.
@@ -75,7 +75,7 @@ class Observation:
 
     arrays: Mapping[str, Array] = field(default_factory=dict)
     facts: Mapping[str, Any] = field(default_factory=dict)
-    problem: Problem | None = None
+    problem: CodeError | None = None
 
 
 def base_name(name: str) -> str:

@@ -4,7 +4,7 @@ from harness.calling.worker_main import TORCH_BACKEND
 from harness.engine.frozen_cases import CACHE_VARIABLE
 from harness.grading.assignment import Assignment
 from harness.grading.grader import Grader
-from harness.sandbox import HOST_MODULE
+from harness.sandbox import SUBJECT_WORKER
 from harness.sandbox.server import Server
 
 
@@ -18,7 +18,7 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def warm():
     """A server that has imported torch, which would otherwise cost each run seconds."""
-    with Server([HOST_MODULE, TORCH_BACKEND]) as server:
+    with Server([SUBJECT_WORKER, TORCH_BACKEND]) as server:
         yield server
 
 

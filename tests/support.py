@@ -8,7 +8,7 @@ import tempfile
 import tomllib
 from pathlib import Path
 
-from harness.fuzzing.run import Settings, fuzz_target
+from harness.fuzzing.run import FuzzSettings, fuzz_target
 from harness.fuzzing.target import read_target
 from harness.reports.words import has_own_cause
 
@@ -79,9 +79,9 @@ def copy_of_module(folder, binding, *edits):
 def fuzzed(target, server, checks=None, **settings):
     """Fuzz in this process. Each check draws from its own seed, so leaving some out changes no other."""
     found = read_target(str(target))
-    laws = tuple(law for law in found.family.properties if checks is None or law.id in checks)
-    found = dataclasses.replace(found, family=dataclasses.replace(found.family, properties=laws))
-    return fuzz_target(found, Settings(**{"seed": 0, **settings}), warm=server)
+    laws = tuple(law for law in found.family.checks if checks is None or law.id in checks)
+    found = dataclasses.replace(found, family=dataclasses.replace(found.family, checks=laws))
+    return fuzz_target(found, FuzzSettings(**{"seed": 0, **settings}), warm=server)
 
 
 def statuses(report):

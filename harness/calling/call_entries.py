@@ -6,7 +6,7 @@ from typing import Any
 
 from harness.base.toml_file import nearest
 from harness.calling.binding import BindingError
-from harness.calling.layout import Layout
+from harness.calling.layout import ArrayLayout
 from harness.spec.signature import BATCH, MASK, PAIR_MASK, QUERIES, SOURCE, WEIGHTS, Axes, Signature
 
 # torch_mask is torch's attn_mask: None, a keep mask or an additive one, left to broadcast.
@@ -18,12 +18,12 @@ _ARRAY = re.compile(r"\s*(\w+)\s*:\s*(.*?)(?:\s+as\s+(\w+))?\s*", re.DOTALL)
 
 
 @dataclass(frozen=True, eq=False)
-class Slot:
+class Argument:
     """An array if it has a layout. Otherwise `name` is a literal, an expression or something carried."""
 
     name: Any
     keyword: str = ""
-    layout: Layout | None = None
+    layout: ArrayLayout | None = None
     cast: str = ""
 
     @property
@@ -31,16 +31,16 @@ class Slot:
         return {factor for axis in self.layout.theirs for factor in axis} if self.layout else set()
 
 
-class SlotReader:
+class EntryParser:
     """Collects in `fixed` the ties between sizes that the entries imply: `query:B,Dk` says Dq = Dk."""
 
     def __init__(self, signature: Signature, fixed: dict[str, int | str]) -> None:
         self.signature = signature
         self.fixed = fixed
 
-    def argument(self, key: str, entry: Any) -> Slot:
+    def argument(self, key: str, entry: Any) -> Argument:
         if not isinstance(entry, str):
-            return Slot(entry)
+            return Argument(entry)
         keyword, text = match.groups() if (match := _KEYWORD.fullmatch(entry)) else ("", entry)
         signature = self.signature
         arrays = [*signature.inputs, *signature.parameters, *signature.constants]
@@ -48,7 +48,7 @@ class SlotReader:
         valid += MASK_FORMS if MASK in arrays else ()
         return self._slot(key, "lengths:B" if text.strip() == "lengths" else text, valid, keyword)
 
-    def result(self, key: str, entry: str) -> Slot:
+    def result(self, key: str, entry: str) -> Argument:
         outputs = self.signature.outputs
         return self._slot(key, entry, [*outputs, *(WEIGHT_FORMS if WEIGHTS in outputs else ())], "")
 
@@ -64,9 +64,9 @@ class SlotReader:
                 axis = str(self.fixed[axis])
         return axis
 
-    def _slot(self, key: str, text: str, valid: list[str], keyword: str) -> Slot:
+    def _slot(self, key: str, text: str, valid: list[str], keyword: str) -> Argument:
         if not (match := _ARRAY.fullmatch(text)):
-            return Slot(text.strip(), keyword)
+            return Argument(text.strip(), keyword)
         name, written, cast = match.groups(default="")
         if name not in valid:
             raise BindingError(key, f"{text!r} names `{name}`, which is unknown. {nearest(name, valid)}")
@@ -82,7 +82,7 @@ class SlotReader:
             theirs = self._matched(key, text, tuple(a for a in ours if not (shared and a == BATCH)), theirs)
         spelt = tuple(self.signature.factors([axis]) for axis in ours)
         shown = ", ".join(axis.strip() for axis in written.split(","))
-        return Slot(name, keyword, Layout(spelt, tuple(theirs), shown), cast)
+        return Argument(name, keyword, ArrayLayout(spelt, tuple(theirs), shown), cast)
 
     def _factors(self, key: str, text: str, axis: str) -> Axes:
         names = [name.strip() for name in axis.split("*") if name.strip() != "1"]

@@ -9,8 +9,8 @@ from typing import Any
 from harness.base.expressions import evaluate, names_in
 from harness.base.toml_file import nearest
 from harness.calling.binding import Binding, BindingError, Step
-from harness.calling.call_entries import MASK_FORMS, WEIGHT_FORMS, Slot, SlotReader
-from harness.calling.paths import Path
+from harness.calling.call_entries import MASK_FORMS, WEIGHT_FORMS, Argument, EntryParser
+from harness.calling.paths import ModulePath
 from harness.spec.case import Scalar
 from harness.spec.signature import BATCH, MASK, PAIR_MASK, QUERIES, WEIGHTS, Signature
 
@@ -19,11 +19,11 @@ from harness.spec.signature import BATCH, MASK, PAIR_MASK, QUERIES, WEIGHTS, Sig
 class Call:
     key: str  # of the binding
     method: str
-    arguments: tuple[Slot, ...]
-    results: tuple[Slot, ...]
+    arguments: tuple[Argument, ...]
+    results: tuple[Argument, ...]
 
 
-class Plan:
+class CallSpec:
     """`variables` are further names that the family's adapter gives a value at each call."""
 
     def __init__(self, binding: Binding, signature: Signature, variables: tuple[str, ...] = ()) -> None:
@@ -32,7 +32,7 @@ class Plan:
         self.fixed: dict[str, int | str] = dict(binding.sizes)
         self._axes = dict.fromkeys([*signature.roles, *signature.products])
         self._check_sizes()
-        reader = self._reader = SlotReader(signature, self.fixed)
+        reader = self._reader = EntryParser(signature, self.fixed)
         self.before = [self._call("before", step) for step in binding.before]
         self.main = self._call("call", Step(binding.method, binding.call, binding.returns))
         self.attributes = self._places("attributes", binding.attributes)
@@ -57,7 +57,7 @@ class Plan:
                     reader.tie(axis, other)
         self._check_no_circle()
 
-    def masks_in(self, slot: Slot) -> tuple[str, ...]:
+    def masks_in(self, slot: Argument) -> tuple[str, ...]:
         """Which of the case's masks an argument holds. Padding goes in with pairs if it has no other way."""
         if QUERIES not in slot.factors or PAIR_MASK not in self.signature.constants:
             return (MASK,)
@@ -69,15 +69,15 @@ class Plan:
         results = tuple(self._reader.result("returns" if key == "call" else key, e) for e in step.returns)
         return Call(key, step.method, arguments, results)
 
-    def _places(self, key: str, table: Mapping[str, str]) -> list[tuple[Path, Slot]]:
-        return [(Path.parse(key, p, self._axes), self._reader.result(key, e)) for p, e in table.items()]
+    def _places(self, key: str, table: Mapping[str, str]) -> list[tuple[ModulePath, Argument]]:
+        return [(ModulePath.parse(key, p, self._axes), self._reader.result(key, e)) for p, e in table.items()]
 
-    def _parameter(self, name: str, text: str) -> Path:
+    def _parameter(self, name: str, text: str) -> ModulePath:
         if name not in self.signature.parameters:
             raise BindingError(
                 "parameters", f"`{name}` is unknown. {nearest(name, self.signature.parameters)}"
             )
-        return Path.parse(f"parameters.{name}", text, self._axes)
+        return ModulePath.parse(f"parameters.{name}", text, self._axes)
 
     def _check_sizes(self) -> None:
         roles = self.signature.roles

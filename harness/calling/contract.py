@@ -8,10 +8,10 @@ import numpy as np
 from harness.calling.backends.numpy_backend import Backend, described
 from harness.calling.binding import Binding, BindingError, WrongReturn
 from harness.calling.call_spec import Call
-from harness.calling.layout import Layout
-from harness.calling.local_subject import BoundAdapter, Tensors
+from harness.calling.layout import ArrayLayout
+from harness.calling.local_subject import LocalSubject, Tensors
 from harness.calling.parameters import Parameters
-from harness.spec.case import Case, Mode, Observation
+from harness.spec.case import CallStyle, Case, Observation
 from harness.spec.precision import Array
 
 BINDING = Binding(
@@ -21,20 +21,20 @@ BINDING = Binding(
     parameters={"W": "query.weight", "U": "key.weight", "b": "key.bias", "v": "v.weight"},
     backward="backward",
 )
-_SCORES = Layout((("B",), ("T",), ("S",)), (("B",), ("S",)), "B, S")
-_PROJ = Layout((("B",), ("S",), ("A",)), (("B",), ("S",), ("A",)), "B, S, A")
+_SCORES = ArrayLayout((("B",), ("T",), ("S",)), (("B",), ("S",)), "B, S")
+_PROJ = ArrayLayout((("B",), ("S",), ("A",)), (("B",), ("S",), ("A",)), "B, S, A")
 
 
-class CourseAdapter(BoundAdapter):
+class CourseAdapter(LocalSubject):
     """Its actions: forward, forward-with-proj, project_keys, scores, length_mask and construct."""
 
-    def run(self, case: Case, mode: Mode) -> Observation:
+    def run(self, case: Case, mode: CallStyle) -> Observation:
         try:
             return self._run(case, mode)
         except BindingError as error:  # the binding is the contract, so the code is what is off
             raise WrongReturn(_as_breach(str(error))) from None
 
-    def _run(self, case: Case, mode: Mode) -> Observation:
+    def _run(self, case: Case, mode: CallStyle) -> Observation:
         if mode.action == "length_mask":
             return self._length_mask(case, mode)
         if mode.action == "construct":
@@ -79,7 +79,7 @@ class CourseAdapter(BoundAdapter):
             raise WrongReturn(f"{self.plan.binding.target} has no method `{name or 'forward'}`")
         return self.module if not name and callable(self.module) else found
 
-    def forward(self, case: Case, mode: Mode, tensors: Tensors) -> dict[str, Any]:
+    def forward(self, case: Case, mode: CallStyle, tensors: Tensors) -> dict[str, Any]:
         if mode.inference and hasattr(self.module, "eval"):
             self.module.eval()
         if mode.action == "forward-with-proj":
@@ -107,7 +107,7 @@ class CourseAdapter(BoundAdapter):
             raise WrongReturn(f"the module does not define `{name}`")
         return found
 
-    def _length_mask(self, case: Case, mode: Mode) -> Observation:
+    def _length_mask(self, case: Case, mode: CallStyle) -> Observation:
         lengths = case.arrays["lengths"]
         passed = lengths.tolist() if mode.lists else self.backend.constant(lengths, case.dtype)
         mask = self._defined("length_mask")(passed, case.sizes["S"])

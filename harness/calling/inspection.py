@@ -13,33 +13,35 @@ from harness.calling.paths import lookup
 _ENTRY_METHODS = ("forward", "__call__", "attend", "attention")
 
 
-class Argument(msgspec.Struct):
+class DeclaredArgument(msgspec.Struct):
     name: str
     required: bool
     keyword_only: bool
     kind: str  # the type of its default or, failing that, its annotation
 
 
-class Survey(msgspec.Struct):
+class CodeSummary(msgspec.Struct):
     framework: str
     defined: list[str]  # the public classes of the module or, if it has none, its functions
     name: str = ""  # of the target; empty if it was not found
     is_class: bool = False
     methods: list[str] = []
     method: str = ""
-    init: list[Argument] = []
-    call: list[Argument] = []
+    init: list[DeclaredArgument] = []
+    call: list[DeclaredArgument] = []
     parameters: dict[str, list[int]] = {}  # their shapes, if `init` values were given
 
 
-def survey(module: ModuleType, job: Mapping[str, Any], backend: Backend) -> Survey:
+def survey(module: ModuleType, job: Mapping[str, Any], backend: Backend) -> CodeSummary:
     own = {
         n: v
         for n, v in vars(module).items()
         if n[0] != "_" and getattr(v, "__module__", None) == module.__name__
     }
     classes = [n for n, v in own.items() if isinstance(v, type) and _entry_method(v)]
-    found = Survey(backend.name, classes or [name for name, value in own.items() if inspect.isroutine(value)])
+    found = CodeSummary(
+        backend.name, classes or [name for name, value in own.items() if inspect.isroutine(value)]
+    )
     names = [name for name in job["names"] if callable(lookup(module, name))]
     if not names and job["or_the_only_one"] and len(found.defined) == 1:
         names = found.defined
@@ -62,13 +64,13 @@ def _entry_method(target: type) -> str:
     return next((name for name in _ENTRY_METHODS if any(name in vars(base) for base in target.__mro__)), "")
 
 
-def _arguments(function: Any) -> list[Argument]:
+def _arguments(function: Any) -> list[DeclaredArgument]:
     try:
         parameters = inspect.signature(function).parameters.values()
     except (TypeError, ValueError):  # a builtin
         return []
     return [
-        Argument(
+        DeclaredArgument(
             each.name,
             required=each.default is each.empty,
             keyword_only=each.kind is each.KEYWORD_ONLY,

@@ -13,7 +13,7 @@ from harness.spec.signature import Axes
 
 
 @dataclass(frozen=True)
-class Layout:
+class ArrayLayout:
     """Each axis is spelt out in independent axes. A unit axis is spelt with none."""
 
     ours: tuple[Axes, ...]

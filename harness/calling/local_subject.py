@@ -11,37 +11,37 @@ from harness.base.toml_file import nearest
 from harness.calling.backends.numpy_backend import Backend, described
 from harness.calling.binding import BindingError, WrongReturn
 from harness.calling.building import build, explain_misfit
-from harness.calling.call_entries import WEIGHT_FORMS, Slot
-from harness.calling.call_spec import Call, Plan
+from harness.calling.call_entries import WEIGHT_FORMS, Argument
+from harness.calling.call_spec import Call, CallSpec
 from harness.calling.encodings.masks import argument
 from harness.calling.parameters import Parameters, is_bias
 from harness.calling.paths import lookup
-from harness.spec.case import AFTER, BEFORE, GRAD, UPSTREAM, Case, Mode, Observation
+from harness.spec.case import AFTER, BEFORE, GRAD, UPSTREAM, CallStyle, Case, Observation
 from harness.spec.precision import Array
 from harness.spec.signature import SOURCE, WEIGHTS
 
-Tensors = dict[Slot, Any]
+Tensors = dict[Argument, Any]
 
 
 class Adapter(Protocol):
-    def run(self, case: Case, mode: Mode) -> Observation: ...
+    def run(self, case: Case, mode: CallStyle) -> Observation: ...
 
 
-class BoundAdapter:
+class LocalSubject:
     """`namespace` is the imported module that holds the target."""
 
     variables: tuple[str, ...] = ()  # names that a subclass adds to the scope of `call`
 
-    def __init__(self, plan: Plan, backend: Backend, namespace: Any) -> None:
+    def __init__(self, plan: CallSpec, backend: Backend, namespace: Any) -> None:
         self.plan = plan
         self.backend = backend
         self.namespace = namespace
         self.module: Any = None
         self._built_from: dict[str, Any] = {}
         self._recording = False  # whether the last tensors record gradients
-        self._last: tuple[dict[Slot, Array | None], Tensors] = ({}, {})
+        self._last: tuple[dict[Argument, Array | None], Tensors] = ({}, {})
 
-    def run(self, case: Case, mode: Mode) -> Observation:
+    def run(self, case: Case, mode: CallStyle) -> Observation:
         # A module is good only for the sizes and options that its constructor was given.
         built_from = {name: value for name, value in self.scope(case).items() if name in self.plan.built_from}
         if not mode.reuse or built_from != self._built_from:
@@ -60,7 +60,7 @@ class BoundAdapter:
             other = case.with_arrays(
                 {n: -a for n, a in case.arrays.items() if n in self.plan.signature.inputs}
             )
-            self.forward(other, mode, self.tensors(other, Mode()))
+            self.forward(other, mode, self.tensors(other, CallStyle()))
         arrays = {name: self._ours(name, name, value, case) for name, value in outputs.items()}
         if case.wants_gradients and self.backend.name != "numpy":
             gradients = self._by_autograd(case, tensors, outputs, upstream)
@@ -74,7 +74,7 @@ class BoundAdapter:
             raise BindingError("target", f"there is no `{name}`. {nearest(name, defined)}")
         self.module = build(self.plan.binding, target, self.scope(case))
         if self.backend.prepare(self.module, case.dtype) or self.plan.binding.lazy:
-            self.forward(case, Mode(), self.tensors(case, Mode()))
+            self.forward(case, CallStyle(), self.tensors(case, CallStyle()))
         if callable(getattr(self.module, "eval", None)):
             self.module.eval()
         return self.module
@@ -82,7 +82,7 @@ class BoundAdapter:
     def scope(self, case: Case) -> dict[str, Any]:
         return {**case.sizes, **{name: case.option(name) for name in case.options}}
 
-    def tensors(self, case: Case, mode: Mode) -> Tensors:
+    def tensors(self, case: Case, mode: CallStyle) -> Tensors:
         """The arguments that are arrays. With `reuse`, the last ones are kept and written into."""
         values = {slot: argument(self.plan, slot, case) for slot in self.plan.arrays}
         tensors = {}
@@ -99,7 +99,7 @@ class BoundAdapter:
         self._last, self._recording = (values, tensors), case.wants_gradients
         return tensors
 
-    def forward(self, case: Case, mode: Mode, tensors: Tensors) -> dict[str, Any]:
+    def forward(self, case: Case, mode: CallStyle, tensors: Tensors) -> dict[str, Any]:
         """The outputs, in the code's own layout and array type."""
         scope = self.scope(case) | dict.fromkeys(self.plan.carried)
         outputs: dict[str, Any] = {}
@@ -108,7 +108,7 @@ class BoundAdapter:
         return outputs | self.main_call(case, tensors, scope)
 
     def main_call(self, case: Case, tensors: Tensors, scope: dict[str, Any]) -> dict[str, Any]:
-        found: dict[Slot, Any] = {}
+        found: dict[Argument, Any] = {}
         with ExitStack() as hooks:
             for path, slot in self.plan.inputs_of:
                 layer = lookup(self.module, path.name)
@@ -151,7 +151,7 @@ class BoundAdapter:
     def arguments(
         self, call: Call, tensors: Tensors, scope: Mapping[str, Any]
     ) -> tuple[list[Any], dict[str, Any]]:
-        def value_of(slot: Slot) -> Any:
+        def value_of(slot: Argument) -> Any:
             try:
                 return tensors[slot] if slot.layout else evaluate(slot.name, scope)
             except (ArithmeticError, TypeError) as error:
@@ -173,7 +173,7 @@ class BoundAdapter:
         backward = self.method(str(self.plan.binding.backward), "backward")
         return backward(*positional, **keywords, **{f"d_{name}": seed for name, seed in upstream.items()})
 
-    def _tensor(self, slot: Slot, value: Array | None, case: Case, mode: Mode) -> Any:
+    def _tensor(self, slot: Argument, value: Array | None, case: Case, mode: CallStyle) -> Any:
         if value is None:
             return None
         if self._differentiable(slot):
@@ -182,10 +182,10 @@ class BoundAdapter:
             return value.tolist()
         return self.backend.constant(value, case.dtype, mode.strided)
 
-    def _differentiable(self, slot: Slot) -> bool:
+    def _differentiable(self, slot: Argument) -> bool:
         return slot.name in self.plan.signature.inputs or slot.name in self.plan.signature.parameters
 
-    def _output(self, slot: Slot, value: Any) -> dict[str, Any]:
+    def _output(self, slot: Argument, value: Any) -> dict[str, Any]:
         if slot.name not in WEIGHT_FORMS:
             return {slot.name: value}
         assert slot.layout
@@ -198,7 +198,7 @@ class BoundAdapter:
         assert layout
         return layout.to_ours(name, self.backend.array(name, value), case.sizes)
 
-    def _upstream(self, case: Case, mode: Mode) -> dict[str, Any]:
+    def _upstream(self, case: Case, mode: CallStyle) -> dict[str, Any]:
         return {
             name: self.backend.tensor(
                 slot.layout.to_theirs(seed, case.sizes), case.dtype, strided=mode.strided
@@ -254,7 +254,7 @@ class BoundAdapter:
         }
         return self._gathered(case, leaves) | self.parameters.gradients(case, found)
 
-    def _gathered(self, case: Case, leaves: Mapping[Slot, Array | None]) -> dict[str, Array]:
+    def _gathered(self, case: Case, leaves: Mapping[Argument, Array | None]) -> dict[str, Array]:
         """An array that was passed twice, as keys and as values say, gets the sum of its gradients."""
         gradients: dict[str, Array] = {}
         for slot, gradient in leaves.items():
@@ -268,11 +268,13 @@ class BoundAdapter:
     ) -> Observation:
         """Adds the arguments that no longer hold what was passed, as they were and as they are."""
         pairs = [
-            (slot.name, self._tensor(slot, argument(self.plan, slot, case), case, Mode()), tensor)
+            (slot.name, self._tensor(slot, argument(self.plan, slot, case), case, CallStyle()), tensor)
             for slot, tensor in tensors.items()
             if tensor is not None and not isinstance(tensor, list)
         ]
-        pairs += [(f"d_{name}", seed, upstream[name]) for name, seed in self._upstream(case, Mode()).items()]
+        pairs += [
+            (f"d_{name}", seed, upstream[name]) for name, seed in self._upstream(case, CallStyle()).items()
+        ]
         changed = []
         for name, *pair in pairs:
             before, after = (t if isinstance(t, np.ndarray) else self.backend.array(name, t) for t in pair)

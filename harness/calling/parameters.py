@@ -8,14 +8,14 @@ import numpy as np
 from harness.base.toml_file import nearest
 from harness.calling.backends.numpy_backend import Backend
 from harness.calling.binding import BindingError
-from harness.calling.call_spec import Plan
-from harness.calling.paths import Path, lookup
+from harness.calling.call_spec import CallSpec
+from harness.calling.paths import ModulePath, lookup
 from harness.spec.case import Case
 from harness.spec.precision import Array, rounded
 
 
 class Parameters:
-    def __init__(self, plan: Plan, backend: Backend, module: Any) -> None:
+    def __init__(self, plan: CallSpec, backend: Backend, module: Any) -> None:
         self._plan = plan
         self._backend = backend
         self._module = module
@@ -70,7 +70,7 @@ class Parameters:
                 raise BindingError(path.key, f"the slices of `{path.name}` leave part of it unmapped.")
         return values
 
-    def _put(self, case: Case, name: str, path: Path, place: Array) -> None:
+    def _put(self, case: Case, name: str, path: ModulePath, place: Array) -> None:
         value = case.arrays[name]
         # Unit axes are free: v may be [1, A], and a 1x1 convolution's weight is [out, in, 1].
         if place.squeeze().shape != value.squeeze().shape:

@@ -15,7 +15,7 @@ _PATH = re.compile(r"(?P<name>\w+(?:\.\w+)*?)\s*(?P<index>\[.+\])?(?P<transposed
 
 
 @dataclass(frozen=True)
-class Path:
+class ModulePath:
     key: str  # of the binding
     name: str
     index: str

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from harness.calling.local_subject import BoundAdapter
+from harness.calling.local_subject import LocalSubject
 from harness.spec.case import Case
 
 
-class RopeAdapter(BoundAdapter):
+class RopeAdapter(LocalSubject):
     variables = ("dtype",)
 
     def scope(self, case: Case) -> dict[str, Any]:

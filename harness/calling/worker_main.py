@@ -16,10 +16,10 @@ from harness.calling import loading
 from harness.calling.backends import numpy_backend as backend
 from harness.calling.backends import tinyllm_backend
 from harness.calling.binding import Binding, BindingError, WrongReturn, WrongShape
-from harness.calling.call_spec import Plan
+from harness.calling.call_spec import CallSpec
 from harness.calling.inspection import survey
 from harness.calling.local_subject import Adapter
-from harness.spec.case import Case, Mode, Observation, Problem
+from harness.spec.case import CallStyle, Case, CodeError, Observation
 from harness.spec.precision import Array
 from harness.spec.signature import Signature
 
@@ -51,7 +51,7 @@ def serve(channel: Channel) -> None:
                 adapters[header["key"]], seen = _load(header["load"], ours)
             else:
                 seen = adapters[header["key"]][header["lane"]].run(
-                    Case(arrays=arrays, **header["case"]), Mode(**header["mode"])
+                    Case(arrays=arrays, **header["case"]), CallStyle(**header["mode"])
                 )
         except BaseException as error:
             seen = Observation(problem=_problem(error))
@@ -63,7 +63,7 @@ def _load(job: Mapping[str, Any], ours: Mapping[str, Any]) -> tuple[list[Adapter
     home, _, name = job["adapter"].partition(":")
     adapter = getattr(ours[home], name)
     binding = msgspec.convert(job["binding"], Binding)
-    plan = Plan(binding, msgspec.convert(job["signature"], Signature), adapter.variables)
+    plan = CallSpec(binding, msgspec.convert(job["signature"], Signature), adapter.variables)
     if job["sealed"]:
         loading.seal()
     module, library = _import(job["where"], binding.framework, job["device"], ours)
@@ -81,11 +81,11 @@ def _import(
     )()
 
 
-def _problem(error: BaseException) -> Problem:
+def _problem(error: BaseException) -> CodeError:
     if isinstance(error, BindingError):
-        return Problem("binding", str(error)[:2000])
+        return CodeError("binding", str(error)[:2000])
     if isinstance(error, WrongReturn):
-        return Problem("misshapen" if isinstance(error, WrongShape) else "returned", str(error)[:2000])
+        return CodeError("misshapen" if isinstance(error, WrongShape) else "returned", str(error)[:2000])
     frames = [
         (f.f_code.co_filename, line, f.f_code.co_name) for f, line in traceback.walk_tb(error.__traceback__)
     ]
@@ -97,7 +97,7 @@ def _problem(error: BaseException) -> Problem:
         frames.append((error.filename or "", error.lineno or 0, "<module>"))
         message = str(error.msg)
     types = tuple(kind.__name__ for kind in type(error).__mro__[:-1])
-    return Problem(
+    return CodeError(
         "raised",
         message[:MAX_MESSAGE],
         types,

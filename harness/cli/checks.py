@@ -16,7 +16,7 @@ def command(family_name: str | None) -> None:
 
     family = load_family(family_name)
     click.echo(family.summary)
-    for law in family.properties:
+    for law in family.checks:
         uses = [_IN_A_GRADE[law.grading]] * bool(family.course) + [_IN_FUZZING[law.fuzzing]]
         click.echo(f"\n{click.style(law.id, bold=True)} ({'; '.join(uses)})")
         for text in (law.claim, f"Why: {law.why}"):

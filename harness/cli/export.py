@@ -29,13 +29,13 @@ def gradescope(
     """Build a Gradescope autograder: this harness, the assignment and its mutants in one zip."""
     from harness.base.errors import UsageError
     from harness.grading.assignment import load_assignment
-    from harness.grading.cohort.settings import Settings
+    from harness.grading.cohort.settings import GradingSettings
     from harness.grading.grader import Grader
     from harness.grading.gradescope.bundle import autograder_zip
 
     assignment = load_assignment(assignment_file)
     with Grader(assignment):  # a mutant that does not apply is refused now, not on the first submission
-        bundle = autograder_zip(Settings(assignment, only, ref_deps, require_confinement))
+        bundle = autograder_zip(GradingSettings(assignment, only, ref_deps, require_confinement))
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         out.write_bytes(bundle)

@@ -4,7 +4,7 @@ from pathlib import Path
 import click
 
 from harness.cli import options
-from harness.sandbox import HOST_MODULE
+from harness.sandbox import SUBJECT_WORKER
 from harness.sandbox.server import Server
 
 
@@ -49,11 +49,11 @@ def command(
     **files: Path | None,
 ) -> int:
     """Search for faults in TARGET: file.py, file.py:Name, module:Name or a binding file."""
-    with Server([HOST_MODULE]) as server:  # it warms up while we import
-        from harness.fuzzing.run import Settings, fuzz_target
+    with Server([SUBJECT_WORKER]) as server:  # it warms up while we import
+        from harness.fuzzing.run import FuzzSettings, fuzz_target
         from harness.fuzzing.target import read_target
 
-        settings = Settings(strict, examples, seconds, seed, device, dtypes, save)
+        settings = FuzzSettings(strict, examples, seconds, seed, device, dtypes, save)
         report = fuzz_target(read_target(target, family_name), settings, _progress, server)
     return options.deliver(report, **files)
 

@@ -4,7 +4,7 @@ from typing import Literal
 import click
 
 from harness.cli import options
-from harness.sandbox import HOST_MODULE
+from harness.sandbox import SUBJECT_WORKER
 from harness.sandbox.server import Server
 
 
@@ -28,7 +28,7 @@ def command(
     **files: Path | None,
 ) -> int:
     """Grade one submission: a file, folder, zip or notebook."""
-    with Server([HOST_MODULE]) as server:  # it warms up while we import
+    with Server([SUBJECT_WORKER]) as server:  # it warms up while we import
         from harness.grading.assignment import load_assignment
         from harness.grading.grader import Grader
         from harness.sandbox import protections

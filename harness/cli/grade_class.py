@@ -10,7 +10,7 @@ import click
 from harness.cli import OUR_FAULT, options
 
 if TYPE_CHECKING:
-    from harness.grading.cohort.run import Summary
+    from harness.grading.cohort.run import ClassSummary
 
 LISTED = 20
 
@@ -41,14 +41,14 @@ def command(
     from harness.grading.assignment import load_assignment
     from harness.grading.cohort.pool import available_cores
     from harness.grading.cohort.run import grade_class
-    from harness.grading.cohort.settings import Settings
+    from harness.grading.cohort.settings import GradingSettings
     from harness.reports.words import plain
     from harness.sandbox import protections
 
     assignment = load_assignment(assignment_file)
     if require_confinement:
         protections.require(protections.probe())
-    settings = Settings(assignment, only, ref_deps, require_confinement)
+    settings = GradingSettings(assignment, only, ref_deps, require_confinement)
     own_files = [*map(Path, assignment.mutants), *([assignment_file] if assignment_file else [])]
     try:
         with _progress() as show:
@@ -61,7 +61,7 @@ def command(
 
 
 @contextmanager
-def _progress() -> Iterator[Callable[[Summary], None]]:
+def _progress() -> Iterator[Callable[[ClassSummary], None]]:
     """A bar in a terminal, and a line for each tenth in a log."""
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
@@ -71,7 +71,7 @@ def _progress() -> Iterator[Callable[[Summary], None]]:
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("", total=None)
 
-        def show(summary: Summary) -> None:
+        def show(summary: ClassSummary) -> None:
             done = len(summary.rows)
             bar.update(task, total=summary.total, completed=done)
             is_a_tenth = done % max(1, summary.total // 10) == 0
@@ -81,7 +81,7 @@ def _progress() -> Iterator[Callable[[Summary], None]]:
         yield show
 
 
-def _closing_lines(summary: Summary, out: Path) -> Iterator[str]:
+def _closing_lines(summary: ClassSummary, out: Path) -> Iterator[str]:
     rows = summary.rows
     passed = sum(bool(row.passed) for row in rows.values())
     unscored = sum(row.score is None for row in rows.values())

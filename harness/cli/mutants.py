@@ -84,8 +84,8 @@ def generate(family_name: str | None, folders: tuple[Path, ...]) -> None:
     from rich.console import Console
     from rich.progress import track
 
-    from harness.engine.references import Bench
-    from harness.mutating.generating import Sieve
+    from harness.engine.references import ReferencePool
+    from harness.mutating.generating import MutantFilter
     from harness.mutating.mutant_files import save_mutant
     from harness.sandbox.server import Server
 
@@ -94,11 +94,11 @@ def generate(family_name: str | None, folders: tuple[Path, ...]) -> None:
     catalogue.require_applicable()
     click.echo("Trying each of mutmut's mutations against the checks. This takes a few minutes.")
     console = Console(stderr=True)
-    with Server() as server, Bench(family, catalogue, server) as bench:
-        sieve = Sieve(family, bench)
-        mutants = sieve.mutants(partial(track, console=console, disable=not console.is_terminal))
-    click.echo(f"Of {sieve.tried} mutations of {' and '.join(sieve.flavours)}:")
-    _say(f"  {count} {reason}" for reason, count in sieve.dropped.most_common())
+    with Server() as server, ReferencePool(family, catalogue, server) as references:
+        mutant_filter = MutantFilter(family, references)
+        mutants = mutant_filter.mutants(partial(track, console=console, disable=not console.is_terminal))
+    click.echo(f"Of {mutant_filter.tried} mutations of {' and '.join(mutant_filter.flavours)}:")
+    _say(f"  {count} {reason}" for reason, count in mutant_filter.dropped.most_common())
     for mutant in mutants:
         if mutant.id in catalogue.files:
             _say([f"Kept {catalogue.files[mutant.id]}, which has been edited since it was generated."])

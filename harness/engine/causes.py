@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from harness.reports.model import Location
 from harness.sandbox.ending import WorkerEnded
-from harness.spec.case import Problem
+from harness.spec.case import CodeError
 
 Locate = Callable[[Sequence[tuple[str, int, str]]], Location | None]
 
@@ -21,7 +21,7 @@ _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _TEMPORARY = re.compile(r"[^\s'\"(]*harness-(?:submission-)?\w{8}[/\\](?:scratch-\w{8}[/\\]?)?")
 
 
-def cause_of(event: Problem | WorkerEnded) -> tuple[str, str]:
+def cause_of(event: CodeError | WorkerEnded) -> tuple[str, str]:
     """A message, and a hint if there is one to give."""
     if isinstance(event, WorkerEnded):
         # A worker itself starts from a "<string>".

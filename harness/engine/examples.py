@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from harness.engine.runner import Examiner, Outcome
-from harness.properties.context import Trial
+from harness.engine.runner import CheckOutcome, Runner
+from harness.properties.context import CheckContext
 from harness.properties.shrink import shrink
 from harness.properties.violation import Violation
 from harness.reports.model import Example, Grid, HeatMap, Number
@@ -16,7 +16,7 @@ MAX_VALUES = 64
 MAX_HEAT_MAP = (16, 32)
 
 
-def smallest(examiner: Examiner, outcome: Outcome) -> tuple[Case, Violation]:
+def smallest(runner: Runner, outcome: CheckOutcome) -> tuple[Case, Violation]:
     """Shrinks the most telling failure, as long as it stays the same kind of failure."""
     law, (case, first) = outcome.law, outcome.failures[0]
     found, gave_up = first, False
@@ -24,7 +24,7 @@ def smallest(examiner: Examiner, outcome: Outcome) -> tuple[Case, Violation]:
     def still_fails(candidate: Case) -> bool:
         nonlocal found, gave_up
         try:
-            violation = None if gave_up else examiner.violation(law, candidate)
+            violation = None if gave_up else runner.violation(law, candidate)
         except WorkerEnded:
             violation, gave_up = None, True
         if violation is None or _kind(violation) != _kind(first):
@@ -32,7 +32,7 @@ def smallest(examiner: Examiner, outcome: Outcome) -> tuple[Case, Violation]:
         found = violation
         return True
 
-    return shrink(examiner.theory, examiner.profile, law.draw, case, still_fails), found
+    return shrink(runner.theory, runner.capabilities, law.draw, case, still_fails), found
 
 
 def _kind(violation: Violation) -> tuple[object, ...]:
@@ -41,14 +41,14 @@ def _kind(violation: Violation) -> tuple[object, ...]:
     return violation.hazard, finite, problem and (problem.kind, problem.types, problem.stack[-1:])
 
 
-def example_of(examiner: Examiner, violation: Violation) -> Example:
-    trial, case, profile = examiner.trial(), violation.case, examiner.profile
+def example_of(runner: Runner, violation: Violation) -> Example:
+    trial, case, capabilities = runner.trial(), violation.case, runner.capabilities
     inputs = [_grid(trial, name, array) for name, array in case.arrays.items()]
     axes = {axis for grid in inputs for axis in grid.axes}
     settings = {
         n: str(case.option(n))
         for n in case.options
-        if profile.options.get(n) != trial.signature.options[n][:1]
+        if capabilities.options.get(n) != trial.signature.options[n][:1]
     }
     expected, got = (
         None if a is None else _grid(trial, violation.name, a) for a in (violation.expected, violation.got)
@@ -63,7 +63,7 @@ def example_of(examiner: Examiner, violation: Violation) -> Example:
     )
 
 
-def _grid(trial: Trial, name: str, array: Array) -> Grid:
+def _grid(trial: CheckContext, name: str, array: Array) -> Grid:
     shown = trial.shown_axes(name, array)
     return Grid(
         name=trial.label(name),
@@ -81,7 +81,7 @@ def _numbers(values: Array) -> list[Number]:
     ]
 
 
-def _heat_map(trial: Trial, violation: Violation) -> HeatMap | None:
+def _heat_map(trial: CheckContext, violation: Violation) -> HeatMap | None:
     case, got = violation.case, violation.seen.get(WEIGHTS)
     known = {
         *trial.signature.inputs,
@@ -92,7 +92,7 @@ def _heat_map(trial: Trial, violation: Violation) -> HeatMap | None:
     if (
         got is None
         or not got.size
-        or "mapped" not in trial.profile
+        or "mapped" not in trial.capabilities
         or not {base_name(n) for n in case.arrays} <= known
     ):
         return None

@@ -9,53 +9,53 @@ import numpy as np
 from harness.engine.causes import Locate, cause_of
 from harness.engine.diagnosis import diagnose
 from harness.engine.examples import example_of, smallest
-from harness.engine.references import Bench
-from harness.engine.runner import REPEATS, Examiner, Outcome
+from harness.engine.references import ReferencePool
+from harness.engine.runner import REPEATS, CheckOutcome, Runner
 from harness.properties.violation import Violation
-from harness.reports.model import Check, Pitfall
+from harness.reports.model import CheckResult, Pitfall
 from harness.reports.words import sentence
 from harness.sandbox.ending import WorkerEnded
-from harness.spec.case import Case, Problem
+from harness.spec.case import Case, CodeError
 
 NEEDS_HISTORY = "In a new process this input passes, so the result depends on earlier calls."
 
 
 @dataclass
 class Findings:
-    checks: list[Check] = field(default_factory=list)
+    checks: list[CheckResult] = field(default_factory=list)
     diagnosis: list[Pitfall] = field(default_factory=list)
     counterexamples: dict[str, Case] = field(default_factory=dict)  # by check
     fingerprint: str = ""
 
 
 def findings_of(
-    examiner: Examiner,
-    bench: Bench | None,
-    outcomes: Sequence[Outcome],
+    runner: Runner,
+    references: ReferencePool | None,
+    outcomes: Sequence[CheckOutcome],
     locate: Locate,
     restart: Callable[[], None] | None = None,
 ) -> Findings:
-    """Without a bench no pitfall is named. `restart` has the subject's next call made in a new process."""
-    named = diagnose(examiner, bench, outcomes) if bench else []
+    """Without references no pitfall is named. After `restart`, the subject runs in a new process."""
+    named = diagnose(runner, references, outcomes) if references else []
     findings = Findings(
         diagnosis=[Pitfall(mutant.id, mutant.title, mutant.symptom, mutant.hint) for mutant in named],
         fingerprint=_fingerprint(outcomes),
     )
     for outcome in outcomes:
         law = outcome.law
-        check = Check(law.id, outcome.status, outcome.trials, outcome.reason, law.claim)
+        check = CheckResult(law.id, outcome.status, outcome.trials, outcome.reason, law.claim)
         if outcome.blocked_by:
             check.blocked_by = outcome.blocked_by
             check.message = (
                 outcome.reason or f"it fails too, most likely for the same reason as `{outcome.blocked_by}`"
             )
         elif outcome.went_wrong:
-            findings.counterexamples[law.id] = _describe(check, examiner, outcome, locate)
+            findings.counterexamples[law.id] = _describe(check, runner, outcome, locate)
         findings.checks.append(check)
     for check, outcome in zip(findings.checks, outcomes, strict=True):
         if restart and check.example and check.status != "hazard":
             restart()
-            if not _fails_alone(examiner, outcome, findings.counterexamples[check.id]):
+            if not _fails_alone(runner, outcome, findings.counterexamples[check.id]):
                 del findings.counterexamples[check.id]  # a replay would call it fixed
                 check.message = f"{sentence(check.message)} {NEEDS_HISTORY}"
                 check.hint = (
@@ -64,20 +64,20 @@ def findings_of(
     return findings
 
 
-def _fails_alone(examiner: Examiner, outcome: Outcome, case: Case) -> bool:
+def _fails_alone(runner: Runner, outcome: CheckOutcome, case: Case) -> bool:
     try:
-        return any(examiner.violation(outcome.law, case) for _ in range(REPEATS))
+        return any(runner.violation(outcome.law, case) for _ in range(REPEATS))
     except WorkerEnded:
         return True
 
 
-def describe_event(check: Check, event: Problem | WorkerEnded, locate: Locate) -> None:
+def describe_event(check: CheckResult, event: CodeError | WorkerEnded, locate: Locate) -> None:
     check.message, hint = cause_of(event)
-    check.hint = hint or (check.hint if isinstance(event, Problem) and event.kind == "misshapen" else "")
+    check.hint = hint or (check.hint if isinstance(event, CodeError) and event.kind == "misshapen" else "")
     check.location = locate(event.stack)
 
 
-def _describe(check: Check, examiner: Examiner, outcome: Outcome, locate: Locate) -> Case:
+def _describe(check: CheckResult, runner: Runner, outcome: CheckOutcome, locate: Locate) -> Case:
     check.hint, check.pitfalls = outcome.law.hint, outcome.pitfalls
     if outcome.ended:
         case, ended = outcome.ended
@@ -85,14 +85,14 @@ def _describe(check: Check, examiner: Examiner, outcome: Outcome, locate: Locate
         settings = {**case.sizes, "dtype": case.dtype}
         check.message += f", on an input with {', '.join(f'{name}={n}' for name, n in settings.items())}"
         return case
-    case, violation = smallest(examiner, outcome)
-    check.message, check.example = violation.message, example_of(examiner, violation)
+    case, violation = smallest(runner, outcome)
+    check.message, check.example = violation.message, example_of(runner, violation)
     if violation.problem:
         describe_event(check, violation.problem, locate)
     return case
 
 
-def _fingerprint(outcomes: Sequence[Outcome]) -> str:
+def _fingerprint(outcomes: Sequence[CheckOutcome]) -> str:
     """From the first failure that has no name, before it is shrunk: every grade sees the same cases."""
     for outcome in outcomes:
         if outcome.status == "failed" and outcome.failures and not outcome.pitfalls:

@@ -9,16 +9,16 @@ from pathlib import Path
 import numpy as np
 
 from harness.engine.overlap import in_lanes
-from harness.engine.runner import Examiner, Outcome, examine
+from harness.engine.runner import CheckOutcome, Runner, run_checks
 from harness.families.family import Family, folder_of
-from harness.properties.check import Property
+from harness.properties.check import Check
 from harness.properties.context import ONE_CALL
-from harness.properties.expectations.oracle_cache import Answers
+from harness.properties.expectations.oracle_cache import OracleCache
 from harness.properties.inputs.cases import build_case
 from harness.properties.inputs.corpus import read_corpus
-from harness.properties.inputs.recipe import Draw
+from harness.properties.inputs.recipe import InputSpace
 from harness.properties.theory import Subject
-from harness.spec.case import Case, Mode, Observation
+from harness.spec.case import CallStyle, Case, Observation
 
 CACHE_VARIABLE = "HARNESS_CACHE_DIR"
 
@@ -30,14 +30,14 @@ class _RunOnce:
         self._subject = subject
         self.seen: dict[int, Observation | None] = {}
 
-    def run(self, case: Case, mode: Mode) -> Observation:
+    def run(self, case: Case, mode: CallStyle) -> Observation:
         if mode != ONE_CALL or id(case) not in self.seen:
             return self._subject.run(case, mode)
         seen = self.seen[id(case)] = self.seen[id(case)] or self._subject.run(case, mode)
         return seen
 
 
-class FrozenCorpus:
+class FrozenCases:
     """`seed` refills the values, and keeps the sizes and the masks' lengths."""
 
     def __init__(self, family: Family, seed: int | str = 0) -> None:
@@ -49,24 +49,24 @@ class FrozenCorpus:
         self.hash = hashlib.sha256(family.course.corpus.read_bytes()).hexdigest()[:12] + (
             "+seed" if seed else ""
         )
-        self._answers = Answers(family.theory, self._cache_file())
+        self._answers = OracleCache(family.theory, self._cache_file())
         self._cases: dict[tuple[frozenset[str], str], dict[int, Case]] = {}
 
-    def examiner(self, subject: Subject, flavour: str) -> Examiner:
+    def runner(self, subject: Subject, flavour: str) -> Runner:
         family = self._family
-        return Examiner(
-            family.theory, family.reference_profile(flavour), subject, self._answers, grading=True
+        return Runner(
+            family.theory, family.reference_capabilities(flavour), subject, self._answers, grading=True
         )
 
-    def examine(self, examiner: Examiner, laws: Sequence[Property]) -> Iterator[Outcome]:
-        subject = _RunOnce(examiner.subject)
+    def run_checks(self, runner: Runner, laws: Sequence[Check]) -> Iterator[CheckOutcome]:
+        subject = _RunOnce(runner.subject)
 
-        def cases(law: Property) -> Iterator[Case]:
-            is_shared = law.draw == Draw()  # the laws with the default draw have the same recipes
-            built = self._cases.setdefault((examiner.profile.features, "" if is_shared else law.id), {})
+        def cases(law: Check) -> Iterator[Case]:
+            is_shared = law.draw == InputSpace()  # the laws with the default draw have the same recipes
+            built = self._cases.setdefault((runner.capabilities.features, "" if is_shared else law.id), {})
             for at, recipe in enumerate(self._recipes[law.id]):
                 if at not in built:
-                    built[at] = build_case(examiner.theory, examiner.profile, law.draw, recipe, self._salt)
+                    built[at] = build_case(runner.theory, runner.capabilities, law.draw, recipe, self._salt)
                     for array in built[at].arrays.values():
                         array.flags.writeable = False  # the next submission gets it too
                 if is_shared:
@@ -75,7 +75,9 @@ class FrozenCorpus:
 
         self._answers.keeping = True
         try:
-            yield from examine(examiner.of(subject), laws, lambda law, attempt: in_lanes(attempt, cases(law)))
+            yield from run_checks(
+                runner.of(subject), laws, lambda law, attempt: in_lanes(attempt, cases(law))
+            )
         finally:
             self._answers.save()
 

@@ -10,8 +10,8 @@ from hypothesis import Phase, given, seed, target
 from msgspec.structs import replace
 
 from harness.engine.overlap import in_lanes
-from harness.engine.runner import Attempt, Examiner
-from harness.properties.check import Property
+from harness.engine.runner import Attempt, Runner
+from harness.properties.check import Check
 from harness.properties.inputs.cases import build_case
 from harness.properties.inputs.corpus import STRATA_AT_ONCE, draw_recipes
 from harness.properties.inputs.recipe import Recipe
@@ -28,22 +28,22 @@ class _Stop(BaseException):
     """Leaves Hypothesis at once. An ordinary exception would be taken for a failure, and replayed."""
 
 
-class LiveSearch:
+class LiveCases:
     def __init__(
         self,
-        examiner: Examiner,
-        laws: Sequence[Property],
+        runner: Runner,
+        laws: Sequence[Check],
         from_seed: int,
         examples: int | None,
         seconds: float | None,
     ) -> None:
-        self._examiner, self._seed = examiner, from_seed
+        self._runner, self._seed = runner, from_seed
         self._examples = examples or (None if seconds else DEFAULT_EXAMPLES)
         self._end = time.monotonic() + seconds if seconds else math.inf
-        self._waiting = [law for law in laws if not law.why_skipped(examiner.profile)]
+        self._waiting = [law for law in laws if not law.why_skipped(runner.capabilities)]
 
-    def __call__(self, law: Property, attempt: Attempt) -> None:
-        theory, profile = self._examiner.theory, self._examiner.profile
+    def __call__(self, law: Check, attempt: Attempt) -> None:
+        theory, capabilities = self._runner.theory, self._runner.capabilities
         del self._waiting[: self._waiting.index(law)]
         share = _share(law) / sum(map(_share, self._waiting))
         deadline = time.monotonic() + (self._end - time.monotonic()) * share
@@ -58,7 +58,7 @@ class LiveSearch:
         def run(recipe: Recipe) -> float:
             nonlocal left, tried
             left, tried = left - 1, tried + 1
-            return min(attempt(build_case(theory, profile, law.draw, recipe)), FAILED)
+            return min(attempt(build_case(theory, capabilities, law.draw, recipe)), FAILED)
 
         def try_one(recipe: Recipe) -> float:
             if not may_go_on():
@@ -70,7 +70,7 @@ class LiveSearch:
 
         # Each kind of case comes once before the search is left to itself.
         kinds = int(min(left, max(STRATA_AT_ONCE, len(law.draw.variants))))
-        in_lanes(run, takewhile(may_go_on, draw_recipes(theory, profile, law, kinds, self._seed)))
+        in_lanes(run, takewhile(may_go_on, draw_recipes(theory, capabilities, law, kinds, self._seed)))
         try:
             while may_go_on():
                 self._steer(
@@ -80,12 +80,10 @@ class LiveSearch:
             if stop.__cause__:
                 raise stop.__cause__ from None
 
-    def _steer(
-        self, law: Property, try_one: Callable[[Recipe], float], examples: int, round_seed: int
-    ) -> None:
+    def _steer(self, law: Check, try_one: Callable[[Recipe], float], examples: int, round_seed: int) -> None:
         @seed(round_seed)
         @search_settings(examples, Phase.target)
-        @given(recipes(self._examiner.theory, self._examiner.profile, law))
+        @given(recipes(self._runner.theory, self._runner.capabilities, law))
         def steered(recipe: Recipe) -> None:
             # Hypothesis repeats its favourite integers, which would give every run the same values.
             target(try_one(replace(recipe, seed=(recipe.seed + round_seed) % 2**32)))
@@ -93,5 +91,5 @@ class LiveSearch:
         steered()
 
 
-def _share(law: Property) -> float:
+def _share(law: Check) -> float:
     return min(1.0, max(LEAST_SHARE, law.trials / FULL_SHARE))

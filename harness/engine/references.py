@@ -7,14 +7,14 @@ from typing import Self
 import msgspec
 
 from harness.calling.binding import Framework
-from harness.engine.remote_subject import Code, Host
+from harness.engine.remote_subject import LoadRequest, SubjectWorker
 from harness.families.family import Family
 from harness.mutants.catalogue import Catalogue
 from harness.mutants.mutant import Variant
 from harness.properties.theory import Subject
 from harness.sandbox.limits import Limits
 from harness.sandbox.server import Server
-from harness.spec.case import Case, Mode, Observation
+from harness.spec.case import CallStyle, Case, Observation
 from harness.spec.precision import HALF_DTYPES
 
 # Not the assignment's limits: our own code must never be what runs out of them.
@@ -32,17 +32,17 @@ class _AtLeastSingle:
 
     subject: Subject
 
-    def run(self, case: Case, mode: Mode) -> Observation:
+    def run(self, case: Case, mode: CallStyle) -> Observation:
         return self.subject.run(replace(case, dtype="float32") if case.dtype in HALF_DTYPES else case, mode)
 
 
-class Bench:
+class ReferencePool:
     """They run in a worker too, since an instructor's mutant may hang."""
 
     def __init__(self, family: Family, catalogue: Catalogue, server: Server, limits: Limits = LIMITS) -> None:
         self.family = family
         self.catalogue = catalogue
-        self._host = Host(server, limits, budgeted=False)
+        self._host = SubjectWorker(server, limits, budgeted=False)
         self._subjects: dict[str, Subject] = {}
 
     def reference(self, flavour: str) -> Subject:
@@ -59,7 +59,7 @@ class Bench:
         if source not in self._subjects:
             family = self.family
             binding = msgspec.structs.replace(family.binding, framework=framework_of(flavour))
-            code = Code({"source": source}, binding, family.reference_adapter, family.theory.signature)
+            code = LoadRequest({"source": source}, binding, family.reference_adapter, family.theory.signature)
             self._subjects[source] = family.theory.on_reference(_AtLeastSingle(self._host.subject(code)))
         return self._subjects[source]
 

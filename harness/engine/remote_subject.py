@@ -11,23 +11,23 @@ import msgspec
 from harness.calling.binding import Binding
 from harness.calling.worker_main import TORCH_BACKEND
 from harness.engine.overlap import give_way, lane_number
-from harness.sandbox import HOST_MODULE
+from harness.sandbox import SUBJECT_WORKER
 from harness.sandbox.ending import WorkerEnded
 from harness.sandbox.limits import Limits
 from harness.sandbox.server import Server
 from harness.sandbox.worker import Worker
-from harness.spec.case import Case, Mode, Observation, Problem
+from harness.spec.case import CallStyle, Case, CodeError, Observation
 from harness.spec.precision import Array
 from harness.spec.signature import Signature
 
 IMPORT_TIME = 3  # times the limit of one call
 TOTAL_TIME = 30
 _OUT_OF_MEMORY = re.compile(r"can't allocate memory|not enough memory|bad_alloc|Cannot allocate memory")
-_DEFAULT_MODE = vars(Mode())
+_DEFAULT_MODE = vars(CallStyle())
 
 
 @dataclass(frozen=True)
-class Code:
+class LoadRequest:
     where: Mapping[str, Any]  # see `import_code`
     binding: Binding
     adapter: str
@@ -36,7 +36,7 @@ class Code:
     device: str = "cpu"
 
 
-class Host:
+class SubjectWorker:
     """One worker at a time: when it dies, the next call starts another and loads the code again."""
 
     def __init__(
@@ -61,22 +61,22 @@ class Host:
             self._server.preload(modules)
             self._preloaded.update(modules)
 
-    def subject(self, code: Code) -> "Hosted":
+    def subject(self, code: LoadRequest) -> "RemoteSubject":
         needs_torch = self._confined and code.binding.framework == "torch"
         self.preload([code.adapter.partition(":")[0], *[TORCH_BACKEND] * needs_torch])
         self._subjects += 1
-        return Hosted(self, str(self._subjects), code)
+        return RemoteSubject(self, str(self._subjects), code)
 
     def survey(self, job: Mapping[str, Any]) -> Observation:
         return self._ask({"survey": job}, {}, self._limits.seconds * IMPORT_TIME)
 
-    def load(self, key: str, code: Code) -> Observation:
+    def load(self, key: str, code: LoadRequest) -> Observation:
         if key not in self._loaded:
             job = {"key": key, "load": msgspec.to_builtins(code)}
             self._loaded[key] = self._ask(job, {}, self._limits.seconds * IMPORT_TIME)
         return self._loaded[key]
 
-    def run(self, key: str, code: Code, case: Case, mode: Mode) -> Observation:
+    def run(self, key: str, code: LoadRequest, case: Case, mode: CallStyle) -> Observation:
         if (loaded := self.load(key, code)).problem:
             return loaded
         fields = {name: value for name, value in vars(case).items() if name != "arrays"}
@@ -101,7 +101,7 @@ class Host:
 
     def _ask(self, header: dict[str, Any], arrays: Mapping[str, Array], seconds: float) -> Observation:
         worker = self._worker = self._worker or self._server.start(
-            f"{HOST_MODULE}:serve", self._limits, self._readable, self._confined
+            f"{SUBJECT_WORKER}:serve", self._limits, self._readable, self._confined
         )
         try:
             if self._spent + worker.charged > self._budget:
@@ -122,7 +122,7 @@ class Host:
             raise
         return seen
 
-    def _end_if_fatal(self, problem: Problem) -> None:
+    def _end_if_fatal(self, problem: CodeError) -> None:
         """These arrive as exceptions, but are no refusal of an input, and leave the worker unfit."""
         if "SystemExit" in problem.types:
             raise WorkerEnded("exit", f"called sys.exit({problem.message})", list(problem.stack))
@@ -132,24 +132,24 @@ class Host:
 
 
 @dataclass(frozen=True)
-class Hosted:
-    host: Host
+class RemoteSubject:
+    host: SubjectWorker
     key: str
-    code: Code
+    code: LoadRequest
 
     def load(self) -> Observation:
         return self.host.load(self.key, self.code)
 
-    def run(self, case: Case, mode: Mode) -> Observation:
+    def run(self, case: Case, mode: CallStyle) -> Observation:
         return self.host.run(self.key, self.code, case, mode)
 
 
 class _Reply(msgspec.Struct):
     facts: dict[str, Any]
-    problem: Problem | None
+    problem: CodeError | None
 
 
-def _parsed(reply: Mapping[str, Any]) -> tuple[dict[str, Any], Problem | None]:
+def _parsed(reply: Mapping[str, Any]) -> tuple[dict[str, Any], CodeError | None]:
     try:
         parsed = msgspec.convert(reply, _Reply)
         return parsed.facts, parsed.problem

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from harness.properties.capabilities import Profile
-from harness.properties.check import Property
-from harness.properties.context import Trial
-from harness.properties.expectations.oracle_cache import Answers
+from harness.properties.capabilities import Capabilities
+from harness.properties.check import Check
+from harness.properties.context import CheckContext
+from harness.properties.expectations.oracle_cache import OracleCache
 from harness.properties.theory import Subject, Theory
 from harness.properties.violation import Inconclusive, NotApplicable, Violation
 from harness.reports.model import Status
@@ -23,17 +23,17 @@ BACKWARD_LAWS = ("gradients", "finite-differences")
 
 
 @dataclass(frozen=True)
-class Examiner:
+class Runner:
     theory: Theory
-    profile: Profile
+    capabilities: Capabilities
     subject: Subject
-    answers: Answers
+    answers: OracleCache
     grading: bool
 
-    def trial(self) -> Trial:
-        return Trial(self.theory, self.profile, self.subject, self.answers, self.grading)
+    def trial(self) -> CheckContext:
+        return CheckContext(self.theory, self.capabilities, self.subject, self.answers, self.grading)
 
-    def violation(self, law: Property, case: Case) -> Violation | None:
+    def violation(self, law: Check, case: Case) -> Violation | None:
         """One trial, outside an examination."""
         try:
             with np.errstate(all="ignore"):
@@ -44,13 +44,13 @@ class Examiner:
             pass
         return None
 
-    def of(self, subject: Subject) -> "Examiner":
+    def of(self, subject: Subject) -> "Runner":
         return replace(self, subject=subject)
 
 
 @dataclass
-class Outcome:
-    law: Property
+class CheckOutcome:
+    law: Check
     status: Status = "passed"
     reason: str = ""  # for a skip or an inconclusive result
     trials: int = 0
@@ -75,7 +75,7 @@ class Outcome:
             return f"{problem.types[:1]} {problem.stack[-1:]} {re.sub(r'[0-9]+', '', problem.message)}"
         return ""
 
-    def block(self, cause: "Outcome") -> None:
+    def block(self, cause: "CheckOutcome") -> None:
         """A hazard stays one: it costs nothing, and being blocked would."""
         self.blocked_by = cause.blocked_by or cause.law.id
         if self.status != "hazard":
@@ -84,36 +84,36 @@ class Outcome:
 
 # Runs one trial, and returns its largest error in radii; inf if it failed.
 Attempt = Callable[[Case], float]
-Search = Callable[[Property, Attempt], object]
+Search = Callable[[Check, Attempt], object]
 
 
-def examine(examiner: Examiner, laws: Sequence[Property], search: Search) -> Iterator[Outcome]:
+def run_checks(runner: Runner, laws: Sequence[Check], search: Search) -> Iterator[CheckOutcome]:
     """A law whose prerequisite failed still runs, and keeps its credit if it passes."""
-    done: dict[str, Outcome] = {}
+    done: dict[str, CheckOutcome] = {}
     for law in laws:
-        outcome = Outcome(law)
+        outcome = CheckOutcome(law)
         prerequisites = _ancestors(law, laws, done, running=True)
-        if reason := law.why_skipped(examiner.profile):
+        if reason := law.why_skipped(runner.capabilities):
             outcome.status, outcome.reason = "skipped", reason
         elif fatal := [other for other in prerequisites if other.ended and other.status != "hazard"]:
             # Each further hang would cost the whole time limit.
-            outcome.status = "skipped" if _severity(examiner, law) == "hazard" else "blocked"
+            outcome.status = "skipped" if _severity(runner, law) == "hazard" else "blocked"
             outcome.blocked_by = fatal[0].blocked_by or fatal[0].law.id
             outcome.reason = f"the code could not get through `{outcome.blocked_by}`"
         else:
             backward_runs = not any(done[name].could_not_run for name in BACKWARD_LAWS if name in done)
-            _try(examiner, outcome, search, backward_runs)
+            _try(runner, outcome, search, backward_runs)
             if cause := _same_cause(outcome, done, _ancestors(law, laws, done, running=False), prerequisites):
                 outcome.block(cause)
         done[law.id] = outcome
         yield outcome
 
 
-def _severity(examiner: Examiner, law: Property) -> str:
-    return law.grading if examiner.grading else law.fuzzing
+def _severity(runner: Runner, law: Check) -> str:
+    return law.grading if runner.grading else law.fuzzing
 
 
-def _try(examiner: Examiner, outcome: Outcome, search: Search, backward_runs: bool) -> None:
+def _try(runner: Runner, outcome: CheckOutcome, search: Search, backward_runs: bool) -> None:
     law, doubts, telling = outcome.law, [], False
 
     def attempt(case: Case) -> float:
@@ -121,7 +121,7 @@ def _try(examiner: Examiner, outcome: Outcome, search: Search, backward_runs: bo
         if outcome.ended:
             return np.inf
         case = case.forward_only() if law.draw.gradients == "also" and not backward_runs else case
-        trial = examiner.trial()
+        trial = runner.trial()
         outcome.trials += 1
         outcome.longest = max(outcome.longest, case.sizes.get(SOURCE, 0))
         try:
@@ -140,13 +140,13 @@ def _try(examiner: Examiner, outcome: Outcome, search: Search, backward_runs: bo
             outcome.ended = outcome.ended or (case, ended)
             return np.inf
         else:
-            telling = telling or trial.sharp > 0 or not trial.blunt
+            telling = telling or trial.conclusive > 0 or not trial.inconclusive
             outcome.worst = max(outcome.worst, trial.worst)
             outcome.passes += [case] if len(outcome.passes) < KEPT else []
         return trial.worst
 
     search(law, attempt)
-    hazard = _severity(examiner, law) == "hazard"
+    hazard = _severity(runner, law) == "hazard"
     if outcome.ended:
         outcome.status = (
             "hazard" if hazard else "timeout" if outcome.ended[1].kind == "timeout" else "crashed"
@@ -172,21 +172,26 @@ def _how_telling(failure: tuple[Case, Violation]) -> tuple[bool, bool, bool]:
 
 
 def _ancestors(
-    law: Property, laws: Sequence[Property], done: dict[str, Outcome], running: bool
-) -> list[Outcome]:
+    law: Check, laws: Sequence[Check], done: dict[str, CheckOutcome], running: bool
+) -> list[CheckOutcome]:
     by_id = {each.id: each for each in laws}
     found = [law.id]
     for name in found:
         if each := by_id.get(name):
             found += [
-                other for other in (*each.after, *(each.rests_on if running else ())) if other not in found
+                other
+                for other in (*each.explained_by, *(each.needs_to_run if running else ()))
+                if other not in found
             ]
     return [outcome for name, outcome in done.items() if name in found]
 
 
 def _same_cause(
-    outcome: Outcome, done: dict[str, Outcome], after: list[Outcome], prerequisites: list[Outcome]
-) -> Outcome | None:
+    outcome: CheckOutcome,
+    done: dict[str, CheckOutcome],
+    after: list[CheckOutcome],
+    prerequisites: list[CheckOutcome],
+) -> CheckOutcome | None:
     if not outcome.went_wrong:
         return None
     causes = after

@@ -4,15 +4,17 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from harness.properties.capabilities import Profile
+from harness.properties.capabilities import Capabilities
 from harness.properties.violation import Violation
 from harness.spec.case import GRAD, Case
 from harness.spec.precision import JUDGED_AS, Array
 
 
-def alike(profile: Profile, case: Case, subject: Mapping[str, Array], other: Mapping[str, Array]) -> bool:
+def alike(
+    capabilities: Capabilities, case: Case, subject: Mapping[str, Array], other: Mapping[str, Array]
+) -> bool:
     """On all that the subject gives or should give. A missing gradient counts as zeros."""
-    names = {*subject, *(GRAD + name for name in profile.differentiable if GRAD + name in other)}
+    names = {*subject, *(GRAD + name for name in capabilities.differentiable if GRAD + name in other)}
     tolerance = 2e-4 + 16 * JUDGED_AS[case.dtype].storage
     # A gradient that is 0 in theory is rounding noise in practice, so all share one floor.
     floor = max((_size(array) for name, array in subject.items() if name.startswith(GRAD)), default=0.0)
@@ -30,7 +32,7 @@ def alike(profile: Profile, case: Case, subject: Mapping[str, Array], other: Map
     return True
 
 
-def fail_alike(profile: Profile, subject: Violation, other: Violation) -> bool:
+def fail_alike(capabilities: Capabilities, subject: Violation, other: Violation) -> bool:
     if subject.problem or other.problem:
         return bool(subject.problem and other.problem)
     if subject.got is None and subject.expected is None:
@@ -39,15 +41,15 @@ def fail_alike(profile: Profile, subject: Violation, other: Violation) -> bool:
         return False
     if subject.got is not None and other.got is not None and not np.isfinite(subject.got).all():
         # How far a NaN spreads from where it first shows is a matter of style.
-        return alike(profile, subject.case, {"": subject.got}, {"": other.got})
-    return alike(profile, subject.case, subject.seen, other.seen)
+        return alike(capabilities, subject.case, {"": subject.got}, {"": other.got})
+    return alike(capabilities, subject.case, subject.seen, other.seen)
 
 
-def is_distinctive(profile: Profile, violation: Violation) -> bool:
+def is_distinctive(capabilities: Capabilities, violation: Violation) -> bool:
     """Any two exceptions are alike, and so are any two results that are all but right."""
     if violation.expected is None or violation.got is None:
         return violation.problem is None
-    return not alike(profile, violation.case, {"": violation.got}, {"": violation.expected})
+    return not alike(capabilities, violation.case, {"": violation.got}, {"": violation.expected})
 
 
 def _size(array: Array) -> float:

@@ -5,5 +5,5 @@ from harness.properties.inputs.corpus import write_corpus
 
 for family in map(load_family, family_names()):
     if family.course:
-        profile = family.reference_profile(family.mutated[0])
-        write_corpus(family.course.corpus, family.theory, profile, family.graded)
+        capabilities = family.reference_capabilities(family.mutated[0])
+        write_corpus(family.course.corpus, family.theory, capabilities, family.graded)

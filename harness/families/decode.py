@@ -3,7 +3,7 @@
 from harness.calling.binding import Binding
 from harness.calling.encodings.chunks import DecodeAdapter
 from harness.families.family import Family, folder_of
-from harness.properties.decode import PROPERTIES
+from harness.properties.decode import CHECKS
 from harness.properties.decode.theory import THEORY
 
 _ARRAYS = THEORY.signature.inputs | THEORY.signature.parameters
@@ -12,7 +12,7 @@ FAMILY = Family(
     name="decode",
     summary="Causal attention with a KV cache, with optional RoPE, grouped heads and a window.",
     theory=THEORY,
-    properties=PROPERTIES,
+    checks=CHECKS,
     references={
         flavour: folder_of("impls") / "decode" / f"on_{flavour}.py" for flavour in ("numpy", "torch")
     },

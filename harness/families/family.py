@@ -6,15 +6,15 @@ from importlib import import_module
 from pathlib import Path
 
 from harness.calling.binding import Binding
-from harness.calling.call_spec import Plan
-from harness.grading.intake.layout import Layout
+from harness.calling.call_spec import CallSpec
+from harness.grading.intake.layout import SubmissionLayout
 from harness.mutants.catalogue import Catalogue, load_catalogue
-from harness.properties.capabilities import Profile, profile_of
-from harness.properties.check import Property
+from harness.properties.capabilities import Capabilities, capabilities_of
+from harness.properties.check import Check
 from harness.properties.stage import Stage
 from harness.properties.theory import Theory
 
-BOUND_ADAPTER = "harness.calling.local_subject:BoundAdapter"
+BOUND_ADAPTER = "harness.calling.local_subject:LocalSubject"
 
 
 def folder_of(subpackage: str) -> Path:
@@ -26,7 +26,7 @@ def folder_of(subpackage: str) -> Path:
 class Course:
     """What a family that is set as an assignment has besides. Its references follow this contract."""
 
-    layout: Layout
+    layout: SubmissionLayout
     adapter: str
     corpus: Path
     allowed_imports: tuple[str, ...]  # of the engine, in students' tests
@@ -40,7 +40,7 @@ class Family:
     name: str
     summary: str
     theory: Theory
-    properties: tuple[Property, ...]  # in the order in which they are checked
+    checks: tuple[Check, ...]  # in the order in which they are checked
     references: Mapping[str, Path]  # by flavour
     mutated: tuple[str, ...]  # the flavours that mutants edit
     binding: Binding  # how the references are called
@@ -56,26 +56,26 @@ class Family:
         references = {flavour: self.references[flavour] for flavour in self.mutated}
         return load_catalogue(self.name, self.mutants, references, [Path(folder) for folder in folders])
 
-    def plan(self, binding: Binding) -> Plan:
-        return Plan(binding, self.theory.signature, self.variables)
+    def plan(self, binding: Binding) -> CallSpec:
+        return CallSpec(binding, self.theory.signature, self.variables)
 
     @property
     def reference_adapter(self) -> str:
         return self.course.adapter if self.course else self.adapter
 
-    def reference_profile(self, flavour: str) -> Profile:
+    def reference_capabilities(self, flavour: str) -> Capabilities:
         """Of a reference, and so of anything that follows the course's contract."""
-        profile = profile_of(self.plan(self.binding), flavour)
+        capabilities = capabilities_of(self.plan(self.binding), flavour)
         if not self.course:
-            return profile
+            return capabilities
         dropped = {*self.course.on_request, *(["float64"] if flavour == "numpy" else [])}
         return replace(
-            profile,
-            features=profile.features - dropped | {"course"},
-            differentiable=tuple(name for name in profile.differentiable if name not in dropped),
-            dtypes=tuple(dtype for dtype in profile.dtypes if dtype not in dropped),
+            capabilities,
+            features=capabilities.features - dropped | {"course"},
+            differentiable=tuple(name for name in capabilities.differentiable if name not in dropped),
+            dtypes=tuple(dtype for dtype in capabilities.dtypes if dtype not in dropped),
         )
 
     @property
-    def graded(self) -> tuple[Property, ...]:
-        return tuple(law for law in self.properties if law.grading != "off")
+    def graded(self) -> tuple[Check, ...]:
+        return tuple(law for law in self.checks if law.grading != "off")

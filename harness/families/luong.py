@@ -2,7 +2,7 @@
 
 from harness.calling.binding import Binding
 from harness.families.family import Family, folder_of
-from harness.properties.luong import PROPERTIES, THEORY
+from harness.properties.luong import CHECKS, THEORY
 
 _ARRAYS = THEORY.signature.inputs | THEORY.signature.parameters
 
@@ -10,7 +10,7 @@ FAMILY = Family(
     name="luong",
     summary="Luong attention: dot, general or concat scores, and the attentional state.",
     theory=THEORY,
-    properties=PROPERTIES,
+    checks=CHECKS,
     references={flavour: folder_of("impls") / "luong" / f"on_{flavour}.py" for flavour in ("numpy", "torch")},
     mutated=("numpy",),
     binding=Binding(

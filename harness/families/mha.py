@@ -3,7 +3,7 @@
 from harness.calling.binding import Binding
 from harness.families.family import Family, folder_of
 from harness.properties.dot_product_stages import MHA_STAGES
-from harness.properties.mha import PROPERTIES, THEORY
+from harness.properties.mha import CHECKS, THEORY
 
 _LAYERS = THEORY.signature.parameters
 
@@ -11,7 +11,7 @@ FAMILY = Family(
     name="mha",
     summary="Multi-head attention: project, attend with each head, merge, and project again.",
     theory=THEORY,
-    properties=PROPERTIES,
+    checks=CHECKS,
     stages=MHA_STAGES,
     references={flavour: folder_of("impls") / "mha" / f"on_{flavour}.py" for flavour in ("numpy", "torch")},
     mutated=("numpy",),

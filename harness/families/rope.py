@@ -3,14 +3,14 @@
 from harness.calling.binding import Binding
 from harness.calling.rope_adapter import RopeAdapter
 from harness.families.family import Family, folder_of
-from harness.properties.rope import PROPERTIES
+from harness.properties.rope import CHECKS
 from harness.properties.rope.theory import THEORY
 
 FAMILY = Family(
     name="rope",
     summary="Rotary position embedding: half and interleaved layouts, partial rotation, offsets.",
     theory=THEORY,
-    properties=PROPERTIES,
+    checks=CHECKS,
     references={flavour: folder_of("impls") / "rope" / f"on_{flavour}.py" for flavour in ("numpy", "torch")},
     mutated=("numpy",),
     binding=Binding(

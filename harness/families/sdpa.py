@@ -3,7 +3,7 @@
 from harness.calling.conventions import BINDING, torch_convention
 from harness.families.family import Family, folder_of
 from harness.properties.dot_product_stages import SDPA_STAGES
-from harness.properties.sdpa import PROPERTIES, THEORY
+from harness.properties.sdpa import CHECKS, THEORY
 
 _IMPLS = folder_of("impls") / "sdpa"
 
@@ -11,7 +11,7 @@ FAMILY = Family(
     name="sdpa",
     summary="Scaled dot-product attention: softmax(q . k / sqrt(D)) v, with masks and grouped heads.",
     theory=THEORY,
-    properties=PROPERTIES,
+    checks=CHECKS,
     stages=SDPA_STAGES,
     references={
         "numpy": _IMPLS / "on_numpy.py",

@@ -10,28 +10,28 @@ from msgspec.structs import replace
 
 from harness.base.errors import UsageError
 from harness.calling.binding import Binding, BindingError, Step
-from harness.engine.runner import Examiner, Outcome
+from harness.engine.runner import CheckOutcome, Runner
 from harness.fuzzing.session import Session
-from harness.properties.capabilities import Profile
+from harness.properties.capabilities import Capabilities
 from harness.properties.checks.values import shapes
 from harness.properties.inputs.cases import build_case
 from harness.properties.inputs.corpus import draw_recipes
 from harness.sandbox.ending import WorkerEnded
-from harness.spec.case import Case, Mode, Problem
+from harness.spec.case import CallStyle, Case, CodeError
 from harness.spec.signature import QUERIES, SOURCE
 
 
-def require_a_fit(session: Session, examiner: Examiner) -> dict[str, str]:
+def require_a_fit(session: Session, runner: Runner) -> dict[str, str]:
     """If not one plain call works, the binding is the likelier cause, and nothing else can be learnt.
 
     Gives a remark for `shapes` where calls work only with as many queries as positions.
     """
-    profile, signature = examiner.profile, examiner.theory.signature
-    if not (failure := _always_fails(examiner, profile)):
+    capabilities, signature = runner.capabilities, runner.theory.signature
+    if not (failure := _always_fails(runner, capabilities)):
         return {}
-    if QUERIES in signature.roles and not {QUERIES, SOURCE} & profile.fixed.keys():
-        square = dataclasses.replace(profile, fixed={**profile.fixed, QUERIES: SOURCE})
-        if not _always_fails(examiner, square):
+    if QUERIES in signature.roles and not {QUERIES, SOURCE} & capabilities.fixed.keys():
+        square = dataclasses.replace(capabilities, fixed={**capabilities.fixed, QUERIES: SOURCE})
+        if not _always_fails(runner, square):
             return {shapes.id: _either('should say `sizes = { T = "S" }`', "mixes up queries and keys")}
     case, problem = failure
     sizes = ", ".join(f"{axis}={size}" for axis, size in case.sizes.items())
@@ -44,13 +44,13 @@ def require_a_fit(session: Session, examiner: Examiner) -> dict[str, str]:
     )
 
 
-def _always_fails(examiner: Examiner, profile: Profile) -> tuple[Case, Problem] | None:
-    law, theory = shapes.drawing(shapes=("different",)), examiner.theory
+def _always_fails(runner: Runner, capabilities: Capabilities) -> tuple[Case, CodeError] | None:
+    law, theory = shapes.drawing(shapes=("different",)), runner.theory
     failure = None
-    for recipe in draw_recipes(theory, profile, law, 4):
-        case = build_case(theory, profile, law.draw, recipe)
+    for recipe in draw_recipes(theory, capabilities, law, 4):
+        case = build_case(theory, capabilities, law.draw, recipe)
         try:
-            if not (problem := examiner.subject.run(case, Mode()).problem):
+            if not (problem := runner.subject.run(case, CallStyle()).problem):
                 return None
         except WorkerEnded:
             return None  # no binding makes code hang; the examination reports it
@@ -63,7 +63,7 @@ def _either(mistake: str, bug: str) -> str:
 
 
 def both_causes(
-    session: Session, examiner: Examiner, binding: Binding, outcomes: Sequence[Outcome]
+    session: Session, runner: Runner, binding: Binding, outcomes: Sequence[CheckOutcome]
 ) -> dict[str, str]:
     """A remark for the first failed check, if it would pass under a slightly different binding."""
     failed = next((outcome for outcome in outcomes if outcome.status == "failed"), None)
@@ -77,29 +77,27 @@ def both_causes(
         ]
     for other, mistake, bug in _near_misses(binding):
         try:
-            rebound = examiner.of(session.examiner(other, course=False).subject)
+            rebound = runner.of(session.runner(other, course=False).subject)
             if not any(rebound.violation(law, case) for law, case in trials):
                 return {failed.law.id: _either(mistake, bug)}
         except (UsageError, BindingError, WorkerEnded):
             continue  # that binding does not even fit
-    return _forgotten_option(examiner, failed) if "mapped" in examiner.profile else {}
+    return _forgotten_option(runner, failed) if "mapped" in runner.capabilities else {}
 
 
-def _forgotten_option(examiner: Examiner, failed: Outcome) -> dict[str, str]:
-    theory, profile = examiner.theory, examiner.profile
+def _forgotten_option(runner: Runner, failed: CheckOutcome) -> dict[str, str]:
+    theory, capabilities = runner.theory, runner.capabilities
     evidence = [case for case, _ in failed.failures] + failed.passes
-    for name in (name for name, values in profile.options.items() if len(values) == 1):
+    for name in (name for name, values in capabilities.options.items() if len(values) == 1):
         for value in (
-            value for value in theory.signature.options[name] if value not in profile.options[name]
+            value for value in theory.signature.options[name] if value not in capabilities.options[name]
         ):
             cases = [dataclasses.replace(case, options={**case.options, name: value}) for case in evidence]
             cases = [
-                case for case in cases if theory.admits(case, profile) and not theory.has_empty_row(case)
+                case for case in cases if theory.admits(case, capabilities) and not theory.has_empty_row(case)
             ]
             with suppress(UsageError, WorkerEnded):
-                if len(cases) > len(evidence) / 2 and not any(
-                    examiner.violation(failed.law, c) for c in cases
-                ):
+                if len(cases) > len(evidence) / 2 and not any(runner.violation(failed.law, c) for c in cases):
                     mistake = f"should say `{name} = {json.dumps(value)}` under [options]"
                     return {failed.law.id: _either(mistake, f"has the wrong `{name}`")}
     return {}

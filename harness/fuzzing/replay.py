@@ -10,8 +10,8 @@ from harness.base.errors import UsageError
 from harness.base.toml_file import nearest
 from harness.engine.causes import Locate
 from harness.engine.findings import findings_of
-from harness.engine.remote_subject import Host
-from harness.engine.runner import REPEATS, Examiner, examine
+from harness.engine.remote_subject import SubjectWorker
+from harness.engine.runner import REPEATS, Runner, run_checks
 from harness.families import load_family
 from harness.families.family import Family
 from harness.fuzzing.counterexample import Counterexample
@@ -20,27 +20,29 @@ from harness.fuzzing.target import read_target
 from harness.grading.assignment import Assignment
 from harness.grading.grader import Grader, locate_in
 from harness.grading.intake.submission import open_submission
-from harness.properties.expectations.oracle_cache import Answers
+from harness.properties.expectations.oracle_cache import OracleCache
 from harness.reports.model import Report
 from harness.spec.case import UPSTREAM, Case
 
-_Loaded = tuple[Examiner, Locate]
+_Loaded = tuple[Runner, Locate]
 
 
 def replay_on(saved: Counterexample, target: str) -> Report:
     """The report passes if the counterexample is fixed. A hazard that is still there is not."""
     family = load_family(saved.family)
-    laws = {law.id: law for law in family.properties}
+    laws = {law.id: law for law in family.checks}
     if saved.check not in laws:
         raise UsageError(f"`{family.name}` has no check `{saved.check}`. {nearest(saved.check, laws)}")
-    with (_graded if saved.graded else _fuzzed)(saved, target, family) as (examiner, locate):
-        case = _case_for(saved, examiner)
+    with (_graded if saved.graded else _fuzzed)(saved, target, family) as (runner, locate):
+        case = _case_for(saved, runner)
         outcomes = list(
-            examine(examiner, [laws[saved.check]], lambda _, attempt: [attempt(case) for _ in range(REPEATS)])
+            run_checks(
+                runner, [laws[saved.check]], lambda _, attempt: [attempt(case) for _ in range(REPEATS)]
+            )
         )
         if outcomes[0].status in ("skipped", "inconclusive"):
             raise UsageError(f"This counterexample cannot be judged on {target}: {outcomes[0].reason}.")
-        findings = findings_of(examiner, None, outcomes, locate)
+        findings = findings_of(runner, None, outcomes, locate)
     fixed = outcomes[0].status == "passed"
     return Report(
         command="replay",
@@ -59,10 +61,10 @@ def replay_on(saved: Counterexample, target: str) -> Report:
 def _fuzzed(saved: Counterexample, target: str, family: Family) -> Iterator[_Loaded]:
     with open_session(read_target(target, family.name), saved.device) as session:
         binding, course = session.binding()
-        examiner = session.examiner(binding, course)
-        if saved.dtype not in examiner.profile.dtypes:
-            examiner = session.examiner(binding, course, [*examiner.profile.dtypes, saved.dtype])
-        yield examiner, session.locate
+        runner = session.runner(binding, course)
+        if saved.dtype not in runner.capabilities.dtypes:
+            runner = session.runner(binding, course, [*runner.capabilities.dtypes, saved.dtype])
+        yield runner, session.locate
 
 
 @contextmanager
@@ -72,23 +74,23 @@ def _graded(saved: Counterexample, target: str, family: Family) -> Iterator[_Loa
         assert family.course
         with (
             open_submission(Path(target), family.course.layout) as submission,
-            Host(grader.server, assignment.limits, [submission.root]) as host,
+            SubjectWorker(grader.server, assignment.limits, [submission.root]) as host,
         ):
             if not submission.entry:
                 raise UsageError(submission.problem)
-            subject, profile = (
+            subject, capabilities = (
                 host.subject(grader.code_of(submission)),
-                family.reference_profile(submission.flavour),
+                family.reference_capabilities(submission.flavour),
             )
-            examiner = Examiner(family.theory, profile, subject, Answers(family.theory), grading=True)
-            yield examiner, partial(locate_in, submission)
+            runner = Runner(family.theory, capabilities, subject, OracleCache(family.theory), grading=True)
+            yield runner, partial(locate_in, submission)
 
 
-def _case_for(saved: Counterexample, examiner: Examiner) -> Case:
-    signature, profile = examiner.theory.signature, examiner.profile
+def _case_for(saved: Counterexample, runner: Runner) -> Case:
+    signature, capabilities = runner.theory.signature, runner.capabilities
     try:
         case = saved.case()
-        fits = profile.resolve(signature, case.sizes) == case.sizes
+        fits = capabilities.resolve(signature, case.sizes) == case.sizes
         for name, array in case.arrays.items():
             shape = signature.shape(name, case.sizes)
             fits &= all(have in (want, 1) for have, want in zip(array.shape, shape, strict=True))
@@ -96,9 +98,14 @@ def _case_for(saved: Counterexample, examiner: Examiner) -> Case:
         raise UsageError(
             "The counterexample is damaged: its arrays do not have its sizes. Fuzz again."
         ) from None
-    needed = [*profile.differentiable, *(UPSTREAM + name for name in profile.outputs if case.wants_gradients)]
-    extra = [name for name in case.arrays if name in (*signature.optional, "mask") and name not in profile]
-    fits &= all(case.options.get(name) in values for name, values in profile.options.items())
+    needed = [
+        *capabilities.differentiable,
+        *(UPSTREAM + name for name in capabilities.outputs if case.wants_gradients),
+    ]
+    extra = [
+        name for name in case.arrays if name in (*signature.optional, "mask") and name not in capabilities
+    ]
+    fits &= all(case.options.get(name) in values for name, values in capabilities.options.items())
     if not fits or extra or any(name not in case.arrays for name in needed):
         raise UsageError(
             "The counterexample no longer fits the binding's sizes, options or arrays. Fuzz again."

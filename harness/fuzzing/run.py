@@ -12,15 +12,15 @@ from pathlib import Path
 from harness import __version__
 from harness.base.errors import UsageError
 from harness.engine.findings import findings_of
-from harness.engine.references import Bench
-from harness.engine.runner import examine
+from harness.engine.references import ReferencePool
+from harness.engine.runner import run_checks
 from harness.families.family import Family
 from harness.fuzzing.ambiguity import both_causes, require_a_fit
 from harness.fuzzing.counterexample import Origin, save_counterexamples
 from harness.fuzzing.session import open_session
 from harness.fuzzing.target import Target
-from harness.properties.capabilities import Profile
-from harness.properties.check import Property
+from harness.properties.capabilities import Capabilities
+from harness.properties.check import Check
 from harness.reports.model import FAILING, Report, share_passed
 from harness.reports.words import has_own_cause, sentence
 from harness.sandbox.server import Server
@@ -30,7 +30,7 @@ Progress = Callable[[int, int, str], None]  # checks done, checks in all, what j
 
 
 @dataclass(frozen=True)
-class Settings:
+class FuzzSettings:
     strict: bool = False
     examples: int | None = None
     seconds: float | None = None
@@ -40,12 +40,12 @@ class Settings:
     save: Path | None = None
 
 
-def fuzzed(family: Family) -> list[Property]:
-    return [law for law in family.properties if law.fuzzing != "off"]
+def fuzzed(family: Family) -> list[Check]:
+    return [law for law in family.checks if law.fuzzing != "off"]
 
 
 def fuzz_target(
-    target: Target, settings: Settings, progress: Progress = lambda *_: None, warm: Server | None = None
+    target: Target, settings: FuzzSettings, progress: Progress = lambda *_: None, warm: Server | None = None
 ) -> Report:
     started, family = time.monotonic(), target.family
     seed = secrets.randbelow(10**9) if settings.seed is None else settings.seed
@@ -55,21 +55,21 @@ def fuzz_target(
         with ThreadPoolExecutor(1) as meanwhile:
             meanwhile.submit(import_module, "hypothesis.extra.numpy")  # while the worker imports the code
             binding, course = session.binding()
-        from harness.engine.live_cases import LiveSearch
+        from harness.engine.live_cases import LiveCases
 
-        examiner = session.examiner(binding, course, settings.dtypes)
+        runner = session.runner(binding, course, settings.dtypes)
         laws = [law for law in fuzzed(family) if course or "course" not in law.needs]
         progress(0, len(laws), f"seed {seed}")
-        remarks = require_a_fit(session, examiner) if target.binding else {}
+        remarks = require_a_fit(session, runner) if target.binding else {}
         outcomes = []
-        for outcome in examine(
-            examiner, laws, LiveSearch(examiner, laws, seed, settings.examples, settings.seconds)
+        for outcome in run_checks(
+            runner, laws, LiveCases(runner, laws, seed, settings.examples, settings.seconds)
         ):
             outcomes.append(outcome)
             progress(len(outcomes), len(laws), f"{outcome.law.id}: {outcome.status}")
-        remarks |= both_causes(session, examiner, binding, outcomes) if target.binding else {}
-        with Bench(family, family.catalogue(), session.server) as bench:
-            findings = findings_of(examiner, bench, outcomes, session.locate, session.host.close)
+        remarks |= both_causes(session, runner, binding, outcomes) if target.binding else {}
+        with ReferencePool(family, family.catalogue(), session.server) as references:
+            findings = findings_of(runner, references, outcomes, session.locate, session.host.close)
     for check in findings.checks:
         if check.id in remarks and has_own_cause(check):
             check.message = f"{sentence(check.message)} {remarks[check.id]}"
@@ -92,7 +92,7 @@ def fuzz_target(
         strict=settings.strict,
         worst_error=round(max(outcome.worst for outcome in outcomes), 3),
         not_tested=[
-            *_not_tested(family, examiner.profile, course),
+            *_not_tested(family, runner.capabilities, course),
             f"sequences longer than {max(outcome.longest for outcome in outcomes)} (none was drawn)",
         ],
     )
@@ -110,26 +110,26 @@ def fuzz_target(
     return report
 
 
-def _not_tested(family: Family, profile: Profile, course: bool) -> Iterator[str]:
+def _not_tested(family: Family, capabilities: Capabilities, course: bool) -> Iterator[str]:
     signature, source = family.theory.signature, "the contract" if course else "the binding"
-    if missing := [dtype for dtype in JUDGED_AS if dtype not in profile.dtypes]:
+    if missing := [dtype for dtype in JUDGED_AS if dtype not in capabilities.dtypes]:
         reason = (
             "the run is limited to the others"
-            if "torch" in profile
+            if "torch" in capabilities
             else "only torch is swept through every dtype"
         )
         yield f"{', '.join(missing)} ({reason})"
     for name, choices in signature.options.items():
-        if len(profile.options[name]) == 1 < len(choices):
-            yield f"{name} other than {profile.options[name][0]} (the code is not passed that option)"
+        if len(capabilities.options[name]) == 1 < len(choices):
+            yield f"{name} other than {capabilities.options[name][0]} (the code is not passed that option)"
     if absent := [
         n
         for n in (*signature.inputs, *signature.constants)
-        if n not in profile and not course and n in (*signature.optional, "pair_mask", "bias")
+        if n not in capabilities and not course and n in (*signature.optional, "pair_mask", "bias")
     ]:
         yield f"{', '.join(absent)} (the code takes no such argument)"
-    if "mask" in profile and "holes" not in profile:
+    if "mask" in capabilities and "holes" not in capabilities:
         yield "masks with holes or left padding (the code takes lengths)"
-    if profile.fixed:
-        fixed = ", ".join(f"{axis} = {value}" for axis, value in profile.fixed.items())
+    if capabilities.fixed:
+        fixed = ", ".join(f"{axis} = {value}" for axis, value in capabilities.fixed.items())
         yield f"sizes other than {fixed} ({source} fixes them)"

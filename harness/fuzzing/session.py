@@ -12,22 +12,22 @@ import msgspec
 from harness.base.errors import UsageError
 from harness.base.toml_file import nearest
 from harness.calling.binding import Binding
-from harness.calling.inspection import Survey
+from harness.calling.inspection import CodeSummary
 from harness.engine.causes import cause_of
-from harness.engine.remote_subject import Code, Host
-from harness.engine.runner import Examiner
+from harness.engine.remote_subject import LoadRequest, SubjectWorker
+from harness.engine.runner import Runner
 from harness.families.family import folder_of
 from harness.fuzzing.target import Target
-from harness.properties.capabilities import profile_of
-from harness.properties.expectations.oracle_cache import Answers
+from harness.properties.capabilities import capabilities_of
+from harness.properties.expectations.oracle_cache import OracleCache
 from harness.properties.theory import Subject
 from harness.reports.model import Location
 from harness.reports.words import place
-from harness.sandbox import HOST_MODULE
+from harness.sandbox import SUBJECT_WORKER
 from harness.sandbox.ending import WorkerEnded
 from harness.sandbox.limits import Limits
 from harness.sandbox.server import Server
-from harness.spec.case import Case, Mode, Observation, Problem
+from harness.spec.case import CallStyle, Case, CodeError, Observation
 from harness.spec.precision import JUDGED_AS
 
 LIMITS = Limits(seconds=20)  # for one call; an import gets three times that
@@ -39,8 +39,8 @@ def open_session(target: Target, device: str = "cpu", warm: Server | None = None
     family = target.family
     adapters = [adapter.partition(":")[0] for adapter in (family.adapter, family.reference_adapter)]
     with (
-        nullcontext(warm) if warm else Server([HOST_MODULE]) as server,
-        Host(server, LIMITS, confined=False, budgeted=False) as host,
+        nullcontext(warm) if warm else Server([SUBJECT_WORKER]) as server,
+        SubjectWorker(server, LIMITS, confined=False, budgeted=False) as host,
     ):
         host.preload(adapters)
         yield Session(target, server, host, device)
@@ -50,10 +50,10 @@ def open_session(target: Target, device: str = "cpu", warm: Server | None = None
 class Session:
     target: Target
     server: Server
-    host: Host
+    host: SubjectWorker
     device: str
 
-    def survey(self, init: dict[str, Any] | None = None) -> Survey:
+    def survey(self, init: dict[str, Any] | None = None) -> CodeSummary:
         target, course = self.target, self.target.family.course
         names = [target.name] if target.name else [course.layout.class_name] if course else []
         framework = target.binding and target.binding.framework
@@ -64,7 +64,7 @@ class Session:
             raise self._cannot_load(ended) from None
         if seen.problem:
             raise self._cannot_load(seen.problem)
-        found = msgspec.convert(seen.facts, Survey)
+        found = msgspec.convert(seen.facts, CodeSummary)
         if not found.name:
             missing = (
                 f"has no `{target.name}`" if target.name else "does not say which class or function to test"
@@ -93,21 +93,23 @@ class Session:
             )
         return msgspec.structs.replace(binding, target=found.name, framework=found.framework), course
 
-    def examiner(self, binding: Binding, course: bool, dtypes: Sequence[str] = ()) -> Examiner:
+    def runner(self, binding: Binding, course: bool, dtypes: Sequence[str] = ()) -> Runner:
         family, framework = self.target.family, binding.framework or ""
-        profile = (
-            family.reference_profile(framework) if course else profile_of(family.plan(binding), framework)
+        capabilities = (
+            family.reference_capabilities(framework)
+            if course
+            else capabilities_of(family.plan(binding), framework)
         )
         if dtypes:
-            profile = profile.in_dtypes(dtypes)
+            capabilities = capabilities.in_dtypes(dtypes)
         possible = [dtype for dtype in JUDGED_AS if framework == "torch" or dtype != "bfloat16"]
-        for dtype in profile.dtypes:
+        for dtype in capabilities.dtypes:
             if dtype not in possible:
                 raise UsageError(f"{framework} code cannot be run in `{dtype}`. {nearest(dtype, possible)}")
         adapter = family.reference_adapter if course else family.adapter
-        code = Code(self.target.where, binding, adapter, family.theory.signature, device=self.device)
-        subject = _Bound(self.host.subject(code), self.target.shown)
-        return Examiner(family.theory, profile, subject, Answers(family.theory), grading=False)
+        code = LoadRequest(self.target.where, binding, adapter, family.theory.signature, device=self.device)
+        subject = _TrustedBinding(self.host.subject(code), self.target.shown)
+        return Runner(family.theory, capabilities, subject, OracleCache(family.theory), grading=False)
 
     def locate(self, stack: Sequence[tuple[str, int, str]]) -> Location | None:
         """The innermost line of the user's own."""
@@ -125,22 +127,22 @@ class Session:
                     )
         return None
 
-    def explained(self, event: Problem | WorkerEnded) -> str:
+    def explained(self, event: CodeError | WorkerEnded) -> str:
         location = self.locate(event.stack)
         return cause_of(event)[0] + (f", at {place(location)}" if location else "")
 
-    def _cannot_load(self, event: Problem | WorkerEnded) -> UsageError:
+    def _cannot_load(self, event: CodeError | WorkerEnded) -> UsageError:
         return UsageError(f"Cannot load {self.target.shown}: {self.explained(event)}")
 
 
 @dataclass(frozen=True)
-class _Bound:
+class _TrustedBinding:
     """A mistake in the binding ends the run. It is never held against the code."""
 
     subject: Subject
     shown: str
 
-    def run(self, case: Case, mode: Mode) -> Observation:
+    def run(self, case: Case, mode: CallStyle) -> Observation:
         seen = self.subject.run(case, mode)
         if seen.problem and seen.problem.kind == "binding":
             raise UsageError(f"The binding {self.shown} does not fit the code: {seen.problem.message}")

@@ -12,21 +12,21 @@ import msgspec
 from harness import __version__
 from harness.base.errors import HarnessError, UsageError
 from harness.engine.findings import Findings, describe_event, findings_of
-from harness.engine.frozen_cases import FrozenCorpus
-from harness.engine.references import Bench
-from harness.engine.remote_subject import Code, Host
-from harness.engine.runner import Examiner, Outcome
+from harness.engine.frozen_cases import FrozenCases
+from harness.engine.references import ReferencePool
+from harness.engine.remote_subject import LoadRequest, SubjectWorker
+from harness.engine.runner import CheckOutcome, Runner
 from harness.families import load_family
 from harness.grading.assignment import Assignment
 from harness.grading.intake.submission import Submission, open_submission
 from harness.impls import STANDIN
 from harness.reports import model
-from harness.reports.model import FAILING, Check, Location, Mutation, Report, share_passed
-from harness.sandbox import HOST_MODULE
+from harness.reports.model import FAILING, CheckResult, Location, MutationResult, Report, share_passed
+from harness.sandbox import SUBJECT_WORKER
 from harness.sandbox.ending import WorkerEnded
 from harness.sandbox.protections import probe
 from harness.sandbox.server import Server
-from harness.spec.case import Case, Problem
+from harness.spec.case import Case, CodeError
 
 Part = Literal["code", "tests"]
 
@@ -48,10 +48,10 @@ class Grader:
         self._course = self.family.course
         self._catalogue = self.family.catalogue(assignment.mutants)
         self._catalogue.require_applicable()
-        self._corpus = FrozenCorpus(self.family, assignment.seed)
+        self._corpus = FrozenCases(self.family, assignment.seed)
         self._laws = [law for law in self.family.graded if assignment.checks.get(law.id, 1)]
         self._exits = ExitStack()
-        self.server = server or self._exits.enter_context(Server([HOST_MODULE]))
+        self.server = server or self._exits.enter_context(Server([SUBJECT_WORKER]))
         self.counterexamples: dict[str, Case] = {}  # of the latest submission, by check
 
     def __enter__(self) -> Self:
@@ -83,7 +83,10 @@ class Grader:
                 report.mutation = grade_suite(
                     submission, self.family, self.assignment, self._catalogue, self.server
                 )
-        results: dict[Part, model.Code | Mutation | None] = {"code": report.code, "tests": report.mutation}
+        results: dict[Part, model.CodeResult | MutationResult | None] = {
+            "code": report.code,
+            "tests": report.mutation,
+        }
         graded = [(weight, result) for part, weight in parts.items() if (result := results[part])]
         report.score = round(sum(weight * result.score for weight, result in graded) / sum(parts.values()), 4)
         report.passed = all(result.passed for _, result in graded)
@@ -110,38 +113,38 @@ class Grader:
         }
         return {part: weight for part, weight in weights.items() if weight}
 
-    def code_of(self, submission: Submission) -> Code:
+    def code_of(self, submission: Submission) -> LoadRequest:
         where = {
             "module": submission.module_name,
             "path": [str(root) for root in submission.import_roots],
             "standin_first": self._ref_deps,
         }
         binding = msgspec.structs.replace(self.family.binding, framework=submission.flavour)
-        return Code(where, binding, self._course.adapter, self.family.theory.signature, sealed=True)
+        return LoadRequest(where, binding, self._course.adapter, self.family.theory.signature, sealed=True)
 
     def _grade_code(self, submission: Submission, report: Report) -> None:
         with (
-            Host(self.server, self.assignment.limits, [submission.root]) as host,
-            Bench(self.family, self._catalogue, self.server) as bench,
+            SubjectWorker(self.server, self.assignment.limits, [submission.root]) as host,
+            ReferencePool(self.family, self._catalogue, self.server) as references,
         ):
             subject = host.subject(self.code_of(submission))
-            examiner = self._corpus.examiner(subject, submission.flavour)
+            runner = self._corpus.runner(subject, submission.flavour)
             try:
                 stopped = (
-                    subject.load().problem if submission.entry else Problem("returned", submission.problem)
+                    subject.load().problem if submission.entry else CodeError("returned", submission.problem)
                 )
             except WorkerEnded as ended:
-                findings = self._nothing_ran(examiner, submission, ended)
+                findings = self._nothing_ran(runner, submission, ended)
             else:
                 findings = (
-                    self._nothing_ran(examiner, submission, stopped)
+                    self._nothing_ran(runner, submission, stopped)
                     if stopped
-                    else self._examine(examiner, host, bench, submission)
+                    else self._run_checks(runner, host, references, submission)
                 )
         for check in findings.checks:
             check.weight = self.assignment.checks.get(check.id, 1.0)
         passed = not any(check.status in FAILING for check in findings.checks)
-        report.code = model.Code(share_passed(findings.checks), passed)
+        report.code = model.CodeResult(share_passed(findings.checks), passed)
         report.checks, report.diagnosis = findings.checks, findings.diagnosis
         report.fingerprint, self.counterexamples = findings.fingerprint, findings.counterexamples
         if not passed and not self._ref_deps and _brings_an_engine(submission):
@@ -149,24 +152,30 @@ class Grader:
                 "This ran on your own tinyllm modules. To rule them out, grade with --ref-deps."
             )
 
-    def _examine(self, examiner: Examiner, host: Host, bench: Bench, submission: Submission) -> Findings:
-        outcomes = list(self._corpus.examine(examiner, self._laws))
-        _rule_out_our_fault(examiner, bench, submission.flavour, outcomes)
-        return findings_of(examiner, bench, outcomes, lambda stack: locate_in(submission, stack), host.close)
+    def _run_checks(
+        self, runner: Runner, host: SubjectWorker, references: ReferencePool, submission: Submission
+    ) -> Findings:
+        outcomes = list(self._corpus.run_checks(runner, self._laws))
+        _rule_out_our_fault(runner, references, submission.flavour, outcomes)
+        return findings_of(
+            runner, references, outcomes, lambda stack: locate_in(submission, stack), host.close
+        )
 
     def _nothing_ran(
-        self, examiner: Examiner, submission: Submission, event: Problem | WorkerEnded
+        self, runner: Runner, submission: Submission, event: CodeError | WorkerEnded
     ) -> Findings:
         timed_out = isinstance(event, WorkerEnded) and event.kind == "timeout"
-        first = Check("import", "timeout" if timed_out else "crashed", 1, "", "The module can be imported.")
+        first = CheckResult(
+            "import", "timeout" if timed_out else "crashed", 1, "", "The module can be imported."
+        )
         describe_event(first, event, lambda stack: locate_in(submission, stack))
         checks = [first]
         for law in self._laws:
-            if reason := law.why_skipped(examiner.profile):
-                checks.append(Check(law.id, "skipped", 0, reason, law.claim))
+            if reason := law.why_skipped(runner.capabilities):
+                checks.append(CheckResult(law.id, "skipped", 0, reason, law.claim))
             else:
                 checks.append(
-                    Check(
+                    CheckResult(
                         law.id,
                         "blocked",
                         0,
@@ -178,12 +187,14 @@ class Grader:
         return Findings(checks)
 
 
-def _rule_out_our_fault(examiner: Examiner, bench: Bench, flavour: str, outcomes: Sequence[Outcome]) -> None:
+def _rule_out_our_fault(
+    runner: Runner, references: ReferencePool, flavour: str, outcomes: Sequence[CheckOutcome]
+) -> None:
     """No one is accused on a case that our own reference fails."""
     for outcome in outcomes:
         if outcome.failures and outcome.status in ("failed", "crashed"):
             try:
-                violation = examiner.of(bench.reference(flavour)).violation(
+                violation = runner.of(references.reference(flavour)).violation(
                     outcome.law, outcome.failures[0][0]
                 )
             except WorkerEnded as ended:

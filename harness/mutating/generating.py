@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Iterator
 from importlib.util import find_spec
 from typing import NamedTuple
 
-from harness.engine.references import Bench, framework_of
+from harness.engine.references import ReferencePool, framework_of
 from harness.engine.similarity import fail_alike
 from harness.families.family import Family
 from harness.mutants.mutant import Mutant
 from harness.mutating.edits import derive_edits, for_flavours
-from harness.mutating.kills import Fate, KillFinder
-from harness.mutating.operators import Change, changes_of
+from harness.mutating.kills import KillFinder, KillRecord
+from harness.mutating.operators import SourceChange, changes_of
 from harness.sandbox.ending import WorkerEnded
 
 # The checks that a suite written to the chapter has too: values, gradients and parameters on valid input.
@@ -30,15 +30,15 @@ MESSAGE, CRASH, EQUIVALENT, REPEAT = (
 Wording = tuple[str, str, str]  # the function, and its code before and after
 
 
-class _Find(NamedTuple):
+class _Candidate(NamedTuple):
     wording: Wording
-    fate: Fate
+    record: KillRecord
 
 
-class Sieve:
-    def __init__(self, family: Family, bench: Bench) -> None:
-        self._family, self._catalogue = family, bench.catalogue
-        self._finder = KillFinder(family, bench)
+class MutantFilter:
+    def __init__(self, family: Family, references: ReferencePool) -> None:
+        self._family, self._catalogue = family, references.catalogue
+        self._finder = KillFinder(family, references)
         self.dropped: Counter[str] = Counter()  # mutations, by the reason
         self.tried = 0
         self._repeats: set[Wording] = set()  # costly to find, and the same in the next reference
@@ -46,9 +46,9 @@ class Sieve:
             name for name in family.mutated if framework_of(name) != "torch" or find_spec("torch")
         ]
 
-    def mutants(self, tracked: Callable[[list[Change], str], Iterable[Change]]) -> list[Mutant]:
+    def mutants(self, tracked: Callable[[list[SourceChange], str], Iterable[SourceChange]]) -> list[Mutant]:
         """Twin mutations of different references become one mutant. `tracked` may show progress."""
-        groups: list[dict[str, _Find]] = []
+        groups: list[dict[str, _Candidate]] = []
         for flavour in self.flavours:
             changes = list(changes_of(self._catalogue.references[flavour]))
             self.tried += len(changes)
@@ -60,7 +60,7 @@ class Sieve:
                     groups.append({flavour: find})
         return [self._mutant(group) for group in groups]
 
-    def _distinct(self, changes: Iterable[Change], flavour: str) -> Iterator[_Find]:
+    def _distinct(self, changes: Iterable[SourceChange], flavour: str) -> Iterator[_Candidate]:
         catalogue, finder = self._catalogue, self._finder
         reference = catalogue.references[flavour]
         variants = (variant for mutant in catalogue.mutants for variant in mutant.variants)
@@ -73,54 +73,57 @@ class Sieve:
                 reason = REPEAT
             elif (
                 self._crashes_at_once(change, flavour)
-                or (fate := finder.fate(change.source, flavour)).trouble
+                or (record := finder.record(change.source, flavour)).crash
             ):
                 reason = CRASH  # a test with no assertion would kill it
-            elif not fate.kills:
+            elif not record.kills:
                 reason = EQUIVALENT
-            elif any(finder.behaves_like(fate, source) for source in known):
+            elif any(finder.behaves_like(record, source) for source in known):
                 reason = REPEAT
                 self._repeats.add(wording)
             else:
                 known.append(change.source)
-                yield _Find(wording, fate)
+                yield _Candidate(wording, record)
                 continue
             self.dropped[reason] += 1
 
-    def _crashes_at_once(self, change: Change, flavour: str) -> bool:
+    def _crashes_at_once(self, change: SourceChange, flavour: str) -> bool:
         """Most do, and one case of each law finds that out at a small part of the cost."""
-        examiner = self._finder.examiner(change.source, flavour)
+        runner = self._finder.runner(change.source, flavour)
         for law in self._finder.laws(flavour):
             try:
-                violation = examiner.violation(law, self._finder.cases(law, flavour)[0])
+                violation = runner.violation(law, self._finder.cases(law, flavour)[0])
             except WorkerEnded:
                 return True
             if violation and violation.problem and violation.problem.kind != "misshapen":
                 return True
         return False
 
-    def _are_twins(self, one: _Find, other: _Find) -> bool:
+    def _are_twins(self, one: _Candidate, other: _Candidate) -> bool:
         if one.wording == other.wording:
             return True
-        for mine, theirs in ((one.fate, other.fate), (other.fate, one.fate)):
-            examiner = self._finder.examiner(theirs.source, theirs.flavour)
+        for mine, theirs in ((one.record, other.record), (other.record, one.record)):
+            runner = self._finder.runner(theirs.source, theirs.flavour)
             for law in self._finder.laws(theirs.flavour):
                 if law.id in mine.kills:
                     case, violation = mine.kills[law.id]
-                    found = examiner.violation(law, case)
-                    if not found or not fail_alike(examiner.profile, violation, found):
+                    found = runner.violation(law, case)
+                    if not found or not fail_alike(runner.capabilities, violation, found):
                         return False
         return True
 
-    def _mutant(self, group: dict[str, _Find]) -> Mutant:
+    def _mutant(self, group: dict[str, _Candidate]) -> Mutant:
         references = self._catalogue.references
-        (function, before, after), fate = next(iter(group.values()))
-        killers = [law for law in self._finder.laws(fate.flavour) if law.id in fate.kills]
+        (function, before, after), record = next(iter(group.values()))
+        killers = [law for law in self._finder.laws(record.flavour) if law.id in record.kills]
         telling = min(killers, key=lambda law: law.id not in SCORED_BY)
-        scored, symptom = telling.id in SCORED_BY, f" With this mutant, {fate.kills[telling.id][1].message}."
-        digest = hashlib.sha256(f"{fate.flavour} {before} {after}".encode()).hexdigest()[:4]
+        scored, symptom = (
+            telling.id in SCORED_BY,
+            f" With this mutant, {record.kills[telling.id][1].message}.",
+        )
+        digest = hashlib.sha256(f"{record.flavour} {before} {after}".encode()).hexdigest()[:4]
         edits = {
-            flavour: derive_edits(references[flavour], find.fate.source) for flavour, find in group.items()
+            flavour: derive_edits(references[flavour], find.record.source) for flavour, find in group.items()
         }
         return Mutant(
             id=f"{function.strip('_').replace('_', '-')}-{digest}",

@@ -6,18 +6,18 @@ from typing import Literal
 
 import msgspec
 
-from harness.engine.references import Bench
+from harness.engine.references import ReferencePool
 from harness.families.family import Family
 from harness.mutants.catalogue import Catalogue
 from harness.mutants.mutant import Mutant, Tier, Variant
-from harness.mutating.kills import Fate, KillFinder
+from harness.mutating.kills import KillFinder, KillRecord
 from harness.reports import words
 from harness.reports.model import SCHEMA, Example
 from harness.reports.text import example_lines
 from harness.sandbox.server import Server
 
 
-class Row(msgspec.Struct):
+class MatrixRow(msgspec.Struct):
     id: str
     tier: Tier
     status: Literal["killed", "survived", "error"]
@@ -28,25 +28,27 @@ class Row(msgspec.Struct):
     references: list[str] = []  # those that it was run on
 
 
-class Mutation(msgspec.Struct):
+class MatrixRows(msgspec.Struct):
     score: float
-    mutants: list[Row]
+    mutants: list[MatrixRow]
 
 
-class Matrix(msgspec.Struct, kw_only=True):
+class KillMatrix(msgspec.Struct, kw_only=True):
     schema: int = SCHEMA
     passed: bool
     family: str
     checks: list[str]
-    mutation: Mutation
+    mutation: MatrixRows
     notes: list[str] = []
 
 
-def kill_matrix(family: Family, catalogue: Catalogue, server: Server, own: Collection[str] = ()) -> Matrix:
+def kill_matrix(
+    family: Family, catalogue: Catalogue, server: Server, own: Collection[str] = ()
+) -> KillMatrix:
     """If `own` names some mutants, those are looked at in depth, and the rest only until they are killed."""
     flavours = [name for name in family.mutated if name != "torch" or importlib.util.find_spec("torch")]
-    with Bench(family, catalogue, server) as bench:
-        finder = KillFinder(family, bench)
+    with ReferencePool(family, catalogue, server) as references:
+        finder = KillFinder(family, references)
         rows = [_row(finder, catalogue, mutant, flavours, own) for mutant in catalogue.mutants]
         checks = [law.id for law in finder.laws(flavours[0])]
     killed = sum(row.status == "killed" for row in rows)
@@ -55,37 +57,41 @@ def kill_matrix(family: Family, catalogue: Catalogue, server: Server, own: Colle
         for name in family.mutated
         if name not in flavours
     ]
-    mutation = Mutation(round(killed / max(len(rows), 1), 4), rows)
-    return Matrix(
+    mutation = MatrixRows(round(killed / max(len(rows), 1), 4), rows)
+    return KillMatrix(
         passed=killed == len(rows), family=family.name, checks=checks, mutation=mutation, notes=notes
     )
 
 
 def _row(
     finder: KillFinder, catalogue: Catalogue, mutant: Mutant, flavours: list[str], own: Collection[str]
-) -> Row:
-    row = Row(mutant.id, mutant.tier, "killed")
+) -> MatrixRow:
+    row = MatrixRow(mutant.id, mutant.tier, "killed")
     if reason := catalogue.why_not_applicable(mutant):
-        return Row(mutant.id, mutant.tier, "error", message=f"it does not apply: {reason}")
+        return MatrixRow(mutant.id, mutant.tier, "error", message=f"it does not apply: {reason}")
     in_depth = mutant.id in own or not own
     for variant in mutant.variants:
         sources = {
             name: source for name in flavours if (source := catalogue.source([variant], name)) is not None
         }
         if not sources:
-            return Row(mutant.id, mutant.tier, "error", message='it needs torch: `pip install ".[torch]"`')
-        first: Fate | None = None
+            return MatrixRow(
+                mutant.id, mutant.tier, "error", message='it needs torch: `pip install ".[torch]"`'
+            )
+        first: KillRecord | None = None
         for flavour, source in list(sources.items())[: None if in_depth else 1]:
-            fate = finder.fate(source, flavour, in_depth and not first, list(first.kills) if first else [])
-            first = first or fate
+            record = finder.record(
+                source, flavour, in_depth and not first, list(first.kills) if first else []
+            )
+            first = first or record
             row.references += [flavour] * (flavour not in row.references)
-            if fate.status != "killed":
+            if record.status != "killed":
                 outcome = (
-                    f"it only crashes: {fate.trouble}"
-                    if fate.trouble
+                    f"it only crashes: {record.crash}"
+                    if record.crash
                     else "no check tells it from the reference"
                 )
-                row.status, row.message = fate.status, f"{variant.label} on {flavour}: {outcome}"
+                row.status, row.message = record.status, f"{variant.label} on {flavour}: {outcome}"
         assert first
         row.killed_by[variant.label] = list(first.kills)
         if first.kills and in_depth:
@@ -95,19 +101,19 @@ def _row(
     return row
 
 
-def _twins(finder: KillFinder, catalogue: Catalogue, variant: Variant, fate: Fate) -> list[str]:
+def _twins(finder: KillFinder, catalogue: Catalogue, variant: Variant, record: KillRecord) -> list[str]:
     others = (
         other for mutant in catalogue.mutants if mutant is not variant.mutant for other in mutant.variants
     )
-    sources = ((other, catalogue.source([other], fate.flavour)) for other in others)
-    return [other.label for other, source in sources if source and finder.behaves_like(fate, source)]
+    sources = ((other, catalogue.source([other], record.flavour)) for other in others)
+    return [other.label for other, source in sources if source and finder.behaves_like(record, source)]
 
 
-def matrix_text(matrix: Matrix, own: Collection[str] = ()) -> str:
+def matrix_text(matrix: KillMatrix, own: Collection[str] = ()) -> str:
     return words.plain("\n".join(_lines(matrix, own)))
 
 
-def _lines(matrix: Matrix, own: Collection[str]) -> Iterator[str]:
+def _lines(matrix: KillMatrix, own: Collection[str]) -> Iterator[str]:
     rows = matrix.mutation.mutants
     shown = [row for row in rows if row.id in own or not own or row.status != "killed"]
     width = max((len(label) for row in shown for label in row.killed_by or [row.id]), default=0) + 20

@@ -10,7 +10,7 @@ import libcst
 from mutmut.mutation.file_mutation import create_mutations, deep_replace
 
 
-class Change(NamedTuple):
+class SourceChange(NamedTuple):
     source: str  # the whole text, changed
     function: str
     line: int
@@ -18,7 +18,7 @@ class Change(NamedTuple):
     after: str
 
 
-def changes_of(source: str) -> Iterator[Change]:
+def changes_of(source: str) -> Iterator[SourceChange]:
     """Each distinct change that mutmut makes inside a function or method, in the order of the text."""
     # mutmut reads its settings from the working directory, and refuses to start without any.
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
@@ -34,4 +34,4 @@ def changes_of(source: str) -> Iterator[Change]:
         if changed not in seen:
             seen.add(changed)
             before, after = map(module.code_for_node, (mutation.original_node, mutation.mutated_node))
-            yield Change(changed, function.name.value, span.start_line, before.strip(), after.strip())
+            yield SourceChange(changed, function.name.value, span.start_line, before.strip(), after.strip())

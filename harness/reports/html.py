@@ -12,7 +12,7 @@ import jinja2
 from markupsafe import Markup
 
 from harness.reports import words
-from harness.reports.model import HeatMap, Mutation, Number, Report
+from harness.reports.model import HeatMap, MutationResult, Number, Report
 
 BINS = 10
 CAUGHT = ("killed", "timeout")
@@ -119,7 +119,7 @@ def _heat_maps(weights: HeatMap) -> dict[str, list[list[_Cell]]]:
     }
 
 
-def _killers(mutation: Mutation) -> list[str]:
+def _killers(mutation: MutationResult) -> list[str]:
     return list(dict.fromkeys(test for mutant in mutation.mutants for test in mutant.killed_by))
 
 

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
 from harness.reports import words
-from harness.reports.model import Check, Mutation, Report
+from harness.reports.model import CheckResult, MutationResult, Report
 
 Kind = Literal["failure", "error", "skipped"]
 _KINDS: dict[str, Kind] = {
@@ -61,7 +61,7 @@ def _add_suite(root: ElementTree.Element, report: Report, part: str, cases: list
             outcome.text = words.plain(case.detail or case.message)
 
 
-def _check(report: Report, check: Check) -> _Case:
+def _check(report: Report, check: CheckResult) -> _Case:
     if check.status == "passed":
         return _Case(check.id)
     kind = _KINDS.get(check.status, "failure" if report.strict else "skipped")  # the default is a hazard's
@@ -69,7 +69,7 @@ def _check(report: Report, check: Check) -> _Case:
     return _Case(check.id, kind, message, "\n".join(_detail(report, check)))
 
 
-def _detail(report: Report, check: Check) -> Iterator[str]:
+def _detail(report: Report, check: CheckResult) -> Iterator[str]:
     yield check.claim
     yield words.sentence(check.message)
     if check.location:
@@ -86,7 +86,7 @@ def _detail(report: Report, check: Check) -> Iterator[str]:
         yield f"Replay: harness replay {check.saved}"
 
 
-def _mutation(mutation: Mutation) -> Iterator[_Case]:
+def _mutation(mutation: MutationResult) -> Iterator[_Case]:
     """The file has a failure exactly when the part fails, so a survivor that is allowed is only a skip."""
     summary = f"{words.mutation_summary(mutation)}. {mutation.message}"
     yield _Case("mutation score", None if mutation.passed else "failure", summary)

@@ -48,7 +48,7 @@ class Location(msgspec.Struct):
     code: str = ""
 
 
-class Check(msgspec.Struct, omit_defaults=True):
+class CheckResult(msgspec.Struct, omit_defaults=True):
     id: str
     status: Status
     trials: int
@@ -86,7 +86,7 @@ class DroppedTest(msgspec.Struct):
     message: str = ""
 
 
-class Mutation(msgspec.Struct):
+class MutationResult(msgspec.Struct):
     score: float
     passed: bool
     mutants: list[MutantResult]
@@ -98,7 +98,7 @@ class Mutation(msgspec.Struct):
     dropped: list[DroppedTest] = []
 
 
-class Code(msgspec.Struct):
+class CodeResult(msgspec.Struct):
     score: float
     passed: bool
 
@@ -107,10 +107,10 @@ class Report(msgspec.Struct, kw_only=True):
     schema: int = SCHEMA
     passed: bool
     score: float
-    checks: list[Check] = []
+    checks: list[CheckResult] = []
     diagnosis: list[Pitfall] = []
-    mutation: Mutation | None = None
-    code: Code | None = None
+    mutation: MutationResult | None = None
+    code: CodeResult | None = None
     command: Literal["grade", "fuzz", "replay"] = "grade"
     subject: str = ""
     family: str = ""
@@ -133,7 +133,7 @@ class Report(msgspec.Struct, kw_only=True):
         return report_text(self)
 
 
-def share_passed(checks: Sequence[Check], failing: Sequence[str] = FAILING) -> float:
+def share_passed(checks: Sequence[CheckResult], failing: Sequence[str] = FAILING) -> float:
     """A check that could not be made, or could not tell, leaves the denominator."""
     counted = [check for check in checks if check.status not in ("skipped", "inconclusive")]
     earned = sum(check.weight for check in counted if check.status not in failing)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import click
 
 from harness.reports import words
-from harness.reports.model import Check, Example, Mutation, Report
+from harness.reports.model import CheckResult, Example, MutationResult, Report
 
 WIDTH = 100
 _COLOURS = {"PASSED": "green", "HAZARD": "yellow"}
@@ -25,7 +25,7 @@ def report_text(report: Report, colour: bool = False) -> str:
     return "".join(_styled(line, colour) + "\n" for line in words.plain("\n".join(lines)).split("\n"))
 
 
-def check_text(report: Report, check: Check) -> str:
+def check_text(report: Report, check: CheckResult) -> str:
     return words.plain("\n".join(_failure(report, check)))
 
 
@@ -51,7 +51,7 @@ def _wrapped(text: str, indent: str = "  ", hanging: str = "") -> list[str]:
     ]
 
 
-def _failure(report: Report, check: Check) -> Iterator[str]:
+def _failure(report: Report, check: CheckResult) -> Iterator[str]:
     yield from _wrapped(f"{check.status.upper()} {check.id}: {check.claim}", "")
     yield from _wrapped(words.sentence(check.message))
     if check.location:
@@ -109,7 +109,7 @@ def _tally(report: Report) -> Iterator[str]:
         yield from _wrapped(f"Not tested: {line}.", "  ", "    ")
 
 
-def _mutation(mutation: Mutation) -> Iterator[str]:
+def _mutation(mutation: MutationResult) -> Iterator[str]:
     yield f"Tests: {words.mutation_summary(mutation)}. Score {mutation.score:.2f}."
     yield from _wrapped(mutation.message)
     for dropped in mutation.dropped:

@@ -4,7 +4,7 @@ import unicodedata
 
 import numpy as np
 
-from harness.reports.model import Check, Grid, Location, Mutation, Number, Report
+from harness.reports.model import CheckResult, Grid, Location, MutationResult, Number, Report
 
 UNNAMED = "No known pitfall matches."
 
@@ -47,17 +47,17 @@ def place(location: Location) -> str:
     return f"{location.file}, line {location.line}" + (f": {location.code}" if location.code else "")
 
 
-def has_own_cause(check: Check) -> bool:
+def has_own_cause(check: CheckResult) -> bool:
     return check.status in ("failed", "crashed", "timeout", "hazard") and not check.blocked_by
 
 
-def also_affected(report: Report, check: Check) -> str:
+def also_affected(report: Report, check: CheckResult) -> str:
     """The checks that lost their credit to the same cause."""
     blocked = (other for other in report.checks if other.blocked_by == check.id)
     return ", ".join(other.id for other in blocked if other.status != "skipped")
 
 
-def pitfall_lines(report: Report, check: Check) -> list[str]:
+def pitfall_lines(report: Report, check: CheckResult) -> list[str]:
     """What a failure behaves like, and what to try."""
     named = [pitfall for pitfall in report.diagnosis if pitfall.id in check.pitfalls]
     lines = [f"It behaves like {pitfall.id}: {pitfall.title}. {pitfall.symptom}".strip() for pitfall in named]
@@ -76,7 +76,7 @@ def verdict(report: Report) -> str:
     return "PASSED" if report.passed else "FAILED"
 
 
-def mutation_summary(mutation: Mutation) -> str:
+def mutation_summary(mutation: MutationResult) -> str:
     needed = f"passing takes {mutation.threshold:.0%}, and every required one"
     return f"{mutation.killed} of {mutation.counted} mutants killed; {needed}"
 

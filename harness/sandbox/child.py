@@ -12,10 +12,10 @@ from typing import Any, NamedTuple, NoReturn
 
 from harness.sandbox.channel import Channel
 from harness.sandbox.confinement import Confinement, die_with
-from harness.sandbox.crash_recorder import Witness
+from harness.sandbox.crash_recorder import CrashRecorder
 
 
-class Job(NamedTuple):
+class WorkerJob(NamedTuple):
     entry: str
     folder: str  # the working directory: a scratch folder if confined, else the caller's
     notes: str
@@ -40,7 +40,7 @@ def load(names: list[str]) -> dict[str, Any] | None:
     return {"error": f"{type(first).__name__}: {first}", "missing": missing, "failed": list(errors)}
 
 
-def work(job: Job, confinement: Confinement, parent: int, requests: int, replies: int) -> NoReturn:
+def work(job: WorkerJob, confinement: Confinement, parent: int, requests: int, replies: int) -> NoReturn:
     """Descriptor 2 is where prints go. The first reply says that the worker is confined and ready."""
     die_with(parent, getattr(signal, "SIGKILL", signal.SIGTERM))
     entry: Callable[[Channel], object] = resolve_name(job.entry)
@@ -52,7 +52,7 @@ def work(job: Job, confinement: Confinement, parent: int, requests: int, replies
     tempfile.tempdir = job.folder if job.confined else None
     sys.dont_write_bytecode = True
     sys.argv = ["worker"]
-    witness = Witness(job.notes)
+    recorder = CrashRecorder(job.notes)
     channel = Channel(requests, replies)
     if job.confined:
         confinement.apply(job.folder, job.readable, job.memory_mb)
@@ -61,7 +61,7 @@ def work(job: Job, confinement: Confinement, parent: int, requests: int, replies
         entry(channel)
         sys.stdout.flush()
     except BaseException as error:
-        witness.escaped(error, job.memory_mb)
+        recorder.escaped(error, job.memory_mb)
     _exit(0)
 
 
@@ -71,7 +71,7 @@ def spawned() -> None:
     _redirect_standard_streams()
     channel = Channel(requests, replies)
     order, _ = channel.receive()
-    job = Job(**order["job"])
+    job = WorkerJob(**order["job"])
     if failure := load([*order["preload"], job.entry]):
         channel.send(failure)
     else:

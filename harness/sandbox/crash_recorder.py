@@ -18,7 +18,7 @@ LINES_TO_WATCH = 20_000
 MAX_FRAMES = 200
 
 
-class Witness:
+class CrashRecorder:
     def __init__(self, path: str) -> None:
         self._notes = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         self._printed = sys.stdout

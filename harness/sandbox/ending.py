@@ -35,7 +35,7 @@ class WorkerEnded(Exception):
         return self.message
 
 
-class LastWords(NamedTuple):
+class CrashRecord(NamedTuple):
     """What a worker wrote down as it ended. `cause` is empty where only a stack is known."""
 
     cause: str
@@ -43,7 +43,7 @@ class LastWords(NamedTuple):
     stack: Stack
 
 
-def read_last_words(path: Path) -> LastWords:
+def read_crash_record(path: Path) -> CrashRecord:
     """The worker's own note or, failing that, the stack that faulthandler dumped."""
     try:
         with path.open(encoding="ascii", errors="replace") as file:
@@ -54,9 +54,9 @@ def read_last_words(path: Path) -> LastWords:
         with suppress(ValueError, TypeError, OverflowError, RecursionError):
             cause, message, frames = json.loads(note)
             stack = [(str(file), int(line), str(function)) for file, line, function in frames]
-            return LastWords(str(cause), str(message)[:2000], stack)
+            return CrashRecord(str(cause), str(message)[:2000], stack)
     dumped = DUMPED_FRAME.findall(text)
-    return LastWords(
+    return CrashRecord(
         "", "", [(_unescape(file), int(line), _unescape(name)) for file, line, name in dumped][::-1]
     )
 

@@ -76,7 +76,7 @@ class ForkServer:
             self._socket.sendall(text)
 
 
-class Forked:
+class ForkedProcess:
     """The server reaps a worker only when told to, so until then its id cannot pass to another process."""
 
     def __init__(self, server: ForkServer, pid: int) -> None:

@@ -49,7 +49,7 @@ def _obey(judge: socket.socket, workers: set[int]) -> NoReturn:
             wanted += order["preload"]
             failure = child.load(wanted)
         elif "job" in order:
-            job = child.Job(**order["job"])
+            job = child.WorkerJob(**order["job"])
             answer, failure, wanted = failure or child.load([job.entry]), None, []
             if answer is None:
                 pid = _fork(job, confinement, *descriptors)
@@ -72,7 +72,7 @@ def _next_order(judge: socket.socket) -> tuple[dict[str, Any], list[int]]:
     return json.loads(judge.recv(int(size), socket.MSG_WAITALL)), descriptors
 
 
-def _fork(job: child.Job, confinement: Confinement, connection: int, output: int) -> int:
+def _fork(job: child.WorkerJob, confinement: Confinement, connection: int, output: int) -> int:
     server = os.getpid()
     gc.freeze()  # a collection in the worker would otherwise copy every shared page
     if pid := os.fork():

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any, Self
 from harness.base.errors import HarnessError, UsageError
 from harness.sandbox import launch
 from harness.sandbox.ending import WorkerEnded
-from harness.sandbox.forking import Forked, ForkServer, ServerDied
-from harness.sandbox.worker import Process, Worker, notes_of
+from harness.sandbox.forking import ForkedProcess, ForkServer, ServerDied
+from harness.sandbox.worker import Process, Worker, crash_file_of
 
 if TYPE_CHECKING:
     from harness.sandbox.limits import Limits
@@ -81,7 +81,7 @@ class Server:
             job = {
                 "entry": entry,
                 "folder": str(scratch if confined else Path.cwd()),
-                "notes": str(notes_of(scratch)),
+                "notes": str(crash_file_of(scratch)),
                 "readable": [str(Path(path).absolute()) for path in readable],
                 "memory_mb": limits.memory_mb,
                 "confined": confined,
@@ -105,12 +105,12 @@ class Server:
 
     def _new_process(self, job: dict[str, Any], connection: socket.socket, output: socket.socket) -> Process:
         if not self._forks:
-            from harness.sandbox.spawning import Spawned
+            from harness.sandbox.spawning import SpawnedProcess
 
-            return Spawned(self._folder, connection, output)
+            return SpawnedProcess(self._folder, connection, output)
         answer = self._forks.ask({"job": job}, [connection.fileno(), output.fileno()])
         self._check(answer)
-        return Forked(self._forks, answer["pid"])
+        return ForkedProcess(self._forks, answer["pid"])
 
     def _check(self, answer: dict[str, Any]) -> None:
         if "error" not in answer:

@@ -14,7 +14,7 @@ from typing import IO
 from harness.sandbox import launch
 
 
-class Spawned:
+class SpawnedProcess:
     """Windows can wait on sockets but not on pipes, so threads copy between the two."""
 
     def __init__(self, folder: Path, connection: socket.socket, output: socket.socket) -> None:

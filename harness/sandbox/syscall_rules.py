@@ -44,7 +44,7 @@ PLAIN_IOCTLS = (termios.TCGETS, termios.FIONREAD, termios.FIONBIO, termios.FIOCL
 OWN_PID = 0x7ACEFACE  # stands for the worker's id in the compiled filter
 
 
-class Program(ctypes.Structure):
+class BpfProgram(ctypes.Structure):
     _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
 
 
@@ -86,5 +86,5 @@ class SyscallRules:
 
     def apply(self) -> None:
         compiled = self._compiled.replace(struct.pack("I", OWN_PID), struct.pack("I", os.getpid()))
-        program = Program(len(compiled) // 8, compiled)
+        program = BpfProgram(len(compiled) // 8, compiled)
         self._prctl(PR_SET_SECCOMP, ctypes.c_ulong(SECCOMP_MODE_FILTER), ctypes.byref(program))

@@ -30,7 +30,7 @@ _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 GARBLED = "wrote into the connection to the grader"
 
 
-class Malformed(Exception):
+class MalformedMessage(Exception):
     """What arrived is not a message. The text completes the sentence "The code ..."."""
 
 
@@ -54,14 +54,14 @@ def encode(header: Header, arrays: Arrays) -> bytes:
 def reply_size(start: bytearray) -> int | None:
     """The size of the untrusted message that begins with `start`, or None until that is known."""
     if not MARK.startswith(start[: len(MARK)]):
-        raise Malformed(GARBLED)
+        raise MalformedMessage(GARBLED)
     if len(start) < PREFIX.size:
         return None
     _, header_size, arrays_size = PREFIX.unpack_from(start)
     if header_size > MAX_HEADER_MB << 20:
-        raise Malformed(f"returned more than {MAX_HEADER_MB} MB of text")
+        raise MalformedMessage(f"returned more than {MAX_HEADER_MB} MB of text")
     if arrays_size > MAX_ARRAYS_MB << 20:
-        raise Malformed(f"returned more than {MAX_ARRAYS_MB} MB of arrays")
+        raise MalformedMessage(f"returned more than {MAX_ARRAYS_MB} MB of arrays")
     return int(PREFIX.size + header_size + arrays_size)
 
 
@@ -77,11 +77,11 @@ def decode(message: bytearray) -> Message:
         for name, dtype, shape, offset in layout:
             # Overlapping arrays would let a small message pose as a huge one.
             if dtype not in NUMERIC or type(name) is not str or offset < end or min(shape, default=0) < 0:
-                raise Malformed(GARBLED)
+                raise MalformedMessage(GARBLED)
             arrays[name] = array = np.ndarray(shape, dtype, message, start + offset)
             end = offset + array.nbytes
     except (ValueError, TypeError, OverflowError, RecursionError) as error:
-        raise Malformed(GARBLED) from error
+        raise MalformedMessage(GARBLED) from error
     if type(header) is not dict:
-        raise Malformed(GARBLED)
+        raise MalformedMessage(GARBLED)
     return header, arrays

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, NoReturn, Protocol, Self
 from harness.base.errors import HarnessError
 from harness.sandbox import wire
 from harness.sandbox.clock import TICK, Clock
-from harness.sandbox.ending import Kind, WorkerEnded, describe_status, read_last_words
+from harness.sandbox.ending import Kind, WorkerEnded, describe_status, read_crash_record
 
 if TYPE_CHECKING:
     from harness.sandbox.limits import Limits
@@ -103,7 +103,7 @@ class Worker:
                 message = self._incoming[:size]
                 del self._incoming[:size]
             return wire.decode(message)
-        except wire.Malformed as error:
+        except wire.MalformedMessage as error:
             self._process.status()
             self._end("protocol", str(error), located=False)
         except HarnessError as error:
@@ -117,7 +117,7 @@ class Worker:
         self._selector.close()
         self._connection.close()
         self._output.close()
-        notes_of(self.scratch).unlink(missing_ok=True)
+        crash_file_of(self.scratch).unlink(missing_ok=True)
         with suppress(RecursionError):  # folders nested a thousand deep
             shutil.rmtree(self.scratch, ignore_errors=True)
 
@@ -197,7 +197,7 @@ class Worker:
     def _explain_silence(self) -> NoReturn:
         died = self._wait(GRACE)
         status = self._process.status()
-        cause, message, stack = read_last_words(notes_of(self.scratch))
+        cause, message, stack = read_crash_record(crash_file_of(self.scratch))
         if cause == "fault":
             place = "".join(f"\n  {file}:{line} in {function}" for file, line, function in stack[-5:])
             raise HarnessError(f"A worker failed with {message}{place}")
@@ -208,12 +208,12 @@ class Worker:
         self._end(*describe_status(status))
 
     def _end(self, kind: Kind, message: str, *, located: bool = True) -> NoReturn:
-        stack = read_last_words(notes_of(self.scratch)).stack if located else []
+        stack = read_crash_record(crash_file_of(self.scratch)).stack if located else []
         self._ended = WorkerEnded(kind, message, stack)
         raise self._ended from None
 
 
-def notes_of(scratch: Path) -> Path:
+def crash_file_of(scratch: Path) -> Path:
     """Where the worker with this scratch folder writes its last words."""
     return scratch.with_suffix(".notes")
 

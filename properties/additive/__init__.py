@@ -15,12 +15,12 @@ from harness.properties.checks import (
 )
 from harness.properties.checks import projected_keys as projection
 
-PROPERTIES = (
+CHECKS = (
     contract.length_mask,
     contract.parameters,
     contract.seeded_start,
     projection.scores,
-    replace(values.shapes, rests_on=("parameters", "scores")),
+    replace(values.shapes, needs_to_run=("parameters", "scores")),
     state.deterministic,
     state.inputs_unmodified,
     masking.masked_weights,

@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from harness.properties.additive.theory import THEORY
-from harness.properties.capabilities import Profile
+from harness.properties.capabilities import Capabilities
 from harness.properties.checks.contract import LENGTH_MASK
 from harness.properties.inputs.cases import build_case
-from harness.properties.inputs.recipe import Draw, Recipe
+from harness.properties.inputs.recipe import InputSpace, Recipe
 from harness.properties.stage import Stage
-from harness.spec.case import GRAD, Case, Mode
+from harness.spec.case import GRAD, CallStyle, Case
 from harness.spec.precision import Array
 
 Arrays = Mapping[str, Array]
@@ -20,17 +20,21 @@ _HOLES = ["11010", "01101", "10110", "01001"]
 _PREFIXES = ["11111", "11110", "11100", "11000"]
 
 
-def _probes(rows: list[str] | None = None, gradients: bool = False) -> Callable[[Profile], list[Case]]:
-    def probes(profile: Profile) -> list[Case]:
-        drawn = np.array([list(row) for row in rows or (_HOLES if "holes" in profile else _PREFIXES)]) == "1"
-        profile = replace(profile, features=profile.features - {"pair_mask"})
-        options = {name: values[0] for name, values in profile.options.items()}
+def _probes(rows: list[str] | None = None, gradients: bool = False) -> Callable[[Capabilities], list[Case]]:
+    def probes(capabilities: Capabilities) -> list[Case]:
+        drawn = (
+            np.array([list(row) for row in rows or (_HOLES if "holes" in capabilities else _PREFIXES)]) == "1"
+        )
+        capabilities = replace(capabilities, features=capabilities.features - {"pair_mask"})
+        options = {name: values[0] for name, values in capabilities.options.items()}
         cases: list[Case] = []
         # At equal widths too, where code that mixes them up still runs.
         for widths in ({"Dq": 2, "Dk": 3, "Dv": 2, "A": 6}, {"Dq": 3, "Dk": 3, "Dv": 3, "A": 3}):
             sizes = {"B": len(drawn), "T": 2, "S": drawn.shape[1], **widths}
-            recipe = Recipe(sizes, [1], seed=len(cases), options=options, dtype=profile.dtypes[0])
-            case = build_case(THEORY, profile, Draw(gradients="yes" if gradients else "no"), recipe)
+            recipe = Recipe(sizes, [1], seed=len(cases), options=options, dtype=capabilities.dtypes[0])
+            case = build_case(
+                THEORY, capabilities, InputSpace(gradients="yes" if gradients else "no"), recipe
+            )
             if "mask" in case.arrays:
                 mask = drawn[np.arange(case.sizes["B"]) % len(drawn)][
                     :, np.minimum(np.arange(case.sizes["S"]), 4)
@@ -57,9 +61,9 @@ def _partly_padded(mask: Array) -> Array:
     return picked
 
 
-def _with_flat_scores(profile: Profile) -> list[Case]:
+def _with_flat_scores(capabilities: Capabilities) -> list[Case]:
     """With v = 0 the keys' gradient comes from the read alone, whatever the score is."""
-    return [case.with_arrays({"v": 0 * case.arrays["v"]}) for case in _probes(gradients=True)(profile)]
+    return [case.with_arrays({"v": 0 * case.arrays["v"]}) for case in _probes(gradients=True)(capabilities)]
 
 
 def _gradients(prefix: str) -> Callable[[Case, Arrays], Arrays]:
@@ -75,7 +79,7 @@ STAGES = (
         LENGTH_MASK,
         _COURSE,
     ),
-    Stage("scores", _probes(), lambda _, seen: seen, Mode(action="scores"), _COURSE, bypassable=True),
+    Stage("scores", _probes(), lambda _, seen: seen, CallStyle(action="scores"), _COURSE, bypassable=True),
     Stage(
         "masking", _probes(), _rows(_partly_padded, "weights"), needs=_COURSE, given="scores", bypassable=True
     ),

@@ -6,7 +6,7 @@ import numpy as np
 
 from harness.properties.inputs import regimes
 from harness.properties.theory import Random, Subject, Theory
-from harness.spec.case import GRAD, UPSTREAM, Case, Mode, Observation
+from harness.spec.case import GRAD, UPSTREAM, CallStyle, Case, Observation
 from harness.spec.families.additive import SIGNATURE, oracle
 from harness.spec.precision import Array
 
@@ -54,7 +54,7 @@ class _AnyCase:
 
     reference: Subject
 
-    def run(self, case: Case, mode: Mode) -> Observation:
+    def run(self, case: Case, mode: CallStyle) -> Observation:
         if mode.verbatim or not mode.action.startswith("forward"):
             return self.reference.run(case, mode)
         runs = []

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from harness.properties.check import Property, law
+from harness.properties.check import Check, check
 from harness.properties.checks import gradients as shared
-from harness.properties.context import Trial
-from harness.properties.inputs.recipe import SMALL_SHAPES, Draw
+from harness.properties.context import CheckContext
+from harness.properties.inputs.recipe import SMALL_SHAPES, InputSpace
 from harness.properties.violation import Violation
 from harness.spec.case import GRAD, Case
 from harness.spec.families.decode import CHUNK_STARTS
@@ -19,31 +19,31 @@ def _in_one_call(case: Case) -> Case:
     return case.with_arrays({CHUNK_STARTS: np.arange(case.sizes["S"]) == 0})
 
 
-@law(
+@check(
     "schedule",
     claim="Any schedule of prefill and steps gives the same as one full pass.",
     why="A model is trained on full passes, and generates through its cache.",
     hint="A new token stands after all earlier ones, evicted or not, and reads the cached ones too. If the "
     'code is meant for one prefill and then single tokens, set chunks = "prefill" under [options].',
-    draw=Draw(regimes=("unit",), least={"S": 4}, options=_TAKES_A_PREFILL),
-    after=("deterministic",),
-    rests_on=("shapes",),
+    draw=InputSpace(regimes=("unit",), least={"S": 4}, options=_TAKES_A_PREFILL),
+    explained_by=("deterministic",),
+    needs_to_run=("shapes",),
     trials=110,
 )
-def schedule(trial: Trial, case: Case) -> None:
-    expected = trial.around(case, trial.without_nan(trial.run(_in_one_call(case))))
+def schedule(ctx: CheckContext, case: Case) -> None:
+    expected = ctx.rerun_bounds(case, ctx.without_nan(ctx.run(_in_one_call(case))))
     lengths = np.diff([0, *1 + np.flatnonzero(case.arrays[CHUNK_STARTS][1:]), case.sizes["S"]]).tolist()
-    trial.close(expected, trial.run(case), f"in chunks of {lengths} against one full pass, ")
+    ctx.close(expected, ctx.run(case), f"in chunks of {lengths} against one full pass, ")
 
 
-def _of_a_full_pass(claim: Property) -> Property:
+def _of_a_full_pass(claim: Check) -> Check:
     """Code that is written for inference alone refuses a backward pass, or cuts the values off from it."""
 
-    def check(trial: Trial, case: Case) -> None:
+    def check(ctx: CheckContext, case: Case) -> None:
         try:
-            claim.check(trial, _in_one_call(case))
+            claim.check(ctx, _in_one_call(case))
         except Violation as violation:
-            values = GRAD + ("Wv" if "Wv" in trial.profile else "values")
+            values = GRAD + ("Wv" if "Wv" in ctx.capabilities else "values")
             violation.hazard |= not np.any(violation.seen.get(values, 0))
             raise
 
@@ -63,7 +63,7 @@ cached_gradients = replace(
     why="It matters only for training in chunks. A cache that serves inference may be detached.",
     hint="To train through the cache, extend it with cat: do not detach it or write into it in place.",
     needs=("autograd", "mapped"),
-    after=("gradients",),
+    explained_by=("gradients",),
     trials=30,
     fuzzing="hazard",
 )

@@ -5,16 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from harness.properties.check import law
-from harness.properties.context import Trial
-from harness.properties.inputs.recipe import SMALL_SHAPES, Draw
+from harness.properties.check import check
+from harness.properties.context import CheckContext
+from harness.properties.inputs.recipe import SMALL_SHAPES, InputSpace
 from harness.properties.violation import NotApplicable, Violation
-from harness.spec.case import Case, Mode
+from harness.spec.case import CallStyle, Case
 from harness.spec.precision import Array
 
-LENGTH_MASK, CONSTRUCT, VERBATIM = Mode(action="length_mask"), Mode(action="construct"), Mode(verbatim=True)
+LENGTH_MASK, CONSTRUCT, VERBATIM = (
+    CallStyle(action="length_mask"),
+    CallStyle(action="construct"),
+    CallStyle(verbatim=True),
+)
 _COURSE = ("course",)
-_SIZES_ONLY = Draw(shapes=SMALL_SHAPES, regimes=("unit",), shrink="sizes")
+_SIZES_ONLY = InputSpace(shapes=SMALL_SHAPES, regimes=("unit",), shrink="sizes")
 
 
 def lengths_case(case: Case, lengths: Array) -> Case:
@@ -25,12 +29,12 @@ def _constructor_case(case: Case, **changes: int) -> Case:
     return Case({axis: case.sizes[axis] for axis in ("Dq", "Dk", "A")} | changes, {}, seed=case.seed)
 
 
-@law(
+@check(
     "length-mask",
     claim="length_mask gives a boolean [B, S] array that is True exactly where s < length.",
     why="It is the only place where lengths enter attention.",
     hint="Compare arange(S) with each length, using <.",
-    draw=Draw(
+    draw=InputSpace(
         regimes=("unit",),
         rows="any",
         placements=("right",),
@@ -40,21 +44,21 @@ def _constructor_case(case: Case, **changes: int) -> Case:
     needs=_COURSE,
     trials=165,
 )
-def length_mask(trial: Trial, case: Case) -> None:
+def length_mask(ctx: CheckContext, case: Case) -> None:
     expected = case.arrays["mask"]
     lengths = expected.sum(1, dtype=np.int32 if case.variant == "int32" else np.int64)
-    mode = replace(LENGTH_MASK, lists=case.variant == "list" and "tinyllm" in trial.profile)
-    seen = trial.run(lengths_case(case, lengths), mode)
+    mode = replace(LENGTH_MASK, lists=case.variant == "list" and "tinyllm" in ctx.capabilities)
+    seen = ctx.run(lengths_case(case, lengths), mode)
     got = seen["mask"]
     if got.shape != expected.shape or got.dtype != bool:
         found = f"{got.dtype} {list(got.shape)}, and should be bool {list(expected.shape)}"
-        trial.fail(f"the mask is {found}", "mask", expected, got)
-    trial.equal("mask", expected, got)
+        ctx.fail(f"the mask is {found}", "mask", expected, got)
+    ctx.equal("mask", expected, got)
     if not np.array_equal(lengths, seen["after:lengths"]):
-        trial.fail("the call changed its argument `lengths`", "lengths", lengths, seen["after:lengths"])
+        ctx.fail("the call changed its argument `lengths`", "lengths", lengths, seen["after:lengths"])
 
 
-@law(
+@check(
     "parameters",
     claim="The parameters are query.weight, key.weight, key.bias and v.weight, in that order, in float32, "
     'and query_from is "previous".',
@@ -64,8 +68,8 @@ def length_mask(trial: Trial, case: Case) -> None:
     needs=_COURSE,
     trials=12,
 )
-def parameters(trial: Trial, case: Case) -> None:
-    seen = trial.observe(replace(_constructor_case(case), variant="default"), CONSTRUCT)
+def parameters(ctx: CheckContext, case: Case) -> None:
+    seen = ctx.observe(replace(_constructor_case(case), variant="default"), CONSTRUCT)
     d_query, d_key, d_attn = (case.sizes[axis] for axis in ("Dq", "Dk", "A"))
     shapes = {
         "query.weight": [d_attn, d_query],
@@ -74,66 +78,66 @@ def parameters(trial: Trial, case: Case) -> None:
         "v.weight": [1, d_attn],
     }
     if (names := list(seen.arrays)) != list(shapes):
-        trial.fail(f"the parameters are [{', '.join(names[:12])}], and should be [{', '.join(shapes)}]")
+        ctx.fail(f"the parameters are [{', '.join(names[:12])}], and should be [{', '.join(shapes)}]")
     for name, array in seen.arrays.items():
         if list(array.shape) != shapes[name] or array.dtype != np.float32:
-            trial.fail(f"{name} is {array.dtype} {list(array.shape)}, and should be float32 {shapes[name]}")
+            ctx.fail(f"{name} is {array.dtype} {list(array.shape)}, and should be float32 {shapes[name]}")
     if seen.facts["query_from"] != repr("previous"):
-        trial.fail(f"query_from is {seen.facts['query_from']}, and should be 'previous'")
+        ctx.fail(f"query_from is {seen.facts['query_from']}, and should be 'previous'")
 
 
-@law(
+@check(
     "seeded-start",
     claim="The same seed gives the same first weights, and each layer gets numbers of its own.",
     why="Runs must be repeatable, and layers that start out equal learn alike.",
     hint="Hand the one rng to all three layers. If it is None, make one generator and share that.",
     draw=replace(_SIZES_ONLY, least={"Dq": 2, "A": 2}, shrink="nothing"),
     needs=_COURSE,
-    rests_on=("parameters",),
+    needs_to_run=("parameters",),
     trials=4,
     fuzzing="hazard",
 )
-def seeded_start(trial: Trial, case: Case) -> None:
+def seeded_start(ctx: CheckContext, case: Case) -> None:
     case = _constructor_case(case, Dk=case.sizes["Dq"])
-    first, again, other = (trial.run(replace(case, seed=case.seed + n), CONSTRUCT) for n in (0, 0, 1))
+    first, again, other = (ctx.run(replace(case, seed=case.seed + n), CONSTRUCT) for n in (0, 0, 1))
     drawn = [name for name, array in first.items() if (array != array.ravel()[:1]).any()]
     for name in ("query.weight", "key.weight"):
         if name in first and first[name].size > 1 and name not in drawn:
-            trial.fail(f"every element of {name} starts out the same, so the hidden units learn alike")
+            ctx.fail(f"every element of {name} starts out the same, so the hidden units learn alike")
     for name in first:
         if not np.array_equal(first[name], again.get(name, np.nan)):
-            trial.fail(f"two modules built from the same seed differ in {name}")
+            ctx.fail(f"two modules built from the same seed differ in {name}")
     # torch's contract lets a module ignore rng, and seed itself as it likes.
-    for name in drawn if "torch" not in trial.profile else ():
+    for name in drawn if "torch" not in ctx.capabilities else ():
         if np.array_equal(first[name], other.get(name, np.nan)):
-            trial.fail(f"rng is not used: two different seeds give the same {name}")
-    for how, start in (("no rng", trial.run(replace(case, variant="default"), CONSTRUCT)), ("an rng", first)):
+            ctx.fail(f"rng is not used: two different seeds give the same {name}")
+    for how, start in (("no rng", ctx.run(replace(case, variant="default"), CONSTRUCT)), ("an rng", first)):
         if "query.weight" in drawn and np.array_equal(
             start.get("query.weight", 0), start.get("key.weight", 1)
         ):
-            trial.fail(f"built with {how} and d_query == d_key, query.weight equals key.weight")
+            ctx.fail(f"built with {how} and d_query == d_key, query.weight equals key.weight")
 
 
-@law(
+@check(
     "worked-example",
     claim="With W = U = v = 1, b = q = 0 and keys (0, 1, padding 2), the weights are (0.3183, 0.6817, 0).",
     why="It can be checked with a calculator.",
     hint="The scores are tanh 0, tanh 1 and tanh 2. Mask the third, take the softmax, and average the keys.",
-    draw=Draw(shapes=("ones",), regimes=("unit",), shrink="nothing"),
+    draw=InputSpace(shapes=("ones",), regimes=("unit",), shrink="nothing"),
     needs=_COURSE,
-    after=("deterministic", "scores", "masked-weights"),
-    rests_on=("shapes",),
+    explained_by=("deterministic", "scores", "masked-weights"),
+    needs_to_run=("shapes",),
     trials=1,
 )
-def worked_example(trial: Trial, case: Case) -> None:
+def worked_example(ctx: CheckContext, case: Case) -> None:
     one = np.ones((1, 1))
     arrays = {"query": np.zeros((1, 1, 1)), "keys": np.arange(3.0).reshape(1, 3, 1), "W": one, "U": one}
     arrays |= {"b": np.zeros(1), "v": one[0], "mask": np.array([[True, True, False]])}
     example = Case(dict.fromkeys(case.sizes, 1) | {"S": 3}, arrays)
-    trial.match_oracle(example, trial.run(example), trial.profile.outputs)
+    ctx.match_oracle(example, ctx.run(example), ctx.capabilities.outputs)
 
 
-@law(
+@check(
     "unusual-input",
     claim="A mask of 0 and 1, an empty source axis and boolean lengths are refused or answered rightly. "
     "In tinyllm, a mask may be a list.",
@@ -147,31 +151,31 @@ def worked_example(trial: Trial, case: Case) -> None:
         shrink="values",
     ),
     needs=_COURSE,
-    after=("formula", "length-mask", "masked-weights"),
-    rests_on=("shapes",),
+    explained_by=("formula", "length-mask", "masked-weights"),
+    needs_to_run=("shapes",),
     trials=15,
     fuzzing="hazard",
 )
-def unusual_input(trial: Trial, case: Case) -> None:
-    trial.run(case)  # code that refuses everything has earned nothing
-    mask, outputs = case.arrays["mask"], trial.profile.outputs
+def unusual_input(ctx: CheckContext, case: Case) -> None:
+    ctx.run(case)  # code that refuses everything has earned nothing
+    mask, outputs = case.arrays["mask"], ctx.capabilities.outputs
     if case.variant == "boolean lengths":
-        seen = trial.attempt(lengths_case(case, mask[:, 0]), LENGTH_MASK)
+        seen = ctx.attempt(lengths_case(case, mask[:, 0]), LENGTH_MASK)
         expected = np.arange(case.sizes["S"]) < mask[:, :1]
         if not seen.problem and not np.array_equal(seen.arrays["mask"], expected):
-            trial.fail("boolean lengths give a wrong mask", "mask", expected, seen.arrays["mask"])
+            ctx.fail("boolean lengths give a wrong mask", "mask", expected, seen.arrays["mask"])
     elif case.variant == "no source":
-        seen = trial.attempt(trial.signature.take(case, "S", []))
+        seen = ctx.attempt(ctx.signature.take(case, "S", []))
         if not seen.problem:
-            trial.equal("context", np.zeros(()), seen.arrays["context"], "with S = 0, ")
-    elif case.variant == "list" and "tinyllm" in trial.profile:
-        trial.match_oracle(case, trial.run(case, Mode(lists=True)), outputs)
+            ctx.equal("context", np.zeros(()), seen.arrays["context"], "with S = 0, ")
+    elif case.variant == "list" and "tinyllm" in ctx.capabilities:
+        ctx.match_oracle(case, ctx.run(case, CallStyle(lists=True)), outputs)
     else:
-        seen = trial.attempt(case.with_arrays({"mask": mask.astype(case.variant.replace("list", "int32"))}))
+        seen = ctx.attempt(case.with_arrays({"mask": mask.astype(case.variant.replace("list", "int32"))}))
         if not seen.problem:
-            trial.match_oracle(case, seen.arrays, outputs, "with a mask of 0 and 1, ")
+            ctx.match_oracle(case, seen.arrays, outputs, "with a mask of 0 and 1, ")
         elif seen.problem.kind != "raised":
-            trial.fail(f"with a mask of 0 and 1, {seen.problem.message}")
+            ctx.fail(f"with a mask of 0 and 1, {seen.problem.message}")
 
 
 def _wider(array: Array, axis: int = -1) -> Array:
@@ -214,7 +218,7 @@ _BAD_SIZES = {
 _REFUSALS = (*_BAD_ARGUMENTS, *_BAD_LENGTHS, *_BAD_SIZES)
 
 
-@law(
+@check(
     "validation",
     claim="Wrong shapes, a mask of floats, lengths outside [0, S] and sizes below 1 raise ValueError.",
     why="Broadcasting turns a wiring mistake into a model that trains badly.",
@@ -226,11 +230,11 @@ _REFUSALS = (*_BAD_ARGUMENTS, *_BAD_LENGTHS, *_BAD_SIZES)
         least=dict.fromkeys(("B", "S", "Dq", "A"), 2),
     ),
     needs=_COURSE,
-    rests_on=("shapes", "length-mask", "parameters"),
+    needs_to_run=("shapes", "length-mask", "parameters"),
     trials=2 * len(_REFUSALS),
     fuzzing="hazard",
 )
-def validation(trial: Trial, case: Case) -> None:
+def validation(ctx: CheckContext, case: Case) -> None:
     lengths = case.arrays["mask"].sum(1)
     if case.variant in _BAD_SIZES:
         good, bad, mode = (
@@ -244,7 +248,7 @@ def validation(trial: Trial, case: Case) -> None:
     else:
         name, spoil = _BAD_ARGUMENTS[case.variant]
         arrays = {"query": case.arrays["query"][:, 0]}
-        arrays |= {"proj": np.zeros(trial.signature.shape("proj", case.sizes))} if name == "proj" else {}
+        arrays |= {"proj": np.zeros(ctx.signature.shape("proj", case.sizes))} if name == "proj" else {}
         good, mode = case.with_arrays(arrays), VERBATIM
         bad = good.with_arrays({name: spoil(good.arrays[name])})
         if (bad.arrays[name].shape, bad.arrays[name].dtype) == (
@@ -252,15 +256,15 @@ def validation(trial: Trial, case: Case) -> None:
             good.arrays[name].dtype,
         ):
             raise NotApplicable
-    problem = trial.attempt(bad, mode).problem
+    problem = ctx.attempt(bad, mode).problem
     if problem and "ValueError" in problem.types:
         return
-    trial.run(good, mode)  # if this fails too, it is not the validation that is wrong
+    ctx.run(good, mode)  # if this fails too, it is not the validation that is wrong
     outcome = f"raises {problem.types[0]}" if problem and problem.types else "is accepted"
     shapes = {
         name: np.zeros_like(array)
         for name, array in bad.arrays.items()
-        if name not in trial.signature.parameters
+        if name not in ctx.signature.parameters
     }
     shown = replace(bad, arrays=bad.arrays if mode is LENGTH_MASK else shapes)
     raise Violation(f"{case.variant} {outcome}, and should raise ValueError", shown)

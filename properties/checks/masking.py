@@ -4,91 +4,91 @@ from dataclasses import replace
 
 import numpy as np
 
-from harness.properties.check import law
-from harness.properties.context import Arrays, Trial
+from harness.properties.check import check
+from harness.properties.context import Arrays, CheckContext
 from harness.properties.inputs.cases import padding_of, zero_padded
-from harness.properties.inputs.recipe import SMALL_SHAPES, Draw
+from harness.properties.inputs.recipe import SMALL_SHAPES, InputSpace
 from harness.properties.violation import NotApplicable
 from harness.spec.ball import RADII_ALLOWED, Ball
-from harness.spec.case import GRAD, UPSTREAM, Case, Mode
+from harness.spec.case import GRAD, UPSTREAM, CallStyle, Case
 from harness.spec.precision import JUDGED_AS, Array
 from harness.spec.signature import MASK, QUERIES, WEIGHTS
 
 _TWO_POSITIONS = {"S": 2}
 
 
-def rows_sum_to_one(trial: Trial, case: Case, weights: Array, score_size: float) -> None:
+def rows_sum_to_one(ctx: CheckContext, case: Case, weights: Array, score_size: float) -> None:
     precision = JUDGED_AS[case.dtype]
     sums = weights.sum(-1, keepdims=True, dtype=np.float64)
     step = precision.unit + precision.storage
     radius = (weights.shape[-1] + 24) * precision.unit + 4 * precision.storage + 2 * step * score_size
     if not (good := np.abs(sums - 1) <= RADII_ALLOWED * radius).all():
         at = int(good.argmin())
-        row = trial.element(WEIGHTS, sums, at).removesuffix("0]")
-        expected = trial.oracle(case)[WEIGHTS].value if "mapped" in trial.profile else None
-        trial.fail(f"{row}:] sums to {sums.flat[at]:.7g}, and should sum to 1", WEIGHTS, expected, weights)
+        row = ctx.element(WEIGHTS, sums, at).removesuffix("0]")
+        expected = ctx.oracle(case)[WEIGHTS].value if "mapped" in ctx.capabilities else None
+        ctx.fail(f"{row}:] sums to {sums.flat[at]:.7g}, and should sum to 1", WEIGHTS, expected, weights)
 
 
-@law(
+@check(
     "masked-weights",
     claim="Masked positions get weight exactly 0, the others a positive weight, and each row sums to 1.",
     why="Any weight on padding makes a sentence's result depend on its batch.",
     hint="Set the scores to -inf where the position may not be read, then take the softmax along the source.",
     needs=(WEIGHTS,),
-    after=("deterministic",),
-    rests_on=("shapes",),
+    explained_by=("deterministic",),
+    needs_to_run=("shapes",),
     trials=154,
 )
-def masked_weights(trial: Trial, case: Case) -> None:
-    weights, readable = trial.run(case)[WEIGHTS], trial.theory.readable(case)
-    trial.zero(WEIGHTS, weights, ~readable, "at a masked position, ")
-    rows_sum_to_one(trial, case, weights, trial.score_size(case))
+def masked_weights(ctx: CheckContext, case: Case) -> None:
+    weights, readable = ctx.run(case)[WEIGHTS], ctx.theory.readable(case)
+    ctx.zero(WEIGHTS, weights, ~readable, "at a masked position, ")
+    rows_sum_to_one(ctx, case, weights, ctx.score_size(case))
     positive = weights >= 0
-    if "mapped" in trial.profile and not (weights > 0)[readable].all():
-        ball = trial.oracle(case)[WEIGHTS]
+    if "mapped" in ctx.capabilities and not (weights > 0)[readable].all():
+        ball = ctx.oracle(case)[WEIGHTS]
         positive &= (weights > 0) | (
             ball.value - RADII_ALLOWED * ball.radius < max(1e-30, ball.precision.tiny)
         )
     if not positive.all():
         at = int(positive.argmin())
-        trial.fail(
-            f"{trial.element(WEIGHTS, weights, at)} is {weights.flat[at]:.4g}, and should be positive",
+        ctx.fail(
+            f"{ctx.element(WEIGHTS, weights, at)} is {weights.flat[at]:.4g}, and should be positive",
             WEIGHTS,
             got=weights,
         )
 
 
-def without_padded_queries(trial: Trial, case: Case, arrays: Arrays) -> dict[str, Array]:
+def without_padded_queries(ctx: CheckContext, case: Case, arrays: Arrays) -> dict[str, Array]:
     """In self-attention, what a padded position itself asks for is nobody's business."""
     kept = dict(arrays)
-    if trial.theory.reads_itself(case):
-        for name in kept.keys() & {prefix + n for n in trial.profile.outputs for prefix in ("", UPSTREAM)}:
-            padding = trial.signature.spread(~case.arrays[MASK], ("B", QUERIES), trial.signature.axes(name))
+    if ctx.theory.reads_itself(case):
+        for name in kept.keys() & {prefix + n for n in ctx.capabilities.outputs for prefix in ("", UPSTREAM)}:
+            padding = ctx.signature.spread(~case.arrays[MASK], ("B", QUERIES), ctx.signature.axes(name))
             kept[name] = np.where(padding, 0, kept[name])
     return kept
 
 
-@law(
+@check(
     "padding-content",
     claim="What padded positions hold changes no output and no gradient, and their own gradient is 0.",
     why="Padding holds whatever the encoder made of it.",
     hint="Padding must take no part in the maximum, the sum or the read. Check which way round the mask is.",
-    draw=Draw(rows="padded", garbage=("3", "30"), gradients="also", least=_TWO_POSITIONS),
+    draw=InputSpace(rows="padded", garbage=("3", "30"), gradients="also", least=_TWO_POSITIONS),
     needs=(MASK,),
-    after=("deterministic", "masked-weights", "formula"),
+    explained_by=("deterministic", "masked-weights", "formula"),
     trials=22,
 )
-def padding_content(trial: Trial, case: Case) -> None:
+def padding_content(ctx: CheckContext, case: Case) -> None:
     if case.arrays[MASK].all():
         raise NotApplicable  # and so no shrinking turns garbage into real input
-    case = replace(case, arrays=without_padded_queries(trial, case, case.arrays))
-    clean = zero_padded(trial.theory, case)
-    first = without_padded_queries(trial, case, trial.run(clean))
-    seen = without_padded_queries(trial, case, trial.run(case))
-    trial.same(clean, first, seen, "against the same input with zeros in its padding, ")
-    for name in trial.signature.inputs:
-        if GRAD + name in seen and (padding := padding_of(trial.theory, case, name)) is not None:
-            trial.zero(GRAD + name, seen[GRAD + name], padding, "at a padded position, ")
+    case = replace(case, arrays=without_padded_queries(ctx, case, case.arrays))
+    clean = zero_padded(ctx.theory, case)
+    first = without_padded_queries(ctx, case, ctx.run(clean))
+    seen = without_padded_queries(ctx, case, ctx.run(case))
+    ctx.same(clean, first, seen, "against the same input with zeros in its padding, ")
+    for name in ctx.signature.inputs:
+        if GRAD + name in seen and (padding := padding_of(ctx.theory, case, name)) is not None:
+            ctx.zero(GRAD + name, seen[GRAD + name], padding, "at a padded position, ")
 
 
 huge_padding = replace(
@@ -99,7 +99,7 @@ huge_padding = replace(
     claim="Padding as large as 1e30 changes nothing either.",
     why="Padding may be uninitialised memory, and a tiny weight times a huge value is not 0.",
     hint="Replace padded scores; adding a large number to them is not enough.",
-    after=("padding-content",),
+    explained_by=("padding-content",),
     trials=15,
     fuzzing="hazard",
 )
@@ -110,74 +110,74 @@ non_finite_padding = replace(
     claim="NaN or inf in the padding changes nothing.",
     why="0 times NaN is NaN, so a zero weight does not protect the read. Most right modules break here.",
     hint="If padding can be non-finite, overwrite it with zeros before it is used.",
-    after=("huge-padding",),
+    explained_by=("huge-padding",),
     trials=10,
     grading="off",
 )
 
 
-@law(
+@check(
     "empty-row",
     claim="A row with nothing to read gets zero weights and a zero read, and sends back no gradient.",
     why="One empty source in a batch would read padding, or turn every parameter into NaN.",
     hint="Find the rows with no real position, keep their -inf out of the softmax, and give them zeros.",
-    draw=Draw(
+    draw=InputSpace(
         shapes=(*SMALL_SHAPES, "different", "batch", "edges"),
         regimes=("unit",),
         rows="empty",
         gradients="also",
     ),
     needs=(MASK,),
-    after=("deterministic", "inputs-unmodified", "masked-weights", "formula", "padding-content"),
+    explained_by=("deterministic", "inputs-unmodified", "masked-weights", "formula", "padding-content"),
     trials=42,
     fuzzing="hazard",
 )
-def empty_row(trial: Trial, case: Case) -> None:
+def empty_row(ctx: CheckContext, case: Case) -> None:
     if not (empty := case.arrays[MASK].sum(-1) == 0).any():
         raise NotApplicable
-    watched = trial.observe(case, Mode(watch=True))
-    trial.unchanged(watched)
+    watched = ctx.observe(case, CallStyle(watch=True))
+    ctx.unchanged(watched)
     seen = watched.arrays
-    outputs = {name: seen[name] for name in trial.profile.outputs}
-    trial.finite(outputs, "an empty row gives NaN or inf: ")
+    outputs = {name: seen[name] for name in ctx.capabilities.outputs}
+    ctx.finite(outputs, "an empty row gives NaN or inf: ")
 
     def rows(name: str) -> Array:
-        return trial.signature.spread(empty, ("B",), trial.signature.axes(name))
+        return ctx.signature.spread(empty, ("B",), ctx.signature.axes(name))
 
     for name in (name for name in outputs if name in (WEIGHTS, "context")):
-        trial.zero(name, seen[name], rows(name), "an empty row reads padding: ")
-    if "mapped" in trial.profile:
-        trial.match_oracle(case, seen, outputs, "in a batch with an empty row, ")
-    elif not trial.theory.reads_itself(case):
-        clean = zero_padded(trial.theory, case.forward_only())
-        trial.close(trial.around(clean, trial.run(clean)), trial.run(case), "an empty row reads padding: ")
-    trial.finite(seen, "an empty row poisons the backward pass: ")
-    for name in trial.signature.inputs:
-        if GRAD + name in seen and not trial.theory.bypasses_the_read(name, trial.profile):
-            trial.zero(GRAD + name, seen[GRAD + name], rows(name), "for an empty row, ")
+        ctx.zero(name, seen[name], rows(name), "an empty row reads padding: ")
+    if "mapped" in ctx.capabilities:
+        ctx.match_oracle(case, seen, outputs, "in a batch with an empty row, ")
+    elif not ctx.theory.reads_itself(case):
+        clean = zero_padded(ctx.theory, case.forward_only())
+        ctx.close(ctx.rerun_bounds(clean, ctx.run(clean)), ctx.run(case), "an empty row reads padding: ")
+    ctx.finite(seen, "an empty row poisons the backward pass: ")
+    for name in ctx.signature.inputs:
+        if GRAD + name in seen and not ctx.theory.bypasses_the_read(name, ctx.capabilities):
+            ctx.zero(GRAD + name, seen[GRAD + name], rows(name), "for an empty row, ")
 
 
-@law(
+@check(
     "single-position",
     claim="A row with one readable position gives it weight exactly 1.",
     why="It shows a guard in the denominator that is too large, which leaks from every row.",
     hint="After the maximum is subtracted the sum is at least 1, so only an empty row needs a guard.",
-    draw=Draw(shapes=SMALL_SHAPES, regimes=("unit", "tiny"), rows="single"),
+    draw=InputSpace(shapes=SMALL_SHAPES, regimes=("unit", "tiny"), rows="single"),
     needs=(WEIGHTS,),
-    after=("masked-weights", "formula"),
+    explained_by=("masked-weights", "formula"),
     trials=32,
 )
-def single_position(trial: Trial, case: Case) -> None:
-    readable = trial.theory.readable(case)
+def single_position(ctx: CheckContext, case: Case) -> None:
+    readable = ctx.theory.readable(case)
     if not (single := readable.sum(-1, keepdims=True) == 1).any():
         raise NotApplicable
-    seen, when = trial.run(case), "in a row with one readable position, "
+    seen, when = ctx.run(case), "in a row with one readable position, "
     expected = np.where(single, readable, seen[WEIGHTS])
-    if trial.grading:
-        trial.equal(WEIGHTS, expected, seen[WEIGHTS], when)
-        key = trial.oracle(case)["context"].value
-        trial.equal("context", np.where(single, key, seen["context"]), seen["context"], when)
+    if ctx.grading:
+        ctx.equal(WEIGHTS, expected, seen[WEIGHTS], when)
+        key = ctx.oracle(case)["context"].value
+        ctx.equal("context", np.where(single, key, seen["context"]), seen["context"], when)
         return
     precision = JUDGED_AS[case.dtype]
-    radius = (4 + trial.score_size(case)) * (precision.unit + precision.storage)
-    trial.close({WEIGHTS: Ball(expected, np.full(expected.shape, radius), precision)}, seen, when)
+    radius = (4 + ctx.score_size(case)) * (precision.unit + precision.storage)
+    ctx.close({WEIGHTS: Ball(expected, np.full(expected.shape, radius), precision)}, seen, when)

@@ -4,76 +4,76 @@ from dataclasses import replace
 
 import numpy as np
 
-from harness.properties.check import law
-from harness.properties.context import Trial
-from harness.properties.inputs.recipe import SMALL_SHAPES, Draw
-from harness.spec.case import Case, Mode
+from harness.properties.check import check
+from harness.properties.context import CheckContext
+from harness.properties.inputs.recipe import SMALL_SHAPES, InputSpace
+from harness.spec.case import CallStyle, Case
 from harness.spec.precision import rounded
 
-_WITH_PROJ = Mode(action="forward-with-proj")
+_WITH_PROJ = CallStyle(action="forward-with-proj")
 
 
-@law(
+@check(
     "scores",
     claim="project_keys gives U k + b, and scores gives v . tanh(W q + U k + b), not masked.",
     why="The decoder caches the first, and later chapters reuse the second.",
     hint="Compare each step with v . tanh(W q + U k + b): one tanh, one bias, and no scaling.",
     needs=("course",),
-    rests_on=("parameters",),
+    needs_to_run=("parameters",),
     trials=33,
 )
-def scores(trial: Trial, case: Case) -> None:
+def scores(ctx: CheckContext, case: Case) -> None:
     case = replace(case, arrays={name: array for name, array in case.arrays.items() if name != "mask"})
     for action, name in (("project_keys", "proj"), ("scores", "scores")):
-        trial.match_oracle(case, trial.run(case, Mode(action=action)), [name])
+        ctx.match_oracle(case, ctx.run(case, CallStyle(action=action)), [name])
 
 
-@law(
+@check(
     "proj-equality",
     claim="Passing project_keys(keys) as proj gives exactly what recomputing it gives.",
     why="The decoder passes it at every step.",
     hint="Compute a missing proj with project_keys, and from there on use one path.",
     needs=("course",),
-    after=("deterministic", "formula"),
-    rests_on=("shapes", "scores"),
+    explained_by=("deterministic", "formula"),
+    needs_to_run=("shapes", "scores"),
     trials=22,
 )
-def proj_equality(trial: Trial, case: Case) -> None:
-    first, second = (trial.without_nan(trial.run(case, mode)) for mode in (Mode(), _WITH_PROJ))
-    trial.same(case, first, second, "with proj passed, ")
+def proj_equality(ctx: CheckContext, case: Case) -> None:
+    first, second = (ctx.without_nan(ctx.run(case, mode)) for mode in (CallStyle(), _WITH_PROJ))
+    ctx.same(case, first, second, "with proj passed, ")
 
 
-@law(
+@check(
     "proj-used",
     claim="A passed proj is what gets scored, is left as it was, and is not remembered.",
     why="Code that projects again is right and slow. Code that writes into proj breaks the second step.",
     hint="Project the keys only when proj is None, hand proj on to scores, and add the query out of place.",
-    draw=Draw(shapes=SMALL_SHAPES, regimes=("unit",), least={"S": 2}),
+    draw=InputSpace(shapes=SMALL_SHAPES, regimes=("unit",), least={"S": 2}),
     needs=("course",),
-    after=("formula", "proj-equality", "inputs-unmodified", "no-stale-state"),
+    explained_by=("formula", "proj-equality", "inputs-unmodified", "no-stale-state"),
     trials=8,
 )
-def proj_used(trial: Trial, case: Case) -> None:
+def proj_used(ctx: CheckContext, case: Case) -> None:
     other_keys = 1 - case.arrays["keys"]
     proj = rounded(np.einsum("bsk,ak->bsa", other_keys, case.arrays["U"]) + case.arrays["b"], case.dtype)
     passed, when = case.with_arrays({"proj": proj}), "given the projection of other keys, "
-    seen = trial.observe(passed, Mode(watch=True))
-    trial.unchanged(seen)
-    trial.match_oracle(passed, seen.arrays, trial.profile.outputs, when)
-    again = trial.run(case, Mode(reuse=True))
-    trial.match_oracle(case, again, trial.profile.outputs, "after a call that was given a proj, ")
-    trial.match_oracle(passed, trial.run(passed, Mode(action="scores")), ["scores"], when)
+    seen = ctx.observe(passed, CallStyle(watch=True))
+    ctx.unchanged(seen)
+    ctx.match_oracle(passed, seen.arrays, ctx.capabilities.outputs, when)
+    again = ctx.run(case, CallStyle(reuse=True))
+    ctx.match_oracle(case, again, ctx.capabilities.outputs, "after a call that was given a proj, ")
+    ctx.match_oracle(passed, ctx.run(passed, CallStyle(action="scores")), ["scores"], when)
 
 
-@law(
+@check(
     "proj-gradients",
     claim="Gradients flow through a passed proj to U, b and the keys.",
     why="On the decoder's path that is the only way in which U and b learn.",
     hint="Use proj as it is given, without detach(), .data or a new Tensor.",
-    draw=Draw(shapes=SMALL_SHAPES, regimes=("unit",), gradients="yes", least={"S": 2}),
+    draw=InputSpace(shapes=SMALL_SHAPES, regimes=("unit",), gradients="yes", least={"S": 2}),
     needs=("course", "autograd"),
-    after=("gradients", "proj-equality"),
+    explained_by=("gradients", "proj-equality"),
     trials=16,
 )
-def proj_gradients(trial: Trial, case: Case) -> None:
-    trial.match_oracle(case, trial.run(case, _WITH_PROJ), trial.gradient_names(case), "with proj passed, ")
+def proj_gradients(ctx: CheckContext, case: Case) -> None:
+    ctx.match_oracle(case, ctx.run(case, _WITH_PROJ), ctx.gradient_names(case), "with proj passed, ")

@@ -2,35 +2,35 @@
 
 import numpy as np
 
-from harness.properties.check import law
-from harness.properties.context import Trial
-from harness.properties.inputs.recipe import Draw
+from harness.properties.check import check
+from harness.properties.context import CheckContext
+from harness.properties.inputs.recipe import InputSpace
 from harness.spec.ball import Ball, einsum
 from harness.spec.case import Case
 from harness.spec.precision import JUDGED_AS
 from harness.spec.signature import WEIGHTS
 
 
-@law(
+@check(
     "weighted-read",
     claim="The context is the average of the values under the weights.",
     why="It needs no parameter map. If the weights are not returned, it still shows that they sum to 1.",
     hint="Check the axes of the softmax and of the product with the values.",
-    draw=Draw(regimes=("unit",), least={"S": 2}),
+    draw=InputSpace(regimes=("unit",), least={"S": 2}),
     needs=("context",),
-    after=("deterministic", "masked-weights", "formula"),
-    rests_on=("shapes",),
+    explained_by=("deterministic", "masked-weights", "formula"),
+    needs_to_run=("shapes",),
     trials=33,
     grading="off",
 )
-def weighted_read(trial: Trial, case: Case) -> None:
+def weighted_read(ctx: CheckContext, case: Case) -> None:
     name, precision = "values" if "values" in case.arrays else "keys", JUDGED_AS[case.dtype]
-    if WEIGHTS in trial.profile:
-        seen = trial.run(case)
+    if WEIGHTS in ctx.capabilities:
+        seen = ctx.run(case)
         # The returned weights may be a rounded copy of those that were used.
         weights = Ball.exact(seen[WEIGHTS], precision) * 1.0 * 1.0
         expected = einsum("bts,bsd->btd", weights, Ball.exact(case.arrays[name], precision))
-        trial.close(
+        ctx.close(
             {"context": Ball(expected.value, 8 * expected.radius, precision)},
             seen,
             "by the returned weights, ",
@@ -38,7 +38,7 @@ def weighted_read(trial: Trial, case: Case) -> None:
         return
     values = case.arrays[name].copy()
     values[..., 0] = 1
-    seen = trial.run(case := case.with_arrays({name: values}))
-    around = trial.around(case, {"context": np.nan_to_num(seen["context"])})
+    seen = ctx.run(case := case.with_arrays({name: values}))
+    around = ctx.rerun_bounds(case, {"context": np.nan_to_num(seen["context"])})
     around["context"].value[..., 0] = 1
-    trial.close(around, seen, "the weights do not sum to 1: with 1 in the first channel of every value, ")
+    ctx.close(around, seen, "the weights do not sum to 1: with 1 in the first channel of every value, ")

@@ -6,7 +6,7 @@ from harness.properties.checks import causality, dtypes, heads, state, symmetry,
 from harness.properties.inputs.recipe import SMALL_SHAPES
 
 # Many decoders are for inference alone, so only the laws about gradients ask for any.
-PROPERTIES = (
+CHECKS = (
     values.shapes,
     state.deterministic,
     state.inputs_unmodified,

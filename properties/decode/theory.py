@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.properties.capabilities import Profile
+from harness.properties.capabilities import Capabilities
 from harness.properties.dot_product import ORDINARY, regimes
 from harness.properties.rope.theory import can_turn, longest, widened
 from harness.properties.theory import Random, Theory
@@ -24,23 +24,25 @@ class DecodeTheory(Theory):
     def readable(self, case: Case) -> Array:
         return np.broadcast_to(readable(case), self.signature.shape("scores", case.sizes))
 
-    def fit(self, sizes: dict[str, int], options: Mapping[str, object], profile: Profile) -> dict[str, int]:
+    def fit(
+        self, sizes: dict[str, int], options: Mapping[str, object], capabilities: Capabilities
+    ) -> dict[str, int]:
         length, window = sizes["S"], options["window"]
         length = min(length, LONGEST_STEPWISE) if options["chunks"] == "single" else length
         # Nothing is evicted until the sequence outruns the window.
         if isinstance(window, int) and 4 <= length <= window <= WIDEST_WINDOW_OUTRUN:
             length += window
-        sizes = sizes | {"S": min(length, longest(sizes, options, profile))}
-        return sizes if options["rope"] == "none" else widened(self.signature, sizes, options, profile)
+        sizes = sizes | {"S": min(length, longest(sizes, options, capabilities))}
+        return sizes if options["rope"] == "none" else widened(self.signature, sizes, options, capabilities)
 
-    def finish(self, case: Case, profile: Profile, random: Random) -> Case:
+    def finish(self, case: Case, capabilities: Capabilities, random: Random) -> Case:
         # A scale above 1 / sqrt(D) is offset in the inputs, so that the scores stay moderate.
         excess = max(1.0, scale_of(case) * case.sizes["D"] ** 0.5)
         name, divisor = ("x", excess**0.5) if "x" in case.arrays else ("query", excess)
         starts = _schedule(case.sizes["S"], case.option("chunks"), random)
         return case.with_arrays({name: case.arrays[name] / divisor, CHUNK_STARTS: starts})
 
-    def admits(self, case: Case, profile: Profile) -> bool:
+    def admits(self, case: Case, capabilities: Capabilities) -> bool:
         later = case.arrays[CHUNK_STARTS][1:]
         allowed = {"any": True, "prefill": (later[1:] >= later[:-1]).all(), "single": later.all()}
         return bool(

@@ -17,7 +17,7 @@ from harness.spec.precision import Array, Precision
 _Place = tuple[str, list[int], int]  # name, shape, offset
 
 
-class Answers:
+class OracleCache:
     """Answers are filed under a hash of the case, so a stale file can be useless but never wrong."""
 
     def __init__(self, theory: Theory, file: Path | None = None) -> None:

@@ -6,8 +6,8 @@ from math import prod
 
 import numpy as np
 
-from harness.properties.capabilities import Profile
-from harness.properties.inputs.recipe import Draw, Recipe
+from harness.properties.capabilities import Capabilities
+from harness.properties.inputs.recipe import InputSpace, Recipe
 from harness.properties.theory import Random, Theory
 from harness.spec.case import UPSTREAM, Case
 from harness.spec.precision import LARGEST, Array, rounded
@@ -20,27 +20,29 @@ LONG = 65  # positions
 _random = Random()  # reseeding one costs far less than making one
 
 
-def build_case(theory: Theory, profile: Profile, draw: Draw, recipe: Recipe, salt: int = 0) -> Case:
+def build_case(
+    theory: Theory, capabilities: Capabilities, draw: InputSpace, recipe: Recipe, salt: int = 0
+) -> Case:
     """`salt` refills the values, and keeps the structure."""
     signature = theory.signature
     seed = (recipe.seed + salt) % 2**32
     _random.seed(seed)
-    sizes = profile.resolve(signature, recipe.sizes)
-    names = [name for name in signature.inputs if name in profile or name not in signature.optional]
-    names += [name for name in signature.parameters if name in profile]
+    sizes = capabilities.resolve(signature, recipe.sizes)
+    names = [name for name in signature.inputs if name in capabilities or name not in signature.optional]
+    names += [name for name in signature.parameters if name in capabilities]
     arrays = {name: _unit_scale(signature, name, sizes) for name in names}
     theory.regimes[recipe.regime](arrays, _random)
-    if draw.gradients != "no" and "gradients" in profile:
-        arrays |= {UPSTREAM + name: _unit_scale(signature, name, sizes) for name in profile.outputs}
+    if draw.gradients != "no" and "gradients" in capabilities:
+        arrays |= {UPSTREAM + name: _unit_scale(signature, name, sizes) for name in capabilities.outputs}
     case = Case(
         sizes,
-        arrays | _masks(signature, profile, recipe, sizes),
+        arrays | _masks(signature, capabilities, recipe, sizes),
         recipe.options,
         recipe.dtype,
         seed,
         recipe.variant,
     )
-    case = theory.finish(case, profile, _random)
+    case = theory.finish(case, capabilities, _random)
     if draw.rows not in ("empty", "any"):
         case = _without_empty_rows(theory, case)
     if recipe.garbage:
@@ -54,23 +56,27 @@ def build_case(theory: Theory, profile: Profile, draw: Draw, recipe: Recipe, sal
     return case.with_arrays(floats)
 
 
-def within_budget(signature: Signature, profile: Profile, sizes: Mapping[str, int]) -> dict[str, int]:
+def within_budget(
+    signature: Signature, capabilities: Capabilities, sizes: Mapping[str, int]
+) -> dict[str, int]:
     """Halves free axes until the biggest intermediate fits. A long sequence is what is spared the longest."""
-    sizes = profile.resolve(signature, sizes)
+    sizes = capabilities.resolve(signature, sizes)
     axes = signature.factors(signature.largest)
     while prod(sizes[axis] for axis in axes) > MAX_ELEMENTS:
         long = [axis for axis in (QUERIES, SOURCE) if sizes.get(axis, 0) > LONG]
         # One row and one head leave room for a long sequence that attends to itself.
         least = {"batch": 1, "heads": 1} if sum(axis in long for axis in axes) > 1 else {}
         free = [
-            a for a, role in signature.roles.items() if profile.is_free(a) and sizes[a] > least.get(role, 3)
+            a
+            for a, role in signature.roles.items()
+            if capabilities.is_free(a) and sizes[a] > least.get(role, 3)
         ]
-        if not (free := [axis for axis in free if set(profile.tied_to(axis)) & set(axes)]):
+        if not (free := [axis for axis in free if set(capabilities.tied_to(axis)) & set(axes)]):
             break
         axis = max(
             free, key=lambda axis: sizes[axis] / (128 if axis in long else 64 if axis == SOURCE else 1)
         )
-        smaller = profile.resolve(signature, {**sizes, axis: sizes[axis] // 2})
+        smaller = capabilities.resolve(signature, {**sizes, axis: sizes[axis] // 2})
         if smaller[axis] >= sizes[axis]:  # the binding sets a lower limit
             break
         sizes = smaller
@@ -107,28 +113,30 @@ def _unit_scale(signature: Signature, name: str, sizes: Mapping[str, int]) -> Ar
 
 
 def _masks(
-    signature: Signature, profile: Profile, recipe: Recipe, sizes: Mapping[str, int]
+    signature: Signature, capabilities: Capabilities, recipe: Recipe, sizes: Mapping[str, int]
 ) -> dict[str, Array]:
     masks = {}
-    if MASK in profile:
+    if MASK in capabilities:
         batch, source = signature.shape(MASK, sizes)
         mask = np.arange(source) < np.resize(recipe.lengths, batch)[:, None]
-        if recipe.placement == "left" and "holes" in profile:
+        if recipe.placement == "left" and "holes" in capabilities:
             mask = mask[:, ::-1]
-        elif recipe.placement == "holes" and "holes" in profile:
+        elif recipe.placement == "holes" and "holes" in capabilities:
             mask = np.take_along_axis(mask, _random.random_sample(mask.shape).argsort(), 1)
         masks[MASK] = mask
-    if PAIR_MASK in profile and _random.random_sample() < 0.5:
-        masks[PAIR_MASK] = _random.random_sample(pair_shape(signature, profile, sizes, _random)) < 0.7
+    if PAIR_MASK in capabilities and _random.random_sample() < 0.5:
+        masks[PAIR_MASK] = _random.random_sample(pair_shape(signature, capabilities, sizes, _random)) < 0.7
     return masks
 
 
-def pair_shape(signature: Signature, profile: Profile, sizes: Mapping[str, int], random: Random) -> list[int]:
+def pair_shape(
+    signature: Signature, capabilities: Capabilities, sizes: Mapping[str, int], random: Random
+) -> list[int]:
     """A shape for something that holds a number for each query and position, often broadcast."""
     shape = []
     for axis in signature.axes(PAIR_MASK):
         allowed = all(
-            factor in profile.pair_axes or sizes[factor] == 1 for factor in signature.factors([axis])
+            factor in capabilities.pair_axes or sizes[factor] == 1 for factor in signature.factors([axis])
         )
         varies = axis == SOURCE or random.random_sample() < (0.85 if axis == QUERIES else 0.6)
         shape.append(sizes[axis] if allowed and varies else 1)

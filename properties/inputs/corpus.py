@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from harness.properties.capabilities import Profile
-from harness.properties.check import Property
-from harness.properties.inputs.recipe import Draw, Recipe
+from harness.properties.capabilities import Capabilities
+from harness.properties.check import Check
+from harness.properties.inputs.recipe import InputSpace, Recipe
 from harness.properties.theory import Theory
 
 Corpus = dict[str, list[Recipe]]  # by property id
@@ -23,7 +23,9 @@ def read_corpus(path: Path) -> Corpus:
     return corpus
 
 
-def draw_recipes(theory: Theory, profile: Profile, law: Property, count: int, seed: int = 0) -> list[Recipe]:
+def draw_recipes(
+    theory: Theory, capabilities: Capabilities, law: Check, count: int, seed: int = 0
+) -> list[Recipe]:
     """`count` recipes, spread evenly over the law's kinds of case."""
     from harness.properties.inputs.strategies import one_of_each
 
@@ -32,15 +34,15 @@ def draw_recipes(theory: Theory, profile: Profile, law: Property, count: int, se
         strata = range(start, min(start + STRATA_AT_ONCE, count))
         own_seed = zlib.crc32(f"{seed} {law.id} {start}".encode())
         # Hypothesis repeats its favourite integers, and equal seeds would give equal values.
-        for at, recipe in enumerate(one_of_each(theory, profile, law, strata, own_seed)):
+        for at, recipe in enumerate(one_of_each(theory, capabilities, law, strata, own_seed)):
             recipes.append(msgspec.structs.replace(recipe, seed=(recipe.seed + own_seed + at) % 2**32))
     return recipes
 
 
-def write_corpus(path: Path, theory: Theory, profile: Profile, laws: Iterable[Property]) -> None:
+def write_corpus(path: Path, theory: Theory, capabilities: Capabilities, laws: Iterable[Check]) -> None:
     """Laws with the default draw get the same recipes, so that one run of the code can serve them all."""
     rows = []
     for law in laws:
-        drawn_as = replace(law, id="") if law.draw == Draw() else law
-        rows += [(law.id, recipe) for recipe in draw_recipes(theory, profile, drawn_as, law.trials)]
+        drawn_as = replace(law, id="") if law.draw == InputSpace() else law
+        rows += [(law.id, recipe) for recipe in draw_recipes(theory, capabilities, drawn_as, law.trials)]
     path.write_bytes(msgspec.json.Encoder().encode_lines(rows))

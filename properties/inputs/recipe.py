@@ -41,7 +41,7 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 @dataclass(frozen=True)
-class Draw:
+class InputSpace:
     """Which recipes a property is tried on."""
 
     shapes: tuple[Shape, ...] = ALL_SHAPES

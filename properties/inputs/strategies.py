@@ -8,8 +8,8 @@ from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as st_numpy
 
-from harness.properties.capabilities import Profile
-from harness.properties.check import Property
+from harness.properties.capabilities import Capabilities
+from harness.properties.check import Check
 from harness.properties.inputs.cases import within_budget
 from harness.properties.inputs.recipe import Recipe, Rows, Shape
 from harness.properties.theory import Theory
@@ -94,7 +94,7 @@ def lengths(draw: st.DrawFn, batch: int, source: int, rows: Rows) -> list[int]:
 
 @st.composite
 def recipes(
-    draw: st.DrawFn, theory: Theory, profile: Profile, law: Property, stratum: int | None = None
+    draw: st.DrawFn, theory: Theory, capabilities: Capabilities, law: Check, stratum: int | None = None
 ) -> Recipe:
     """With a `stratum`, each kind of case comes in turn, as Hypothesis alone favours degenerate ones."""
 
@@ -105,40 +105,40 @@ def recipes(
         return choices[(stratum + drift * (stratum // len(choices))) % len(choices)]
 
     wanted, signature = law.draw, theory.signature
-    options = {name: _one_of(draw, values) for name, values in law.options_for(profile).items()}
+    options = {name: _one_of(draw, values) for name, values in law.options_for(capabilities).items()}
     shape = choose(wanted.shapes, 1 if len(wanted.variants) > 1 else 0)
     drawn = draw(sizes(signature, shape))
     if shape in ("long", "edges"):
-        drawn |= {tied: drawn[SOURCE] for tied in profile.tied_to(SOURCE) if tied in drawn}
+        drawn |= {tied: drawn[SOURCE] for tied in capabilities.tied_to(SOURCE) if tied in drawn}
     for axis, least in wanted.least.items():
-        drawn |= {tied: max(drawn[tied], least) for tied in profile.tied_to(axis) if tied in drawn}
-    if wanted.rows == "single" and MASK not in profile:
-        drawn |= dict.fromkeys(profile.tied_to(SOURCE), 1)
-    drawn = theory.fit(within_budget(signature, profile, drawn), options, profile)
-    drawn = profile.resolve(signature, drawn)
+        drawn |= {tied: max(drawn[tied], least) for tied in capabilities.tied_to(axis) if tied in drawn}
+    if wanted.rows == "single" and MASK not in capabilities:
+        drawn |= dict.fromkeys(capabilities.tied_to(SOURCE), 1)
+    drawn = theory.fit(within_budget(signature, capabilities, drawn), options, capabilities)
+    drawn = capabilities.resolve(signature, drawn)
     regimes = wanted.regimes or theory.ordinary
     return Recipe(
         sizes={axis: drawn[axis] for axis in signature.roles},
-        lengths=draw(lengths(drawn[BATCH], drawn[SOURCE], wanted.rows)) if MASK in profile else [],
+        lengths=draw(lengths(drawn[BATCH], drawn[SOURCE], wanted.rows)) if MASK in capabilities else [],
         seed=draw(st.integers(0, 2**32 - 1)),
         placement=choose(wanted.placements, 2),
-        regime=choose(regimes, 1) if "mapped" in profile else "unit",
+        regime=choose(regimes, 1) if "mapped" in capabilities else "unit",
         garbage=choose(wanted.garbage, 1),
         options=options,
-        dtype=choose(law.dtypes_for(profile), 1),
+        dtype=choose(law.dtypes_for(capabilities), 1),
         variant=choose(wanted.variants),
     )
 
 
 def one_of_each(
-    theory: Theory, profile: Profile, law: Property, strata: range, from_seed: int
+    theory: Theory, capabilities: Capabilities, law: Check, strata: range, from_seed: int
 ) -> list[Recipe]:
     """A recipe for each stratum."""
     drawn: list[tuple[Recipe, ...]] = []
 
     @seed(from_seed)
     @search_settings(2)  # the first example is always the simplest, so it is made an empty one
-    @given(st.just(()) | st.tuples(*(recipes(theory, profile, law, stratum) for stratum in strata)))
+    @given(st.just(()) | st.tuples(*(recipes(theory, capabilities, law, stratum) for stratum in strata)))
     def collect(batch: tuple[Recipe, ...]) -> None:
         drawn.append(batch)
 

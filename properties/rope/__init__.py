@@ -4,7 +4,7 @@ from harness.properties.check import following
 from harness.properties.checks import dtypes, gradients, state, symmetry, values
 from harness.properties.checks import rotary as laws
 
-PROPERTIES = (
+CHECKS = (
     values.shapes,
     state.deterministic,
     state.inputs_unmodified,

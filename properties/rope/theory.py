@@ -7,10 +7,10 @@ import numpy as np
 
 from harness.base.errors import UsageError
 from harness.base.expressions import evaluate
-from harness.properties.capabilities import Profile
+from harness.properties.capabilities import Capabilities
 from harness.properties.inputs import regimes
 from harness.properties.theory import Random, Subject, Theory
-from harness.spec.case import Case, Mode, Observation
+from harness.spec.case import CallStyle, Case, Observation
 from harness.spec.families.rope import SIGNATURE, oracle, positions_of
 from harness.spec.signature import Signature
 
@@ -23,11 +23,11 @@ def can_turn(sizes: Mapping[str, int], options: Mapping[str, object]) -> bool:
 
 
 def widened(
-    signature: Signature, sizes: dict[str, int], options: Mapping[str, object], profile: Profile
+    signature: Signature, sizes: dict[str, int], options: Mapping[str, object], capabilities: Capabilities
 ) -> dict[str, int]:
     """`sizes` with the next head width whose rotated part is a whole number of pairs."""
     for width in range(sizes["D"], _WIDEST + 1):
-        wider = profile.resolve(signature, sizes | dict.fromkeys(profile.tied_to("D"), width))
+        wider = capabilities.resolve(signature, sizes | dict.fromkeys(capabilities.tied_to("D"), width))
         if can_turn(wider, options):
             return wider
     raise UsageError(
@@ -36,29 +36,33 @@ def widened(
     )
 
 
-def longest(sizes: Mapping[str, int], options: Mapping[str, object], profile: Profile) -> int:
+def longest(sizes: Mapping[str, int], options: Mapping[str, object], capabilities: Capabilities) -> int:
     """How many positions the code has room for."""
     room = evaluate(options["max_positions"], sizes)
-    if not isinstance(room, int) or room < (sizes["S"] if isinstance(profile.fixed.get("S"), int) else 1):
+    if not isinstance(room, int) or room < (
+        sizes["S"] if isinstance(capabilities.fixed.get("S"), int) else 1
+    ):
         raise UsageError(f"max_positions is {room!r}. In the binding, make it a whole number, at least S.")
     return room
 
 
 @dataclass(frozen=True)
 class RopeTheory(Theory):
-    def fit(self, sizes: dict[str, int], options: Mapping[str, object], profile: Profile) -> dict[str, int]:
-        sizes = sizes | {"S": min(sizes["S"], longest(sizes, options, profile))}
-        return widened(self.signature, sizes, options, profile)
+    def fit(
+        self, sizes: dict[str, int], options: Mapping[str, object], capabilities: Capabilities
+    ) -> dict[str, int]:
+        sizes = sizes | {"S": min(sizes["S"], longest(sizes, options, capabilities))}
+        return widened(self.signature, sizes, options, capabilities)
 
-    def finish(self, case: Case, profile: Profile, random: Random) -> Case:
+    def finish(self, case: Case, capabilities: Capabilities, random: Random) -> Case:
         length, room = case.sizes["S"], case.option("max_positions")
-        if len(profile.options["offset"]) > 1:
+        if len(capabilities.options["offset"]) > 1:
             case = replace(
                 case, options={**case.options, "offset": min(case.option("offset"), room - length)}
             )
-        if "positions" not in profile:
+        if "positions" not in capabilities:
             return case
-        rows = case.sizes["B"] if "constants by row" in profile else 1
+        rows = case.sizes["B"] if "constants by row" in capabilities else 1
         # The bound widens with the angle, so most positions are low.
         spare = max(0, min(room - case.option("offset") - length, random.choice([0, 3, 40, room])))
         if random.random_sample() < 0.5:
@@ -67,12 +71,12 @@ class RopeTheory(Theory):
             positions = random.randint(length + spare, size=(rows, length))
         return case.with_arrays({"positions": positions})
 
-    def admits(self, case: Case, profile: Profile) -> bool:
+    def admits(self, case: Case, capabilities: Capabilities) -> bool:
         positions = positions_of(case)
         return (
             can_turn(case.sizes, case.options)
             and max(positions.max() + 1, case.sizes["S"]) <= case.option("max_positions")
-            and (len(positions) == 1 or "constants by row" in profile)
+            and (len(positions) == 1 or "constants by row" in capabilities)
         )
 
     def on_reference(self, reference: Subject) -> Subject:
@@ -85,7 +89,7 @@ class _ToldItsDtype:
 
     reference: Subject
 
-    def run(self, case: Case, mode: Mode) -> Observation:
+    def run(self, case: Case, mode: CallStyle) -> Observation:
         return self.reference.run(replace(case, options={**case.options, "dtype": case.dtype}), mode)
 
 

@@ -5,7 +5,7 @@ from handins import tarred, write, zipped
 
 from harness.base.errors import UsageError
 from harness.families.additive import FAMILY
-from harness.grading.cohort.exports import open_roster
+from harness.grading.cohort.exports import open_export
 from harness.grading.cohort.submitters import Submitter
 from harness.grading.cohort.unpacking import unpack
 
@@ -65,7 +65,7 @@ def read(tmp_path):
 
     def both(files, path=""):
         found = {}
-        with open_roster(write(tmp_path / "in", files) / path, FAMILY.course.layout) as hand_ins:
+        with open_export(write(tmp_path / "in", files) / path, FAMILY.course.layout) as hand_ins:
             for number, hand_in in enumerate(hand_ins):
                 try:
                     work = unpack(hand_in, tmp_path / str(number))

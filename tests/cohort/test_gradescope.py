@@ -14,9 +14,9 @@ from handins import write
 from support import harness, with_pitfalls
 
 from harness.grading.assignment import Assignment
-from harness.grading.cohort.settings import Settings
+from harness.grading.cohort.settings import GradingSettings
 from harness.grading.gradescope.results import of_report
-from harness.reports.model import Code, Report
+from harness.reports.model import CodeResult, Report
 
 MUTANT = """
 id = "private-sigmoid"
@@ -98,7 +98,7 @@ def test_setup_installs_the_wheel_that_the_zip_holds(root):
 
 
 def test_an_early_result_earns_the_code_share_and_missing_confinement_is_flagged():
-    report = Report(passed=True, score=1.0, code=Code(1.0, True), protections={"files": False})
-    results = of_report(report, Settings(Assignment()), is_final=False)
+    report = Report(passed=True, score=1.0, code=CodeResult(1.0, True), protections={"files": False})
+    results = of_report(report, GradingSettings(Assignment()), is_final=False)
     assert (results["score"], results["extra_data"]["passed"]) == (60, False)
     assert "private mutants" in results["tests"][-1]["output"]

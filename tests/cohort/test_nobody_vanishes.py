@@ -4,7 +4,7 @@ import pytest
 from handins import write
 
 from harness.families import load_family
-from harness.grading.cohort.exports import open_roster
+from harness.grading.cohort.exports import open_export
 
 
 @pytest.mark.parametrize(
@@ -16,5 +16,5 @@ from harness.grading.cohort.exports import open_roster
     ],
 )
 def test_each_of_three_students_is_found(tmp_path, files):
-    with open_roster(write(tmp_path, dict.fromkeys(files, "")), load_family().course.layout) as hand_ins:
+    with open_export(write(tmp_path, dict.fromkeys(files, "")), load_family().course.layout) as hand_ins:
         assert len(hand_ins) == 3

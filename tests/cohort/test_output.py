@@ -13,8 +13,8 @@ from support import FIXTURES
 from harness.base.errors import UsageError
 from harness.grading.assignment import Assignment
 from harness.grading.cohort.exports import HandIn
-from harness.grading.cohort.sheets import Row, canvas_csv, grades_csv
-from harness.grading.cohort.store import Store, file_stem, open_store
+from harness.grading.cohort.sheets import GradeRow, canvas_csv, grades_csv
+from harness.grading.cohort.store import ResultStore, file_stem, open_store
 from harness.grading.cohort.submitters import Submitter
 
 STORED = (FIXTURES / "formats" / "class-result-1.json").read_text()
@@ -30,7 +30,9 @@ def cells(data, delimiter=","):
 @example("=1+1")
 @example("a;=1+1")
 def test_no_cell_can_become_a_formula(text):
-    rows = [(HandIn(text, "canvas", [Submitter(text, text, text, text)]), Row("graded", text, 0.5, False))]
+    rows = [
+        (HandIn(text, "canvas", [Submitter(text, text, text, text)]), GradeRow("graded", text, 0.5, False))
+    ]
     for writer, length in ((grades_csv, 2), (canvas_csv, 3)):
         data = writer(rows, Assignment(title=text))
         assert len(cells(data)) == length
@@ -40,9 +42,12 @@ def test_no_cell_can_become_a_formula(text):
 
 def test_the_canvas_file_has_ids_only_from_canvas_and_no_grade_for_an_error():
     rows = [
-        (HandIn("a_1", "canvas", [Submitter("a", "1")]), Row("graded", "", 0.8333, False)),
-        (HandIn("b_2", "moodle", [Submitter("b", "2")]), Row("error", "", None, None)),
-        (HandIn("c", "gradescope", [Submitter("c", sid="07"), Submitter("d")]), Row("graded", "", 1.0, True)),
+        (HandIn("a_1", "canvas", [Submitter("a", "1")]), GradeRow("graded", "", 0.8333, False)),
+        (HandIn("b_2", "moodle", [Submitter("b", "2")]), GradeRow("error", "", None, None)),
+        (
+            HandIn("c", "gradescope", [Submitter("c", sid="07"), Submitter("d")]),
+            GradeRow("graded", "", 1.0, True),
+        ),
     ]
     assert cells(canvas_csv(rows, Assignment(title="Lab 4", points=20.0, canvas_id=77))) == [
         ["Student", "ID", "SIS User ID", "SIS Login ID", "Section", "Lab 4 (77)"],
@@ -63,13 +68,13 @@ def test_submissions_never_share_a_file(names):
 
 
 def test_a_result_of_format_1_is_read(tmp_path):
-    result = Store(write(tmp_path, {"results/student-001.json": STORED})).load("student-001")
+    result = ResultStore(write(tmp_path, {"results/student-001.json": STORED})).load("student-001")
     assert (result.status, result.report.score, result.report.diagnosis[0].id) == ("graded", 0.9, "s02")
 
 
 def test_a_damaged_result_is_graded_again_and_a_newer_one_is_not_overwritten(tmp_path):
     newer = STORED.replace('"format": 1', '"format": 2')
-    store = Store(write(tmp_path, {"results/a.json": STORED[:50], "results/b.json": newer}))
+    store = ResultStore(write(tmp_path, {"results/a.json": STORED[:50], "results/b.json": newer}))
     assert store.load("a") is None
     with pytest.raises(UsageError, match="newer harness"):
         store.load("b")

@@ -63,9 +63,9 @@ def diagnosed():
 
 
 def test_the_schedules_have_prefills_steps_later_chunks_and_evictions():
-    profile, kinds = FAMILY.reference_profile("numpy"), set()
-    for recipe in draw_recipes(FAMILY.theory, profile, schedule, 33):
-        case = build_case(FAMILY.theory, profile, schedule.draw, recipe)
+    capabilities, kinds = FAMILY.reference_capabilities("numpy"), set()
+    for recipe in draw_recipes(FAMILY.theory, capabilities, schedule, 33):
+        case = build_case(FAMILY.theory, capabilities, schedule.draw, recipe)
         starts = np.flatnonzero(case.arrays["chunk_starts"])
         first, *later = np.diff([*starts, case.sizes["S"]])
         kinds |= {("prefill", first > 1), ("later chunk", max(later) > 1)}
@@ -84,7 +84,7 @@ def test_a_reset_that_leaves_the_cache_is_found(diagnosed, tmp_path):
 
 
 def test_a_cache_that_is_carried_or_never_reset_passes(tmp_path):
-    with clinic("decode", DECODERS, [law.id for law in FAMILY.properties]) as diagnose:
+    with clinic("decode", DECODERS, [law.id for law in FAMILY.checks]) as diagnose:
         for style in ("carried", "stepwise"):
             assert diagnose(tmp_path, write(tmp_path / f"{style}.toml", STYLES[style]).name) == ([], [])
         any_chunks = write(tmp_path / "any.toml", edited(STYLES["carried"], ('"prefill"', '"any"')))

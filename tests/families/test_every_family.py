@@ -7,7 +7,7 @@ from support import reported
 
 from harness.engine.references import framework_of
 from harness.families import family_names, load_family
-from harness.fuzzing.run import Settings, fuzz_target
+from harness.fuzzing.run import FuzzSettings, fuzz_target
 from harness.fuzzing.target import Target
 from harness.properties.checks.gradients import finite_differences
 from harness.properties.inputs.cases import build_case
@@ -26,7 +26,7 @@ def test_each_reference_passes(name, flavour, warm):
     )
     where = {"file": str(family.references[flavour]), "path": []}
     target = Target(flavour, family, where, family.binding.target.rpartition(":")[2], binding, "")
-    report = fuzz_target(target, Settings(examples=15, seed=1), warm=warm)
+    report = fuzz_target(target, FuzzSettings(examples=15, seed=1), warm=warm)
     assert report.passed, str(report)
     assert {check.id: check.status for check in report.checks}["gradients"] == "passed"
 
@@ -34,13 +34,13 @@ def test_each_reference_passes(name, flavour, warm):
 @pytest.mark.parametrize("name", FAMILIES)
 def test_the_oracles_gradients_match_central_differences(name):
     family = load_family(name)
-    theory, profile = family.theory, family.reference_profile("torch")
+    theory, capabilities = family.theory, family.reference_capabilities("torch")
     random = np.random.default_rng(0)
     compared = 0
-    for recipe in draw_recipes(theory, profile, finite_differences, 22):
-        case = build_case(theory, profile, finite_differences.draw, recipe)
+    for recipe in draw_recipes(theory, capabilities, finite_differences, 22):
+        case = build_case(theory, capabilities, finite_differences.draw, recipe)
         answers = theory.oracle(case, SINGLE)
-        for array in (array for array in profile.differentiable if array in case.arrays):
+        for array in (array for array in capabilities.differentiable if array in case.arrays):
             direction = random.standard_normal(case.arrays[array].shape)
             losses = []
             for step in (1e-6, -1e-6):
@@ -48,7 +48,7 @@ def test_the_oracles_gradients_match_central_differences(name):
                     case.with_arrays({array: case.arrays[array] + step * direction}), SINGLE
                 )
                 losses.append(
-                    sum((moved[n].value * case.arrays[UPSTREAM + n]).sum() for n in profile.outputs)
+                    sum((moved[n].value * case.arrays[UPSTREAM + n]).sum() for n in capabilities.outputs)
                 )
             analytic = (answers[GRAD + array].value * direction).sum()
             assert analytic == pytest.approx((losses[0] - losses[1]) / 2e-6, rel=1e-5, abs=1e-6), array

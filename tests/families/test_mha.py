@@ -54,12 +54,12 @@ def diagnosed():
 
 def test_the_oracle_agrees_with_torch_in_float64():
     theory = FAMILY.theory
-    profile = FAMILY.reference_profile("torch")
+    capabilities = FAMILY.reference_capabilities("torch")
     signature = theory.signature
-    for recipe in draw_recipes(theory, profile, gradients, 22):
-        case = build_case(theory, profile, gradients.draw, recipe)
+    for recipe in draw_recipes(theory, capabilities, gradients, 22):
+        case = build_case(theory, capabilities, gradients.draw, recipe)
         given = {name: torch.tensor(array.copy()) for name, array in case.arrays.items()}
-        leaves = {name: given[name].requires_grad_() for name in profile.differentiable}
+        leaves = {name: given[name].requires_grad_() for name in capabilities.differentiable}
         pairs = given.get("pair_mask", torch.tensor(True)).expand(signature.shape("weights", case.sizes))
         results = attend(real=given["mask"], pairs=pairs, bias=given.get("bias"), **leaves, **case.options)
         outputs = dict(zip(("output", "context", "weights"), results, strict=True))

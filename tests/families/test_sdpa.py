@@ -80,9 +80,9 @@ def test_visibility():
 
 
 def test_the_oracle_agrees_with_torch_in_float64():
-    theory, profile = FAMILY.theory, FAMILY.reference_profile("torch")
-    for recipe in draw_recipes(theory, profile, gradients, 33):
-        case = build_case(theory, profile, gradients.draw, recipe)
+    theory, capabilities = FAMILY.theory, FAMILY.reference_capabilities("torch")
+    for recipe in draw_recipes(theory, capabilities, gradients, 33):
+        case = build_case(theory, capabilities, gradients.draw, recipe)
         case = case.with_arrays({"upstream:weights": 0 * case.arrays["upstream:weights"]})
         leaves = {n: torch.tensor(case.arrays[n], requires_grad=True) for n in ("query", "keys", "values")}
         mask = torch.tensor(np.where(theory.readable(case), case.arrays.get("bias", 0.0), -np.inf))

@@ -89,7 +89,7 @@ def test_a_fault_of_ours_is_never_a_score(warm, monkeypatch):
 
     faulty = dataclasses.replace(family, theory=dataclasses.replace(family.theory, oracle=off_by_one))
     monkeypatch.setattr("harness.grading.grader.load_family", lambda _: faulty)
-    monkeypatch.setattr("harness.engine.frozen_cases.FrozenCorpus._cache_file", lambda _: None)
+    monkeypatch.setattr("harness.engine.frozen_cases.FrozenCases._cache_file", lambda _: None)
     with Grader(Assignment(), server=warm) as grader, pytest.raises(HarnessError, match="reference fails"):
         grader.grade(RIGHT / "numpy_plain.py")
 
@@ -106,6 +106,6 @@ def test_a_damaged_cache_changes_nothing(tmp_path, monkeypatch):
 
 def test_checks_and_the_manual_name_every_check():
     listed, manual = harness("checks").stdout, (ROOT / "docs" / "checks.md").read_text()
-    for law in load_family("additive").properties:
+    for law in load_family("additive").checks:
         assert f"\n{law.id} (" in listed
         assert f"`{law.id}`" in manual

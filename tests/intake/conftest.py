@@ -5,10 +5,12 @@ import sys
 import pytest
 from handins import write
 
-from harness.grading.intake.layout import Layout
+from harness.grading.intake.layout import SubmissionLayout
 from harness.grading.intake.submission import open_submission
 
-LAYOUT = Layout("additive", "AdditiveAttention", "tinyllm.seq2seq", "l4-2-additive", ("length_mask",))
+LAYOUT = SubmissionLayout(
+    "additive", "AdditiveAttention", "tinyllm.seq2seq", "l4-2-additive", ("length_mask",)
+)
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from support import FIXTURES, edited, harness, reference, write
 
-from harness.engine.references import Bench
+from harness.engine.references import ReferencePool
 from harness.families import family_names, load_family
 from harness.mutating.kills import KillFinder
 from harness.sandbox.server import Server
@@ -34,13 +34,13 @@ def test_the_template_runs_and_is_killed_as_it_stands(name, tmp_path):
     catalogue.require_applicable()
     if family.course:
         assert len((tmp_path / "mine.toml").read_text().splitlines()) == 10
-    formula = next(law for law in family.properties if law.id == "formula")
-    with Server() as server, Bench(family, catalogue, server) as bench:
-        finder = KillFinder(family, bench)
+    formula = next(law for law in family.checks if law.id == "formula")
+    with Server() as server, ReferencePool(family, catalogue, server) as references:
+        finder = KillFinder(family, references)
         for flavour in set(family.mutated) - {"torch"}:
-            examiner = finder.examiner(catalogue.source(catalogue["mine"].variants, flavour), flavour)
+            runner = finder.runner(catalogue.source(catalogue["mine"].variants, flavour), flavour)
             cases = finder.cases(replace(formula, trials=4), flavour)[:4]
-            found = [violation for case in cases if (violation := examiner.violation(formula, case))]
+            found = [violation for case in cases if (violation := runner.violation(formula, case))]
             assert found
             assert not any(violation.problem for violation in found)
 

@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.calling.binding import Binding
-from harness.calling.layout import Layout
+from harness.calling.layout import ArrayLayout
 from harness.families import family_names, load_family
-from harness.properties.capabilities import profile_of
+from harness.properties.capabilities import capabilities_of
 from harness.properties.checks.values import formula
 from harness.properties.inputs.cases import MAX_ELEMENTS, build_case
 from harness.properties.inputs.corpus import draw_recipes, read_corpus
@@ -16,13 +16,13 @@ from harness.properties.shrink import shrink
 from harness.spec.precision import SINGLE
 
 ADDITIVE = load_family("additive")
-PROFILE = ADDITIVE.reference_profile("tinyllm")
+CAPABILITIES = ADDITIVE.reference_capabilities("tinyllm")
 CORPUS = read_corpus(ADDITIVE.course.corpus)
 LAWS = {law.id: law for law in ADDITIVE.graded}
 
 
 def cases_of(law_id):
-    return [build_case(ADDITIVE.theory, PROFILE, LAWS[law_id].draw, recipe) for recipe in CORPUS[law_id]]
+    return [build_case(ADDITIVE.theory, CAPABILITIES, LAWS[law_id].draw, recipe) for recipe in CORPUS[law_id]]
 
 
 def test_the_corpus_is_up_to_date():
@@ -67,20 +67,20 @@ def test_large_scores_reach_both_signs():
 @pytest.mark.parametrize("name", family_names())
 def test_ordinary_cases_hold_no_hazard(name):
     family = load_family(name)
-    law, profile = (
-        next(law for law in family.properties if law.id == "formula"),
-        family.reference_profile("torch"),
+    law, capabilities = (
+        next(law for law in family.checks if law.id == "formula"),
+        family.reference_capabilities("torch"),
     )
-    for recipe in draw_recipes(family.theory, profile, law, 33):
-        case = build_case(family.theory, profile, law.draw, recipe)
+    for recipe in draw_recipes(family.theory, capabilities, law, 33):
+        case = build_case(family.theory, capabilities, law.draw, recipe)
         assert not family.theory.has_empty_row(case)
         assert all(np.isfinite(array).all() for array in case.arrays.values())
 
 
 def test_sizes_stay_within_the_memory_budget_when_the_code_fixes_a_large_one():
     binding = Binding("x", ["query:B,T,Dq", "keys:B,S,Dk"], returns=["weights:B,T,S"], sizes={"A": 1024})
-    profile = profile_of(ADDITIVE.plan(binding), "torch")
-    for sizes in (recipe.sizes for recipe in draw_recipes(ADDITIVE.theory, profile, formula, 44)):
+    capabilities = capabilities_of(ADDITIVE.plan(binding), "torch")
+    for sizes in (recipe.sizes for recipe in draw_recipes(ADDITIVE.theory, capabilities, formula, 44)):
         assert sizes["A"] == 1024
         assert sizes["B"] * sizes["T"] * sizes["S"] * sizes["A"] <= 4 * MAX_ELEMENTS
 
@@ -90,7 +90,7 @@ def test_shrinking_keeps_the_failure_and_makes_no_empty_row():
         return case.sizes["S"] >= 3 and not case.arrays["mask"].all()
 
     for case in list(filter(fails, cases_of("formula")))[:12]:
-        small = shrink(ADDITIVE.theory, PROFILE, formula.draw, case, fails)
+        small = shrink(ADDITIVE.theory, CAPABILITIES, formula.draw, case, fails)
         assert small.sizes == dict.fromkeys(case.sizes, 1) | {"S": 3}
         assert small.arrays["mask"].sum() in (1, 2)
 
@@ -100,7 +100,7 @@ def test_shrinking_keeps_the_failure_and_makes_no_empty_row():
 def test_a_layout_is_the_transpose_that_it_spells_and_comes_back(order, lengths, joined):
     sizes, axes = dict(zip("BHSD", lengths, strict=True)), [(axis,) for axis in order]
     axes[joined : joined + 2] = [axes[joined] + axes[joined + 1]]
-    layout = Layout(tuple((axis,) for axis in "BHSD"), ((), *axes), "")
+    layout = ArrayLayout(tuple((axis,) for axis in "BHSD"), ((), *axes), "")
     array = np.arange(np.prod(lengths)).reshape(lengths)
     theirs = layout.to_theirs(array, sizes)
     assert theirs.ravel().tolist() == np.einsum(f"BHSD->{''.join(order)}", array).ravel().tolist()

@@ -1,7 +1,15 @@
 import pytest
 from support import FIXTURES, harness, with_pitfalls, write
 
-from harness.reports.model import Check, DroppedTest, Location, MutantResult, Mutation, Pitfall, Report
+from harness.reports.model import (
+    CheckResult,
+    DroppedTest,
+    Location,
+    MutantResult,
+    MutationResult,
+    Pitfall,
+    Report,
+)
 
 
 @pytest.fixture(scope="session")
@@ -22,16 +30,18 @@ def hostile():
     text = (
         "\"'><img src=x onerror=alert(1)><script>alert(1)</script>]]>&amp;{{ 7 }}\x00\x1b\u202e\udc80\uffff"
     )
-    check = Check(text, "failed", 1, text, text, text, location=Location(text, text, text), pitfalls=[text])
+    check = CheckResult(
+        text, "failed", 1, text, text, text, location=Location(text, text, text), pitfalls=[text]
+    )
     mutants = [MutantResult(text, "scored", "killed", [text], text), MutantResult(text, "scored", "survived")]
     mutants[1].title = mutants[1].hint = mutants[1].diff = text
     return text, Report(
         passed=False,
         score=0.0,
         subject=text,
-        checks=[check, Check("other", "failed", 1, text, saved=text)],
+        checks=[check, CheckResult("other", "failed", 1, text, saved=text)],
         diagnosis=[Pitfall(text, text, text, text)],
-        mutation=Mutation(
+        mutation=MutationResult(
             0.5, False, mutants, message=text, valid_tests=1, dropped=[DroppedTest(text, text, text)]
         ),
         notes=[text],

@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 import pytest
 
 from harness.reports.junit import report_junit
-from harness.reports.model import Check, MutantResult, Mutation, Report
+from harness.reports.model import CheckResult, MutantResult, MutationResult, Report
 
 
 def outcomes(root):
@@ -29,12 +29,12 @@ def test_a_grade_has_both_parts_with_true_counts(graded):
 @pytest.mark.parametrize(("strict", "hazard"), [(False, "skipped"), (True, "failure")])
 def test_a_hazard_fails_only_when_strict(strict, hazard):
     expected = {"hazard": hazard, "blocked": "failure", "crashed": "error", "inconclusive": "skipped"}
-    checks = [Check(status, status, 1, "why") for status in expected]
+    checks = [CheckResult(status, status, 1, "why") for status in expected]
     assert outcomes(parsed(Report(passed=False, score=0, checks=checks, strict=strict))) == expected
 
 
 def test_a_part_that_passes_has_no_failure_though_a_mutant_survives():
-    mutation = Mutation(0.9, True, [MutantResult("slip", "scored", "survived")])
+    mutation = MutationResult(0.9, True, [MutantResult("slip", "scored", "survived")])
     found = outcomes(parsed(Report(passed=True, score=1, mutation=mutation)))
     assert found == {"mutation score": "passed", "kills slip": "skipped"}
 

@@ -45,7 +45,7 @@ def test_a_message_survives_the_wire(header, arrays):
 )
 def test_a_forged_layout_is_refused(content):
     text = json.dumps(content).encode()
-    with pytest.raises(wire.Malformed):
+    with pytest.raises(wire.MalformedMessage):
         wire.decode(bytearray(wire.PREFIX.pack(wire.MARK, len(text), 16) + text + bytes(16)))
 
 

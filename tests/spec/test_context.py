@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 
 from harness.properties.additive.theory import THEORY
-from harness.properties.capabilities import Profile
-from harness.properties.context import Trial
-from harness.properties.expectations.oracle_cache import Answers
+from harness.properties.capabilities import Capabilities
+from harness.properties.context import CheckContext
+from harness.properties.expectations.oracle_cache import OracleCache
 from harness.properties.violation import Violation
 from harness.spec.ball import Ball
-from harness.spec.case import Case, Mode, Observation, Problem
+from harness.spec.case import CallStyle, Case, CodeError, Observation
 from harness.spec.precision import BEYOND_SINGLE, JUDGED_AS, SINGLE
 
-PROFILE = Profile(
+CAPABILITIES = Capabilities(
     features=frozenset({"mapped"}),
     outputs=("weights", "context"),
     differentiable=("keys",),
@@ -44,8 +44,10 @@ class Scripted:
         return Observation(RIGHT, problem=self.problem)
 
 
-def trial_of(case=CASE, grading=True, problem=None, **profile):
-    trial = Trial(THEORY, replace(PROFILE, **profile), Scripted(problem), Answers(THEORY), grading)
+def trial_of(case=CASE, grading=True, problem=None, **capabilities):
+    trial = CheckContext(
+        THEORY, replace(CAPABILITIES, **capabilities), Scripted(problem), OracleCache(THEORY), grading
+    )
     trial.attempt(case)
     return trial
 
@@ -65,10 +67,10 @@ def within(radius, *values, precision=SINGLE):
 
 
 def test_a_run_passes_on_its_case_and_mode():
-    trial, mode = trial_of(), Mode(inference=True)
+    trial, mode = trial_of(), CallStyle(inference=True)
     assert trial.run(HALF, mode) is RIGHT
     assert trial.subject.calls[-1] == (HALF, mode)
-    assert (trial.worst, trial.blunt, trial.sharp) == (0, 0, 0)
+    assert (trial.worst, trial.inconclusive, trial.conclusive) == (0, 0, 0)
 
 
 @pytest.mark.parametrize(
@@ -81,7 +83,7 @@ def test_a_run_passes_on_its_case_and_mode():
     ],
 )
 def test_only_refusing_a_further_dtype_while_fuzzing_is_excused(case, grading, kind, hazard):
-    problem = Problem(kind, "no")
+    problem = CodeError(kind, "no")
     found = violation(trial_of(case, grading, problem).run, case)
     assert (found.message, found.case, found.problem, found.hazard) == ("no", case, problem, hazard)
 
@@ -90,7 +92,7 @@ def test_two_radii_pass_and_more_do_not():
     trial = trial_of()
     for got in (0.5, 1.25):
         trial.close(within(0.25, 1.0), {"weights": row(got)})
-    assert (trial.worst, trial.sharp) == (2, 2)
+    assert (trial.worst, trial.conclusive) == (2, 2)
     found = violation(trial.close, within(0.25, 1.0), {"weights": row(1.50001)})
     assert found.message == "weights[0, 0] is 1.5, and should be 1"
     assert (found.case, found.name, found.seen, found.hazard) == (CASE, "weights", RIGHT, False)
@@ -131,7 +133,7 @@ def test_a_half_precision_bound_that_could_hide_any_fault_is_blunt(dtype, radius
     trial = trial_of()
     for _ in range(2):
         trial.close(within(radius, -4.0, precision=JUDGED_AS[dtype]), {"weights": row(-4.0)})
-    assert (trial.blunt, trial.sharp) == (blunt, 2 - blunt)
+    assert (trial.inconclusive, trial.conclusive) == (blunt, 2 - blunt)
 
 
 def test_matching_the_oracle_looks_at_the_named_arrays_only():
@@ -183,13 +185,13 @@ def test_a_gradient_that_never_arrived_is_zeros():
     zeros = absent | {"grad:keys": np.zeros((1, 3, 1))}
     trial.same(BACKWARD, absent, zeros, "")
     trial.same(BACKWARD, zeros, absent, "")
-    assert trial.around(BACKWARD, absent)["grad:keys"].value.shape == (1, 3, 1)
+    assert trial.rerun_bounds(BACKWARD, absent)["grad:keys"].value.shape == (1, 3, 1)
     assert (trial.gradient_names(CASE), trial.gradient_names(BACKWARD)) == ([], ["grad:keys"])
 
 
 def test_without_an_oracle_the_bound_is_a_share_of_the_largest_finite_value():
     trial = trial_of(features=frozenset())
-    balls = trial.around(HALF, {"weights": row(-8, np.inf, 1).astype(np.float32), "context": row(0.5)})
+    balls = trial.rerun_bounds(HALF, {"weights": row(-8, np.inf, 1).astype(np.float32), "context": row(0.5)})
     share = 2.0**-14 + 2.0**-7
     assert balls["weights"].radius.tolist() == [[[8 * share] * 3]]
     assert balls["context"].radius.item() == share
@@ -202,7 +204,7 @@ def test_the_size_of_the_scores_leaves_out_padding():
 
 
 def test_non_finite_values_become_numbers_that_compare():
-    got = Trial.without_nan({"x": row(np.nan, np.inf, -np.inf, 0.5), "y": row(1.0)})
+    got = CheckContext.without_nan({"x": row(np.nan, np.inf, -np.inf, 0.5), "y": row(1.0)})
     assert {name: array.ravel().tolist() for name, array in got.items()} == {"x": [-7, 7, -7, 0.5], "y": [1]}
 
 

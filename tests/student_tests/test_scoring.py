@@ -31,7 +31,7 @@ def test_taking_turns_in_one_worker_gives_the_verdicts_of_new_workers(grade, cha
     # One of these mutants writes into the suite's constant mask, which must not harm the others.
     written = [mutant.id for mutant in additive[1].mutants if not mutant.generated]
     shared = grade(files={"test_chapter.py": chapter}, only=written)
-    monkeypatch.setattr(validation.Suite, "_can_share", lambda *_: False)
+    monkeypatch.setattr(validation.ValidatedSuite, "_can_share", lambda *_: False)
     assert statuses(grade(files={"test_chapter.py": chapter}, only=written)) == statuses(shared)
 
 

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from harness.calling.binding import BindingError, WrongShape
-from harness.calling.call_entries import Slot
-from harness.calling.local_subject import BoundAdapter, Tensors
-from harness.spec.case import Case, Mode, Observation
+from harness.calling.call_entries import Argument
+from harness.calling.local_subject import LocalSubject, Tensors
+from harness.spec.case import CallStyle, Case, Observation
 from harness.spec.signature import SOURCE
 
 
-class DecodeAdapter(BoundAdapter):
+class DecodeAdapter(LocalSubject):
     """In `call`, S and the variables describe one chunk. Elsewhere they describe the whole sequence."""
 
     variables = ("offset", "visible")
 
-    def run(self, case: Case, mode: Mode) -> Observation:
+    def run(self, case: Case, mode: CallStyle) -> Observation:
         case = case.with_arrays({"positions": np.arange(case.sizes[SOURCE])[None]})
         self._strided = bool(mode.strided)
         return super().run(case, replace(mode, reuse=mode.reuse and self._can_start_again))
@@ -64,7 +64,7 @@ class DecodeAdapter(BoundAdapter):
         visible = (behind >= 0) & (behind < (case.option("window") or end))
         return {SOURCE: end - start, "offset": start, "visible": self.backend.constant(visible, case.dtype)}
 
-    def _slice(self, slot: Slot, tensor: Any, start: int, end: int) -> Any:
+    def _slice(self, slot: Argument, tensor: Any, start: int, end: int) -> Any:
         if tensor is None or SOURCE not in slot.factors:
             return tensor
         index = (*[slice(None)] * _along(slot), slice(start, end))
@@ -73,7 +73,7 @@ class DecodeAdapter(BoundAdapter):
         return tensor[index] if self._strided else self.backend.joined([tensor[index]], 0)
 
 
-def _along(slot: Slot) -> int:
+def _along(slot: Argument) -> int:
     assert slot.layout
     if (SOURCE,) not in slot.layout.theirs:
         raise BindingError("call", f"`{slot.name}` is cut along S, so S must be an axis of its own.")

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from harness.calling.call_entries import MASK_FORMS, Slot
-from harness.calling.call_spec import Plan
+from harness.calling.call_entries import MASK_FORMS, Argument
+from harness.calling.call_spec import CallSpec
 from harness.spec.case import Case
 from harness.spec.precision import Array
 from harness.spec.signature import BIAS, MASK, PAIR_MASK
@@ -16,7 +16,7 @@ _LOWEST = {
 }
 
 
-def argument(plan: Plan, slot: Slot, case: Case) -> Array | None:
+def argument(plan: CallSpec, slot: Argument, case: Case) -> Array | None:
     """The slot's array in the code's own layout, or None where the case has no such array."""
     assert slot.layout
     array = _mask(plan, slot, case) if slot.name in MASK_FORMS else case.arrays.get(slot.name)
@@ -31,7 +31,7 @@ def argument(plan: Plan, slot: Slot, case: Case) -> Array | None:
     return array.astype({"int": np.int64, "float": np.float64}.get(slot.cast, array.dtype), copy=False)
 
 
-def _mask(plan: Plan, slot: Slot, case: Case) -> Array | None:
+def _mask(plan: CallSpec, slot: Argument, case: Case) -> Array | None:
     signature = plan.signature
     if slot.name == "lengths":
         lengths: Array = case.arrays.get(MASK, np.ones(signature.shape(MASK, case.sizes), bool)).sum(-1)

@@ -9,14 +9,14 @@ from msgspec.structs import replace
 
 from harness.base.errors import UsageError
 from harness.calling.binding import FORMAT, Binding, BindingError
-from harness.calling.inspection import Argument, Survey
+from harness.calling.inspection import CodeSummary, DeclaredArgument
 from harness.fuzzing.drafting.names import likeness, words_of
 from harness.fuzzing.drafting.sizing import Sizing, guess_sizing
 from harness.fuzzing.session import Session
 from harness.properties.inputs.cases import build_case
-from harness.properties.inputs.recipe import Draw, Recipe
+from harness.properties.inputs.recipe import InputSpace, Recipe
 from harness.sandbox.ending import WorkerEnded
-from harness.spec.case import Mode
+from harness.spec.case import CallStyle
 from harness.spec.signature import BATCH, MASK, QUERIES, SOURCE, WEIGHTS, Axes, Signature
 
 # All different, no one the sum of two others, and each a multiple of the head counts.
@@ -54,7 +54,9 @@ def draft_binding(session: Session, target: str) -> str:
     return _text(fitted or draft, doubts)
 
 
-def _constructor(session: Session, found: Survey) -> tuple[dict[str, Any], dict[str, Any], dict[str, str]]:
+def _constructor(
+    session: Session, found: CodeSummary
+) -> tuple[dict[str, Any], dict[str, Any], dict[str, str]]:
     signature = session.target.family.theory.signature
     init: dict[str, Any] = {}
     trial: dict[str, Any] = {}
@@ -101,7 +103,7 @@ def _constructor(session: Session, found: Survey) -> tuple[dict[str, Any], dict[
     return {a.name: init[a.name] for a in found.init if a.name in init}, sizes, sizing.parameters
 
 
-def _roles(signature: Signature, arguments: Sequence[Argument]) -> dict[str, str]:
+def _roles(signature: Signature, arguments: Sequence[DeclaredArgument]) -> dict[str, str]:
     """Our name for each argument that we can supply."""
     roles: dict[str, str] = {}
     for argument in arguments if MASK in signature.constants else ():
@@ -137,7 +139,7 @@ def _layout(axes: Axes, time_major: bool, query_axis: str) -> str:
 
 def _call(
     signature: Signature,
-    arguments: Sequence[Argument],
+    arguments: Sequence[DeclaredArgument],
     roles: Mapping[str, str],
     time_major: bool,
     query_axis: str,
@@ -169,7 +171,7 @@ def _returns(signature: Signature) -> Iterator[list[str]]:
             yield from map(list, product(*(layouts[name] for name in names)))
 
 
-def _fit(session: Session, draft: Binding, found: Survey) -> Binding | None:
+def _fit(session: Session, draft: Binding, found: CodeSummary) -> Binding | None:
     """The draft with the first `returns` under which a call on all-different sizes has the right shapes."""
     family = session.target.family
     theory = family.theory
@@ -177,25 +179,25 @@ def _fit(session: Session, draft: Binding, found: Survey) -> Binding | None:
     for returns in _returns(theory.signature):
         binding = replace(draft, returns=returns)
         try:
-            examiner = session.examiner(
+            runner = session.runner(
                 replace(binding, target=found.name, framework=found.framework), course=False
             )
-            profile = examiner.profile
+            capabilities = runner.capabilities
             # A `returns` that fixes T would fit code that the `call` gives several queries.
-            if (QUERIES in profile.fixed) != (
+            if (QUERIES in capabilities.fixed) != (
                 QUERIES not in "".join(e.partition(":")[2] for e in draft.call)
             ) and QUERIES in sizes:
                 continue
-            options = {name: values[0] for name, values in profile.options.items()}
-            fitted = theory.fit(profile.resolve(theory.signature, sizes), options, profile)
-            case = build_case(theory, profile, Draw(), Recipe(fitted, [2, 1], 0, options=options))
-            problem = examiner.subject.run(case, Mode()).problem
+            options = {name: values[0] for name, values in capabilities.options.items()}
+            fitted = theory.fit(capabilities.resolve(theory.signature, sizes), options, capabilities)
+            case = build_case(theory, capabilities, InputSpace(), Recipe(fitted, [2, 1], 0, options=options))
+            problem = runner.subject.run(case, CallStyle()).problem
         except BindingError:
             continue
         except (UsageError, WorkerEnded):
             return None
         if not problem:
-            return replace(binding, returns=[_renamed(entry, profile.fixed) for entry in returns])
+            return replace(binding, returns=[_renamed(entry, capabilities.fixed) for entry in returns])
         if problem.kind == "raised":
             return None
     return None

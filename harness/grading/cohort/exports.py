@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from harness.base.errors import UsageError
-from harness.grading.cohort.listing import Item, children
+from harness.grading.cohort.listing import ExportItem, children
 from harness.grading.cohort.submitters import METADATA_FILE, Submitter, gradescope_submitters
 from harness.grading.intake import limits
-from harness.grading.intake.layout import Layout
+from harness.grading.intake.layout import SubmissionLayout
 from harness.grading.intake.names import is_test_name, original_stem, printable
 
 _NUMBER = r"[1-9][0-9]*"
@@ -39,15 +39,17 @@ class HandIn:
     platform: str = ""
     submitters: list[Submitter] = field(default_factory=list)
     late: bool = False
-    items: list[Item] = field(default_factory=list)
+    items: list[ExportItem] = field(default_factory=list)
 
 
 @contextmanager
-def open_roster(path: Path, layout: Layout, skipped: Collection[Path] = ()) -> Iterator[list[HandIn]]:
+def open_export(
+    path: Path, layout: SubmissionLayout, skipped: Collection[Path] = ()
+) -> Iterator[list[HandIn]]:
     """The hand-ins by name, readable until the block ends. `skipped` paths are no one's work."""
     if not path.exists():
         raise UsageError(f"{path} does not exist. Name a folder of submissions, or an export's zip.")
-    top = Item.on_disk(path)
+    top = ExportItem.on_disk(path)
     if not top.is_container:
         raise UsageError(f"{path} is not a folder or a zip. For one submission, use `harness grade`.")
     with ExitStack() as stack:
@@ -60,8 +62,8 @@ def open_roster(path: Path, layout: Layout, skipped: Collection[Path] = ()) -> I
 
 
 def _class_level(
-    items: list[Item], layout: Layout, stack: ExitStack, skipped: Collection[Path]
-) -> list[Item]:
+    items: list[ExportItem], layout: SubmissionLayout, stack: ExitStack, skipped: Collection[Path]
+) -> list[ExportItem]:
     """Looks through wrapping folders and zips, but not into the work of a class of one."""
     level = items
     with suppress(UsageError):  # then the wrapper is one student's archive, and their row gives the cause
@@ -82,7 +84,9 @@ def _class_level(
     return level if len(level) > 1 and not is_one_project else items
 
 
-def _holders(level: list[Item], layout: Layout, stack: ExitStack, skipped: Collection[Path]) -> int:
+def _holders(
+    level: list[ExportItem], layout: SubmissionLayout, stack: ExitStack, skipped: Collection[Path]
+) -> int:
     """How many folders, other than a project's usual ones, have the module at their top."""
     folders = [
         item for item in level if item.file is None and item.name not in (*_PROJECT_PARTS, layout.engine)
@@ -92,11 +96,11 @@ def _holders(level: list[Item], layout: Layout, stack: ExitStack, skipped: Colle
     )
 
 
-def _is_from_platform(item: Item) -> bool:
+def _is_from_platform(item: ExportItem) -> bool:
     return item.name == METADATA_FILE or bool(_identify(item).platform)
 
 
-def _identify(item: Item) -> HandIn:
+def _identify(item: ExportItem) -> HandIn:
     """Whose the item is, going by its name, with the item under the name that the student gave it."""
     if item.file and item.file.escapes:
         return HandIn(item.name, items=[item])
@@ -116,7 +120,7 @@ def _identify(item: Item) -> HandIn:
     return HandIn(item.name, items=[item])
 
 
-def _hand_ins(items: list[Item]) -> list[HandIn]:
+def _hand_ins(items: list[ExportItem]) -> list[HandIn]:
     found: dict[tuple[str, str], HandIn] = {}
     groups: dict[str, list[Submitter]] = {}
     identified = [_identify(item) for item in items]

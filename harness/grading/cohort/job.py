@@ -10,8 +10,8 @@ from pathlib import Path
 import msgspec
 
 from harness.base.errors import HarnessError, UsageError
-from harness.grading.cohort.result import Result, Status
-from harness.grading.cohort.settings import Settings
+from harness.grading.cohort.result import Status, StoredResult
+from harness.grading.cohort.settings import GradingSettings
 from harness.grading.grader import Grader
 from harness.grading.intake.submission import open_submission
 from harness.grading.student_tests.feedback import revealed
@@ -22,17 +22,17 @@ from harness.reports.words import place
 
 
 @dataclass(frozen=True)
-class Job:
-    settings: Settings
+class GradingJob:
+    settings: GradingSettings
     settings_digest: str
     name: str
     path: Path | None  # None when the work was refused before it could be unpacked
-    known: Result | None  # that refusal, or the stored result
+    known: StoredResult | None  # that refusal, or the stored result
 
 
 @dataclass(frozen=True)
-class Done:
-    result: Result
+class FinishedJob:
+    result: StoredResult
     feedback: dict[str, str]  # by file suffix
     is_reused: bool = False
 
@@ -46,12 +46,12 @@ def _close_grader() -> None:
         _graders.pop().__exit__()
 
 
-def run_job(job: Job) -> Done:
+def run_job(job: GradingJob) -> FinishedJob:
     """Raises HarnessError when a retry may help, and UsageError when no one can be graded."""
     try:
         result = _result(job, _grader(job.settings))
         feedback = _feedback(result.report, job.settings) if result.report else {}
-        return Done(result, feedback, is_reused=result is job.known and job.path is not None)
+        return FinishedJob(result, feedback, is_reused=result is job.known and job.path is not None)
     except UsageError:
         raise
     except Exception as error:
@@ -62,7 +62,7 @@ def run_job(job: Job) -> Done:
         raise HarnessError(f"{error!r} at {Path(frame.filename).name}:{frame.lineno}") from error
 
 
-def _grader(settings: Settings) -> Grader:
+def _grader(settings: GradingSettings) -> Grader:
     if not _graders:
         assignment = settings.assignment
         if assignment.feedback != "diff":  # the class page needs the names that students may not see
@@ -71,7 +71,7 @@ def _grader(settings: Settings) -> Grader:
     return _graders[0]
 
 
-def _result(job: Job, grader: Grader) -> Result:
+def _result(job: GradingJob, grader: Grader) -> StoredResult:
     if job.path is None:
         assert job.known is not None
         return job.known
@@ -80,7 +80,7 @@ def _result(job: Job, grader: Grader) -> Result:
         with open_submission(job.path, grader.family.course.layout, grader.assignment.flavour) as submission:
             key = hashlib.sha256(f"{job.settings_digest} {submission.digest}".encode()).hexdigest()
     except UsageError as error:
-        return Result.zero(job.name, "unreadable", str(error))
+        return StoredResult.zero(job.name, "unreadable", str(error))
     if job.known and job.known.key == key and job.known.report:
         was_confined = all(job.known.report.protections.values())
         if was_confined or not job.settings.require_confinement:
@@ -89,14 +89,16 @@ def _result(job: Job, grader: Grader) -> Result:
         report = grader.grade(job.path)
     except UsageError as error:
         if submission.problem:
-            return Result.zero(job.name, "no code", submission.problem)
+            return StoredResult.zero(job.name, "no code", submission.problem)
         if job.settings.only == "tests" and not grader.has_tests_part(submission):
-            return Result.zero(job.name, "no code", str(error))
-        return Result.error(job.name, str(error))  # such as torch being absent, which no student can fix
+            return StoredResult.zero(job.name, "no code", str(error))
+        return StoredResult.error(
+            job.name, str(error)
+        )  # such as torch being absent, which no student can fix
     report.subject = job.name
     cause = submission.problem or _first_stoppage(report)
     status: Status = "no code" if submission.problem else "graded"
-    return Result(submission=job.name, status=status, cause=cause, key=key, report=report)
+    return StoredResult(submission=job.name, status=status, cause=cause, key=key, report=report)
 
 
 def _first_stoppage(report: Report) -> str:
@@ -107,7 +109,7 @@ def _first_stoppage(report: Report) -> str:
     return ""
 
 
-def _feedback(report: Report, settings: Settings) -> dict[str, str]:
+def _feedback(report: Report, settings: GradingSettings) -> dict[str, str]:
     report = copy.deepcopy(report)
     if report.mutation:
         report.mutation.mutants = revealed(report.mutation.mutants, settings.assignment.feedback)

@@ -9,7 +9,14 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 
 from harness.grading.intake import limits
-from harness.grading.intake.archives import HEAD_BYTES, Member, is_archive, open_archive, readable, refusal
+from harness.grading.intake.archives import (
+    HEAD_BYTES,
+    ArchiveMember,
+    is_archive,
+    open_archive,
+    readable,
+    refusal,
+)
 from harness.grading.intake.collect import open_binary
 from harness.grading.intake.names import is_junk
 
@@ -18,22 +25,24 @@ EXPORT_ENTRIES = 2_000_000
 
 
 @dataclass(frozen=True)
-class Item:
+class ExportItem:
     """A file, a folder on disk, or a folder in an archive."""
 
     name: str
-    file: Member | None = None
+    file: ArchiveMember | None = None
     folder: Path | None = None
-    members: tuple[Member, ...] = ()  # named from this folder down
+    members: tuple[ArchiveMember, ...] = ()  # named from this folder down
 
     @classmethod
-    def on_disk(cls, path: Path, boundary: Path | None = None) -> "Item":
+    def on_disk(cls, path: Path, boundary: Path | None = None) -> "ExportItem":
         is_outside = boundary is not None and not path.resolve().is_relative_to(boundary)
         if path.is_dir() and not is_outside:
             return cls(path.name, folder=path.resolve())
         is_plain = path.is_file() and not is_outside
         size = path.stat().st_size if is_plain else 0
-        return cls(path.name, Member(path.name, size, partial(open_binary, path), is_link=not is_plain))
+        return cls(
+            path.name, ArchiveMember(path.name, size, partial(open_binary, path), is_link=not is_plain)
+        )
 
     @property
     def is_container(self) -> bool:
@@ -42,12 +51,12 @@ class Item:
         )
 
 
-def children(item: Item, stack: ExitStack, skipped: Collection[Path]) -> list[Item]:
+def children(item: ExportItem, stack: ExitStack, skipped: Collection[Path]) -> list[ExportItem]:
     """What a container holds, without junk and the `skipped` paths. `stack` keeps archives open."""
     if item.folder:
         with readable(str(item.folder)):
             paths = [path for path in sorted(item.folder.iterdir()) if not _is_skipped(path, skipped)]
-            return [Item.on_disk(path, item.folder) for path in paths]
+            return [ExportItem.on_disk(path, item.folder) for path in paths]
     return _grouped(_listed(item.file, stack) if item.file else item.members)
 
 
@@ -58,7 +67,7 @@ def _is_skipped(path: Path, skipped: Collection[Path]) -> bool:
     return leads_to_skipped and all(_is_skipped(child, skipped) for child in path.iterdir())
 
 
-def _listed(archive: Member, stack: ExitStack) -> list[Member]:
+def _listed(archive: ArchiveMember, stack: ExitStack) -> list[ArchiveMember]:
     if archive.size > EXPORT_BYTES:
         raise refusal(archive.name, f"it is larger than {EXPORT_BYTES // limits.MB} MB", "Unpack it first.")
     with readable(archive.name):
@@ -71,21 +80,23 @@ def _listed(archive: Member, stack: ExitStack) -> list[Member]:
     return stack.enter_context(open_archive(archive.name, stream, EXPORT_BYTES, EXPORT_ENTRIES))
 
 
-def _is_on_disk(member: Member) -> bool:
+def _is_on_disk(member: ArchiveMember) -> bool:
     return getattr(member.open, "func", None) is open_binary
 
 
-def _grouped(members: Collection[Member]) -> list[Item]:
+def _grouped(members: Collection[ArchiveMember]) -> list[ExportItem]:
     files = []
-    folders: dict[str, list[Member]] = {}
+    folders: dict[str, list[ArchiveMember]] = {}
     for member in members:
         first, *rest = member.path.parts or ("",)
         if member.path.is_absolute() or first == "..":
-            files.append(Item(member.name, member))  # it is nobody's, and is refused in a row of its own
+            files.append(
+                ExportItem(member.name, member)
+            )  # it is nobody's, and is refused in a row of its own
         elif first and not is_junk(first):
             if rest:
                 folders.setdefault(first, []).append(replace(member, name=str(PurePosixPath(*rest))))
             else:
-                files.append(Item(first, replace(member, name=first)))
-    items = files + [Item(name, members=tuple(held)) for name, held in folders.items()]
+                files.append(ExportItem(first, replace(member, name=first)))
+    items = files + [ExportItem(name, members=tuple(held)) for name, held in folders.items()]
     return sorted(items, key=lambda item: item.name)

@@ -11,7 +11,7 @@ FORMAT = 1
 Status = Literal["graded", "no code", "unreadable", "error"]
 
 
-class Result(msgspec.Struct, kw_only=True):
+class StoredResult(msgspec.Struct, kw_only=True):
     format: int = FORMAT
     submission: str
     status: Status
@@ -20,10 +20,10 @@ class Result(msgspec.Struct, kw_only=True):
     report: Report | None = None
 
     @classmethod
-    def zero(cls, submission: str, status: Status, cause: str) -> "Result":
+    def zero(cls, submission: str, status: Status, cause: str) -> "StoredResult":
         report = Report(passed=False, score=0.0, subject=submission, notes=[cause])
         return cls(submission=submission, status=status, cause=cause, report=report)
 
     @classmethod
-    def error(cls, submission: str, cause: str) -> "Result":
+    def error(cls, submission: str, cause: str) -> "StoredResult":
         return cls(submission=submission, status="error", cause=cause)

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from harness.base.errors import HarnessError, UsageError
 from harness.families import load_family
-from harness.grading.cohort.exports import HandIn, open_roster
-from harness.grading.cohort.job import Done, Job, run_job
+from harness.grading.cohort.exports import HandIn, open_export
+from harness.grading.cohort.job import FinishedJob, GradingJob, run_job
 from harness.grading.cohort.pool import run_all
-from harness.grading.cohort.result import Result
-from harness.grading.cohort.settings import Settings
-from harness.grading.cohort.sheets import Row, canvas_csv, grades_csv
-from harness.grading.cohort.store import MARKER_FILE, Store, feedback_file, file_stem, open_store
+from harness.grading.cohort.result import StoredResult
+from harness.grading.cohort.settings import GradingSettings
+from harness.grading.cohort.sheets import GradeRow, canvas_csv, grades_csv
+from harness.grading.cohort.store import MARKER_FILE, ResultStore, feedback_file, file_stem, open_store
 from harness.grading.cohort.unpacking import unpack
 from harness.reports.html import ClassEntry, class_page
 from harness.reports.words import protection_notice
@@ -26,9 +26,9 @@ MIXED_FLAVOURS = (
 
 
 @dataclass
-class Summary:
+class ClassSummary:
     total: int
-    rows: dict[str, Row] = field(default_factory=dict)
+    rows: dict[str, GradeRow] = field(default_factory=dict)
     reused: int = 0
     flavours: set[str] = field(default_factory=set)
     notices: set[str] = field(default_factory=set)
@@ -37,11 +37,11 @@ class Summary:
 def grade_class(
     path: Path,
     out: Path,
-    settings: Settings,
+    settings: GradingSettings,
     jobs: int,
-    show: Callable[[Summary], None],
+    show: Callable[[ClassSummary], None],
     not_submissions: list[Path],
-) -> Summary:
+) -> ClassSummary:
     """`show` is called at the start and after each submission."""
     course = load_family(settings.assignment.family).course
     if course is None:
@@ -53,38 +53,44 @@ def grade_class(
         raise UsageError(f"The results would mix with the submissions. Try --out {path / 'grades'}.")
     earlier_outputs = [marker.parent for marker in source.glob(f"*/{MARKER_FILE}")]
     skipped = [out, *earlier_outputs, *(other.resolve() for other in not_submissions)]
-    with open_roster(path, course.layout, skipped) as hand_ins:
+    with open_export(path, course.layout, skipped) as hand_ins:
         for item in (item for hand_in in hand_ins for item in hand_in.items):
             if item.folder and out.is_relative_to(item.folder):
                 raise UsageError(f"{out} is inside the submission {item.name}. Choose another --out.")
         with open_store(out) as store:
-            summary = Summary(len(hand_ins))
+            summary = ClassSummary(len(hand_ins))
             show(summary)
             work = _jobs(hand_ins, settings, store)
             with closing(run_all(run_job, work, min(jobs, len(hand_ins)))) as answers:
                 for job, done in answers:
                     if isinstance(done, HarnessError):
-                        done = Done(Result.error(job.name, f"The harness itself failed: {done}"), {})
+                        done = FinishedJob(
+                            StoredResult.error(job.name, f"The harness itself failed: {done}"), {}
+                        )
                     _record(done, store, summary)
                     show(summary)
             _write_overview(hand_ins, summary, settings, store)
     return summary
 
 
-def _jobs(hand_ins: list[HandIn], settings: Settings, store: Store) -> Iterator[Job]:
+def _jobs(hand_ins: list[HandIn], settings: GradingSettings, store: ResultStore) -> Iterator[GradingJob]:
     digest = settings.digest()
     for hand_in in hand_ins:
         try:
             path = unpack(hand_in, store.scratch / "work" / file_stem(hand_in.name))
         except UsageError as error:
-            yield Job(
-                settings, digest, hand_in.name, None, Result.zero(hand_in.name, "unreadable", str(error))
+            yield GradingJob(
+                settings,
+                digest,
+                hand_in.name,
+                None,
+                StoredResult.zero(hand_in.name, "unreadable", str(error)),
             )
         else:
-            yield Job(settings, digest, hand_in.name, path, store.load(hand_in.name))
+            yield GradingJob(settings, digest, hand_in.name, path, store.load(hand_in.name))
 
 
-def _record(done: Done, store: Store, summary: Summary) -> None:
+def _record(done: FinishedJob, store: ResultStore, summary: ClassSummary) -> None:
     result, name = done.result, done.result.submission
     if result.report:
         store.save(result)
@@ -95,11 +101,13 @@ def _record(done: Done, store: Store, summary: Summary) -> None:
     for suffix, text in done.feedback.items():
         store.write(feedback_file(name, suffix), text.encode(errors="backslashreplace"))
     shutil.rmtree(store.scratch / "work" / file_stem(name), ignore_errors=True)
-    summary.rows[name] = Row.of(result, feedback_file(name, "html"))
+    summary.rows[name] = GradeRow.of(result, feedback_file(name, "html"))
     summary.reused += done.is_reused
 
 
-def _write_overview(hand_ins: list[HandIn], summary: Summary, settings: Settings, store: Store) -> None:
+def _write_overview(
+    hand_ins: list[HandIn], summary: ClassSummary, settings: GradingSettings, store: ResultStore
+) -> None:
     def entries() -> Iterator[ClassEntry]:
         for hand_in, row in rows:
             result = store.load(hand_in.name) if row.status != "error" else None

@@ -11,7 +11,7 @@ from harness.grading.assignment import Assignment
 from harness.grading.cohort.installation import library_versions, package_files
 
 
-class Settings(msgspec.Struct, frozen=True):
+class GradingSettings(msgspec.Struct, frozen=True):
     assignment: Assignment
     only: Literal["code", "tests"] | None = None
     ref_deps: bool = False

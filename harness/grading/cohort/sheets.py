@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from harness.grading.assignment import Assignment
 from harness.grading.cohort.exports import HandIn
-from harness.grading.cohort.result import Result, Status
+from harness.grading.cohort.result import Status, StoredResult
 from harness.grading.cohort.submitters import Submitter
 from harness.grading.intake.names import printable
 
@@ -19,7 +19,7 @@ _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # and their full-width 
 
 
 @dataclass(frozen=True)
-class Row:
+class GradeRow:
     """What the sheets need of a result. Whole reports would make memory grow with the class."""
 
     status: Status
@@ -32,7 +32,7 @@ class Row:
     feedback: str = ""
 
     @classmethod
-    def of(cls, result: Result, feedback: str) -> "Row":
+    def of(cls, result: StoredResult, feedback: str) -> "GradeRow":
         report = result.report
         if report is None:
             return cls(result.status, result.cause, None, None)
@@ -51,7 +51,7 @@ class Row:
         return None if self.score is None else round(self.score * assignment.points, 2)
 
 
-def grades_csv(rows: Iterable[tuple[HandIn, Row]], assignment: Assignment) -> bytes:
+def grades_csv(rows: Iterable[tuple[HandIn, GradeRow]], assignment: Assignment) -> bytes:
     lines = [
         (
             *(hand_in.name, row.score, row.passed, row.points(assignment), row.code, row.tests, row.pitfalls),
@@ -74,7 +74,7 @@ def grades_csv(rows: Iterable[tuple[HandIn, Row]], assignment: Assignment) -> by
     return text.encode("ascii" if text.isascii() else "utf-8-sig")
 
 
-def canvas_csv(rows: Iterable[tuple[HandIn, Row]], assignment: Assignment) -> bytes:
+def canvas_csv(rows: Iterable[tuple[HandIn, GradeRow]], assignment: Assignment) -> bytes:
     column = (
         assignment.title if assignment.canvas_id is None else f"{assignment.title} ({assignment.canvas_id})"
     )

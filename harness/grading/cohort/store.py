@@ -12,7 +12,7 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from harness.base.errors import UsageError
-from harness.grading.cohort.result import FORMAT, Result
+from harness.grading.cohort.result import FORMAT, StoredResult
 
 MARKER_FILE = ".harness-results"  # keeps a later run from taking the folder for a submission
 
@@ -33,23 +33,23 @@ def feedback_file(submission: str, suffix: str) -> str:
     return f"feedback/{file_stem(submission)}.{suffix}"
 
 
-class Store:
+class ResultStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.scratch = folder / ".harness-scratch"
 
-    def load(self, submission: str) -> Result | None:
+    def load(self, submission: str) -> StoredResult | None:
         """None if there is no result, or a damaged one: it is then graded again."""
         path = self.folder / self._result_file(submission)
         try:
             data = path.read_bytes()
             if msgspec.json.decode(data, type=_Header).format > FORMAT:
                 raise UsageError(f"{path} was written by a newer harness. Upgrade, or choose another --out.")
-            return msgspec.json.decode(data, type=Result)
+            return msgspec.json.decode(data, type=StoredResult)
         except (OSError, msgspec.DecodeError, UnicodeError):
             return None
 
-    def save(self, result: Result) -> None:
+    def save(self, result: StoredResult) -> None:
         self.write(self._result_file(result.submission), msgspec.json.encode(result))
 
     def write(self, name: str, data: bytes) -> None:
@@ -77,9 +77,9 @@ class Store:
 
 
 @contextmanager
-def open_store(folder: Path) -> Iterator[Store]:
+def open_store(folder: Path) -> Iterator[ResultStore]:
     """The system frees the lock when its holder dies, so a killed run leaves nothing to clear up."""
-    store = Store(folder)
+    store = ResultStore(folder)
     lock = FileLock(folder / ".harness-lock", blocking=False)
     with _writing(folder):
         folder.mkdir(parents=True, exist_ok=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from harness.base.errors import UsageError
-from harness.grading.intake.archives import Member, readable
+from harness.grading.intake.archives import ArchiveMember, readable
 
 METADATA_FILE = "submission_metadata.yml"
 _FIELDS = {":name": "name", ":sid": "sid", ":email": "email"}
@@ -19,7 +19,7 @@ class Submitter:
     email: str = ""
 
 
-def gradescope_submitters(metadata: Member) -> dict[str, list[Submitter]]:
+def gradescope_submitters(metadata: ArchiveMember) -> dict[str, list[Submitter]]:
     """Each submission's folder name, with the members of its group."""
     groups: dict[str, dict[str | int, dict[str, str]]] = {}
     for path, value in _scalars(metadata):
@@ -29,7 +29,7 @@ def gradescope_submitters(metadata: Member) -> dict[str, list[Submitter]]:
     return {folder: [Submitter(**fields) for fields in group.values()] for folder, group in groups.items()}
 
 
-def _scalars(metadata: Member) -> Iterator[tuple[tuple[str | int, ...], str]]:
+def _scalars(metadata: ArchiveMember) -> Iterator[tuple[tuple[str | int, ...], str]]:
     """Streams values as text with their paths: the file holds every result ever, and ids keep their zeros."""
     import yaml
 

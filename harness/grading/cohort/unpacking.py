@@ -5,7 +5,7 @@ from pathlib import Path
 
 from harness.grading.cohort.exports import HandIn
 from harness.grading.intake import limits
-from harness.grading.intake.archives import Member, refusal
+from harness.grading.intake.archives import ArchiveMember, refusal
 from harness.grading.intake.collect import checked, walk
 from harness.grading.intake.submission import saving
 
@@ -15,7 +15,7 @@ def unpack(hand_in: HandIn, folder: Path) -> Path:
     items = hand_in.items
     if len(items) == 1 and items[0].folder:
         return items[0].folder
-    members: list[Member] = []
+    members: list[ArchiveMember] = []
     for item in items:
         if item.file:
             members.append(replace(item.file, name=item.name))
@@ -34,7 +34,7 @@ def unpack(hand_in: HandIn, folder: Path) -> Path:
     return folder / members[0].path if is_lone else folder
 
 
-def _copy(member: Member, wanted: Path, owner: str) -> None:
+def _copy(member: ArchiveMember, wanted: Path, owner: str) -> None:
     target, copies = wanted, 0
     with saving(owner, member.name):
         while target.exists():  # the same name, uploaded twice

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from harness.base.errors import UsageError
 from harness.base.saving import save_text
-from harness.grading.cohort.settings import Settings
+from harness.grading.cohort.settings import GradingSettings
 from harness.grading.grader import Grader
 from harness.grading.gradescope.bundle import read_settings
 from harness.grading.gradescope.results import Results, of_report, without_report
@@ -38,7 +38,7 @@ def main(root: Path) -> None:
                 save(latest)
 
 
-def _stages(folder: Path, settings: Settings) -> Iterator[Results]:
+def _stages(folder: Path, settings: GradingSettings) -> Iterator[Results]:
     """Gradescope gives nothing for a run that it stops, so the code part is saved before the slower tests."""
     assignment = settings.assignment
     with Grader(assignment, settings.only, settings.ref_deps) as grader:

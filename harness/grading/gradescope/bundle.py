@@ -7,13 +7,13 @@ import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from harness.grading.cohort.installation import library_versions
-from harness.grading.cohort.settings import Settings, mutant_files
+from harness.grading.cohort.settings import GradingSettings, mutant_files
 from harness.grading.gradescope.wheel import own_wheel, zip_of
 
 SETTINGS_FILE = "settings.json"
 
 
-def autograder_zip(settings: Settings) -> bytes:
+def autograder_zip(settings: GradingSettings) -> bytes:
     wheel_name, wheel = own_wheel()
     files = {wheel_name: wheel, "constraints.txt": _constraints().encode()}
     folders = {f"mutants/{number}": folder for number, folder in enumerate(settings.assignment.mutants, 1)}
@@ -42,9 +42,9 @@ def autograder_zip(settings: Settings) -> bytes:
     return zip_of(files)
 
 
-def read_settings(source: Path) -> Settings:
+def read_settings(source: Path) -> GradingSettings:
     """Of an unpacked zip."""
-    settings = msgspec.json.decode((source / SETTINGS_FILE).read_bytes(), type=Settings)
+    settings = msgspec.json.decode((source / SETTINGS_FILE).read_bytes(), type=GradingSettings)
     folders = tuple(str(source.resolve() / folder) for folder in settings.assignment.mutants)
     return msgspec.structs.replace(
         settings, assignment=msgspec.structs.replace(settings.assignment, mutants=folders)

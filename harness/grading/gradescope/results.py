@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from harness.grading.cohort.settings import Settings
+from harness.grading.cohort.settings import GradingSettings
 from harness.reports.model import FAILING, Report
 from harness.reports.text import report_text
 from harness.reports.words import mutation_summary, plain, protection_notice
@@ -16,7 +16,7 @@ def without_report(message: str, is_graded: bool) -> Results:
     return _results(0.0, message if is_graded else f"This is not a grade. {message}", [], is_graded)
 
 
-def of_report(report: Report, settings: Settings, is_final: bool = True) -> Results:
+def of_report(report: Report, settings: GradingSettings, is_final: bool = True) -> Results:
     """One that is not final has only the code part, and earns only that part's share."""
     assignment = settings.assignment
     code_share = assignment.weights.code / (assignment.weights.code + assignment.weights.tests)

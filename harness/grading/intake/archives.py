@@ -30,7 +30,7 @@ _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOF
 
 
 @dataclass(frozen=True)
-class Member:
+class ArchiveMember:
     """A file in an archive or a folder."""
 
     name: str
@@ -83,7 +83,9 @@ def readable(name: str) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def open_archive(name: str, stream: IO[bytes], max_bytes: int, max_entries: int) -> Iterator[list[Member]]:
+def open_archive(
+    name: str, stream: IO[bytes], max_bytes: int, max_entries: int
+) -> Iterator[list[ArchiveMember]]:
     """The archive's files. `max_bytes` bounds the unpacking that listing a compressed tar takes."""
     with contextlib.ExitStack() as stack:
         with readable(name):
@@ -122,13 +124,13 @@ def _decompress(name: str, source: IO[bytes], target: IO[bytes], max_bytes: int)
     target.seek(0)
 
 
-def _tar_members(archive: tarfile.TarFile) -> Iterator[Member | None]:
+def _tar_members(archive: tarfile.TarFile) -> Iterator[ArchiveMember | None]:
     for info in archive:
         opener = partial(tarfile.ExFileObject, archive, info)
-        yield None if info.isdir() else Member(info.name, info.size, opener, not info.isreg())
+        yield None if info.isdir() else ArchiveMember(info.name, info.size, opener, not info.isreg())
 
 
-def _zip_members(name: str, archive: zipfile.ZipFile) -> Iterator[Member | None]:
+def _zip_members(name: str, archive: zipfile.ZipFile) -> Iterator[ArchiveMember | None]:
     def opener(info: zipfile.ZipInfo) -> IO[bytes]:
         if info.flag_bits & 1:
             raise refusal(name, "it has a password", "Zip it again without one.")
@@ -145,4 +147,6 @@ def _zip_members(name: str, archive: zipfile.ZipFile) -> Iterator[Member | None]
                 member_name = member_name.encode("cp437").decode()
         is_link = stat.S_ISLNK(info.external_attr >> 16)
         is_folder = member_name.endswith(("/", "\\")) and not is_link
-        yield None if is_folder else Member(member_name, info.file_size, partial(opener, info), is_link)
+        yield (
+            None if is_folder else ArchiveMember(member_name, info.file_size, partial(opener, info), is_link)
+        )

@@ -1,4 +1,4 @@
-"""Reads a folder or an archive into a `Tree`, within the limits."""
+"""Reads a folder or an archive into a `FileTree`, within the limits."""
 
 import io
 import os
@@ -11,7 +11,7 @@ from harness.base.errors import UsageError
 from harness.grading.intake import limits
 from harness.grading.intake.archives import (
     HEAD_BYTES,
-    Member,
+    ArchiveMember,
     has_archive_name,
     is_archive,
     open_archive,
@@ -19,15 +19,15 @@ from harness.grading.intake.archives import (
     refusal,
 )
 from harness.grading.intake.encoding import decode
-from harness.grading.intake.layout import Layout
+from harness.grading.intake.layout import SubmissionLayout
 from harness.grading.intake.names import ENVIRONMENT_MARKERS, code_suffix, is_junk, printable
-from harness.grading.intake.tree import File, Tree
+from harness.grading.intake.tree import FileTree, SubmittedFile
 
 TOP = PurePosixPath()
 _NAME_BYTES = 240  # file systems allow 255, and a copy's number needs room
 
 
-def walk(folder: Path, left_out: list[str], boundary: Path | None = None) -> Iterator[Member]:
+def walk(folder: Path, left_out: list[str], boundary: Path | None = None) -> Iterator[ArchiveMember]:
     """The plain files under `folder`. A link is followed only when it stays inside `boundary`."""
     inside = (boundary or folder).resolve()
     pending: list[tuple[Path, PurePosixPath, tuple[Path, ...]]] = [(folder.resolve(), TOP, ())]
@@ -60,7 +60,9 @@ def walk(folder: Path, left_out: list[str], boundary: Path | None = None) -> Ite
                     f"{printable(relative / entry.name)} is a link that leads outside the submission"
                 )
             elif entry.is_file():
-                yield Member(str(relative / entry.name), entry.stat().st_size, partial(open_binary, target))
+                yield ArchiveMember(
+                    str(relative / entry.name), entry.stat().st_size, partial(open_binary, target)
+                )
             elif entry.is_dir() and target not in (real, *above) and len(above) < limits.FOLDER_DEPTH:
                 pending.append((target, relative / entry.name, (*above, real)))
 
@@ -69,7 +71,7 @@ def open_binary(path: Path) -> IO[bytes]:
     return path.open("rb")
 
 
-def checked(name: str, members: list[Member]) -> list[Member]:
+def checked(name: str, members: list[ArchiveMember]) -> list[ArchiveMember]:
     """An archive's members without the junk. Raises UsageError for an archive that breaks a rule."""
     for member in members:
         if member.escapes:
@@ -95,8 +97,8 @@ def checked(name: str, members: list[Member]) -> list[Member]:
 class Collector:
     """Fills one tree. The limits hold for the whole submission, however its archives nest."""
 
-    def __init__(self, name: str, layout: Layout) -> None:
-        self.tree = Tree()
+    def __init__(self, name: str, layout: SubmissionLayout) -> None:
+        self.tree = FileTree()
         self._name = name
         self._layout = layout
         self._unpacked_bytes = self._unpacked_files = 0
@@ -122,7 +124,7 @@ class Collector:
             self.add_members(members, under, shown, depth)
 
     def add_members(
-        self, members: Iterable[Member], under: PurePosixPath = TOP, shown: str = "", depth: int = 0
+        self, members: Iterable[ArchiveMember], under: PurePosixPath = TOP, shown: str = "", depth: int = 0
     ) -> None:
         """Code comes first, so that data never crowds it out, and then the data likeliest to be used."""
         others = []
@@ -141,7 +143,7 @@ class Collector:
                     raise
                 self.tree.notes.append(f"left out {label}: {error}")
 
-    def add_code(self, member: Member, path: PurePosixPath, shown: str, depth: int = 0) -> None:
+    def add_code(self, member: ArchiveMember, path: PurePosixPath, shown: str, depth: int = 0) -> None:
         is_source = code_suffix(path.name) == ".py"
         limit = limits.SOURCE_BYTES if is_source else limits.NOTEBOOK_BYTES
         if member.size > limit:
@@ -161,9 +163,11 @@ class Collector:
                 f"it holds more than {limits.CODE_BYTES // limits.MB} MB or {limits.FILES:,} files of code"
             )
             raise refusal(self._name, reason)
-        self.tree.add(path, File(text.encode(), shown))
+        self.tree.add(path, SubmittedFile(text.encode(), shown))
 
-    def _add_other(self, member: Member, path: PurePosixPath, shown: str, depth: int, has_work: bool) -> None:
+    def _add_other(
+        self, member: ArchiveMember, path: PurePosixPath, shown: str, depth: int, has_work: bool
+    ) -> None:
         is_small = member.size <= limits.DATA_FILE_BYTES
         has_room = (
             self._data_files < limits.DATA_FILES and self._data_bytes + member.size <= limits.DATA_BYTES
@@ -180,9 +184,9 @@ class Collector:
         elif is_small and has_room:
             self._data_files += 1
             self._data_bytes += member.size
-            self.tree.add(path, File(member.read(), shown))
+            self.tree.add(path, SubmittedFile(member.read(), shown))
 
-    def _clashes(self, member: Member, path: PurePosixPath) -> bool:
+    def _clashes(self, member: ArchiveMember, path: PurePosixPath) -> bool:
         """Whether the tree has other code under this name, so that the two sets of files must not mix."""
         source = self.tree.source(path) if code_suffix(path.name) == ".py" else None
         return source is not None and source != decode(member.read(limits.SOURCE_BYTES))
@@ -191,6 +195,6 @@ class Collector:
         definition = f"class {self._layout.class_name}".encode()
         return any(definition in file.data for file in self.tree.files.values())
 
-    def _data_rank(self, member: Member) -> tuple[bool, bool, int]:
+    def _data_rank(self, member: ArchiveMember) -> tuple[bool, bool, int]:
         parts = member.path.parts
         return self._layout.tests_folder not in parts, "tests" not in parts, len(parts)

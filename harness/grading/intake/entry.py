@@ -5,23 +5,23 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from harness.grading.intake.collect import TOP
-from harness.grading.intake.imports import defines, imports_of, parse, reach
-from harness.grading.intake.layout import Layout
+from harness.grading.intake.imports import defines, imported_files, imports_of, parse
+from harness.grading.intake.layout import SubmissionLayout
 from harness.grading.intake.names import is_test_name, original_stem
-from harness.grading.intake.tree import File, Tree
+from harness.grading.intake.tree import FileTree, SubmittedFile
 
 _OWN_PACKAGE = "submission"
 _LISTED = 4
 
 
 @dataclass(frozen=True)
-class Entry:
+class GradedModule:
     path: PurePosixPath
     module_name: str
     import_roots: tuple[PurePosixPath, ...]
 
 
-def candidates(tree: Tree, layout: Layout) -> list[PurePosixPath]:
+def candidates(tree: FileTree, layout: SubmissionLayout) -> list[PurePosixPath]:
     """The files that could be the submission, one of each group of equal ones."""
     sources = [path for path in tree.sources() if not _is_build_copy(tree, path)]
     named = [path for path in sources if _module_stem(path).lower() == layout.module]
@@ -46,7 +46,7 @@ def candidates(tree: Tree, layout: Layout) -> list[PurePosixPath]:
     return distinct
 
 
-def problem(tree: Tree, found: list[PurePosixPath], layout: Layout) -> str:
+def problem(tree: FileTree, found: list[PurePosixPath], layout: SubmissionLayout) -> str:
     """Why nothing can be graded, and what to do about it."""
     if found:
         names = listed([tree.files[path].shown for path in found])
@@ -66,7 +66,7 @@ def listed(names: list[str], separator: str = ", ") -> str:
     return separator.join(names[:_LISTED]) + more
 
 
-def restore_names(tree: Tree, keep: list[PurePosixPath]) -> None:
+def restore_names(tree: FileTree, keep: list[PurePosixPath]) -> None:
     """Gives `helpers-1.py` its name back, where that name is free and the copies agree."""
     copies: dict[PurePosixPath, list[PurePosixPath]] = {}
     for path in tree.sources():
@@ -78,10 +78,10 @@ def restore_names(tree: Tree, keep: list[PurePosixPath]) -> None:
             tree.move(paths[0], original)
 
 
-def place(tree: Tree, path: PurePosixPath, layout: Layout) -> Entry:
+def place(tree: FileTree, path: PurePosixPath, layout: SubmissionLayout) -> GradedModule:
     """Moves the module to where its imports work. Other files may move with it."""
     path = _rename(tree, path, layout)
-    own = reach([path], path.parents, tree.source).files
+    own = imported_files([path], path.parents, tree.source).files
     dots = max(
         (
             found.level
@@ -115,11 +115,11 @@ def place(tree: Tree, path: PurePosixPath, layout: Layout) -> Entry:
         for file in tree.sources()
         if layout.engine in file.parts
     }
-    roots = reach([path], [base, *path.parents, *sorted(engines)], tree.source).roots
-    return Entry(path, ".".join(parts).removesuffix(".__init__"), tuple(dict.fromkeys([base, *roots])))
+    roots = imported_files([path], [base, *path.parents, *sorted(engines)], tree.source).roots
+    return GradedModule(path, ".".join(parts).removesuffix(".__init__"), tuple(dict.fromkeys([base, *roots])))
 
 
-def _rename(tree: Tree, path: PurePosixPath, layout: Layout) -> PurePosixPath:
+def _rename(tree: FileTree, path: PurePosixPath, layout: SubmissionLayout) -> PurePosixPath:
     file = tree.files[path]
     target = path if path.name == "__init__.py" else path.with_name(layout.file_name)
     if target != path or file.cell_lines:
@@ -130,11 +130,11 @@ def _rename(tree: Tree, path: PurePosixPath, layout: Layout) -> PurePosixPath:
         # Tests that import the old name must reach whichever module is under test.
         module = layout.module if layout.course_base(target) is None else layout.course_module
         alias = f"import importlib, sys\nsys.modules[__name__] = importlib.import_module({module!r})\n"
-        tree.files[path.with_name(f"{old_name}.py")] = File(alias.encode(), file.shown)
+        tree.files[path.with_name(f"{old_name}.py")] = SubmittedFile(alias.encode(), file.shown)
     return target
 
 
-def _is_imported(tree: Tree, name: str, entry: PurePosixPath) -> bool:
+def _is_imported(tree: FileTree, name: str, entry: PurePosixPath) -> bool:
     """Whether other files import the module as `name`. If it imports that name itself, it is a library's."""
     importers = [
         path
@@ -145,22 +145,24 @@ def _is_imported(tree: Tree, name: str, entry: PurePosixPath) -> bool:
     return bool(importers) and entry not in importers
 
 
-def _reaches_for_engine(tree: Tree, path: PurePosixPath) -> bool:
+def _reaches_for_engine(tree: FileTree, path: PurePosixPath) -> bool:
     """Whether the file was taken out of a course repository: it imports `..something` that is not here."""
     climbs = any(found.level == 2 for found in imports_of(tree.files[path].text))
-    return climbs and len(reach([path], [TOP], tree.source, lambda found: found.level == 2).files) == 1
+    return (
+        climbs and len(imported_files([path], [TOP], tree.source, lambda found: found.level == 2).files) == 1
+    )
 
 
 def _module_stem(path: PurePosixPath) -> str:
     return path.parent.name if path.name == "__init__.py" else original_stem(path.name)
 
 
-def _is_build_copy(tree: Tree, path: PurePosixPath) -> bool:
+def _is_build_copy(tree: FileTree, path: PurePosixPath) -> bool:
     """Whether setuptools or mutmut made the file."""
     return "/build/lib/" in f"/{path}" or ("mutants" in path.parts and "mutmut" in tree.files[path].text)
 
 
-def _same(one: File, other: File) -> bool:
+def _same(one: SubmittedFile, other: SubmittedFile) -> bool:
     """Equal code. A notebook also equals a script that holds all of its graded statements."""
     modules = parse(one.text), parse(other.text)
     if one.data == other.data or modules[0] is None or modules[1] is None:

@@ -5,16 +5,26 @@ import re
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
-from harness.grading.intake.entry import Entry
-from harness.grading.intake.imports import Import, bare_code, defines, imports_in, imports_of, parse, reach
-from harness.grading.intake.layout import Layout
-from harness.grading.intake.suite import Suite
-from harness.grading.intake.tree import Tree
+from harness.grading.intake.entry import GradedModule
+from harness.grading.intake.imports import (
+    Import,
+    bare_code,
+    defines,
+    imported_files,
+    imports_in,
+    imports_of,
+    parse,
+)
+from harness.grading.intake.layout import SubmissionLayout
+from harness.grading.intake.suite import SuiteFiles
+from harness.grading.intake.tree import FileTree
 
 FLAVOURS = ("tinyllm", "torch", "numpy")
 
 
-def detect_flavour(tree: Tree, entry: Entry | None, suite: Suite, layout: Layout) -> str:
+def detect_flavour(
+    tree: FileTree, entry: GradedModule | None, suite: SuiteFiles, layout: SubmissionLayout
+) -> str:
     if entry and (from_code := _from_code(tree, entry, layout)):
         return from_code
     test_files = [*suite.tests, *(path for path in suite.support if path.suffix == ".py")]
@@ -24,9 +34,9 @@ def detect_flavour(tree: Tree, entry: Entry | None, suite: Suite, layout: Layout
     return "numpy" if uses_numpy else "tinyllm"
 
 
-def _from_code(tree: Tree, entry: Entry, layout: Layout) -> str | None:
+def _from_code(tree: FileTree, entry: GradedModule, layout: SubmissionLayout) -> str | None:
     in_course = layout.course_base(entry.path) is not None
-    own = reach(
+    own = imported_files(
         [entry.path],
         entry.import_roots,
         tree.source,
@@ -52,11 +62,11 @@ def _from_code(tree: Tree, entry: Entry, layout: Layout) -> str | None:
     )
 
 
-def _imports(tree: Tree, paths: Iterable[PurePosixPath]) -> list[Import]:
+def _imports(tree: FileTree, paths: Iterable[PurePosixPath]) -> list[Import]:
     return [found for path in paths for found in imports_of(tree.files[path].text)]
 
 
-def _library(imports: Iterable[Import], layout: Layout) -> str | None:
+def _library(imports: Iterable[Import], layout: SubmissionLayout) -> str | None:
     """Work on the course's engine often checks itself against torch, and never the other way round."""
     tops = {found.top for found in imports}
     return "tinyllm" if layout.engine in tops else "torch" if "torch" in tops else None

@@ -84,19 +84,19 @@ def imports_in(top: ast.AST, required: bool = True) -> Iterator[Import]:
 
 
 @dataclass
-class Reach:
+class ImportedFiles:
     files: list[PurePosixPath]  # the starting files come first
     roots: list[PurePosixPath] = field(default_factory=list)  # from which an absolute import was found
 
 
-def reach(
+def imported_files(
     starts: Iterable[PurePosixPath],
     roots: Sequence[PurePosixPath],
     source: Callable[[PurePosixPath], str | None],
     follow: Callable[[Import], bool] = lambda _: True,
-) -> Reach:
+) -> ImportedFiles:
     """The files that `starts` import, directly or not, looked up in `roots` and then beside the importer."""
-    found = Reach(list(starts))
+    found = ImportedFiles(list(starts))
     seen = set(found.files)
     for path in found.files:
         for imported in filter(follow, imports_of(source(path) or "")):

@@ -5,7 +5,7 @@ from pathlib import PurePosixPath
 
 
 @dataclass(frozen=True)
-class Layout:
+class SubmissionLayout:
     module: str
     class_name: str
     package: str  # holds the module in a course repository

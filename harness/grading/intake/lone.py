@@ -4,19 +4,19 @@ from functools import cache, partial
 from pathlib import Path, PurePosixPath
 
 from harness.grading.intake import limits
-from harness.grading.intake.archives import Member
+from harness.grading.intake.archives import ArchiveMember
 from harness.grading.intake.collect import TOP, Collector, open_binary, walk
 from harness.grading.intake.encoding import decode
-from harness.grading.intake.imports import defines, imports_of, reach
-from harness.grading.intake.layout import Layout
+from harness.grading.intake.imports import defines, imported_files, imports_of
+from harness.grading.intake.layout import SubmissionLayout
 from harness.grading.intake.names import code_suffix, is_junk, is_test_name, original_stem, printable
 from harness.grading.intake.notebooks import expand_notebooks
 from harness.grading.intake.suite import mentions_subject
 
 
-def collect_lone(path: Path, collector: Collector, layout: Layout) -> PurePosixPath | None:
+def collect_lone(path: Path, collector: Collector, layout: SubmissionLayout) -> PurePosixPath | None:
     """Returns the file's place in the tree when it is the module to grade, whatever else is there."""
-    member = Member(path.name, path.stat().st_size, partial(open_binary, path))
+    member = ArchiveMember(path.name, path.stat().st_size, partial(open_binary, path))
     text = decode(member.read(limits.SOURCE_BYTES))
     suffix = _suffix_by_content(path.name, text, layout)
     if suffix is None:
@@ -36,21 +36,21 @@ def collect_lone(path: Path, collector: Collector, layout: Layout) -> PurePosixP
     neighbours = _Neighbours(base, collector)
     if path.name == layout.file_name:
         neighbours.add_tests(place, layout)
-    reach(collector.tree.sources(), [TOP, place], neighbours.source)
+    imported_files(collector.tree.sources(), [TOP, place], neighbours.source)
     # The adapter imports parts of the engine that the module does not, and they must be of one make.
     if any(file.parts[0] == layout.engine for file in collector.tree.files):
         neighbours.add_folder(PurePosixPath(layout.engine))
     return own if is_module else None
 
 
-def _suffix_by_content(name: str, text: str, layout: Layout) -> str | None:
+def _suffix_by_content(name: str, text: str, layout: SubmissionLayout) -> str | None:
     if text.lstrip().startswith("{") and ('"cell_type"' in text or '"nbformat"' in text):
         return ".ipynb"
     is_source = "\0" not in text and (defines(text, layout.class_name) or imports_of(text))
     return code_suffix(name) or (".py" if is_source else None)
 
 
-def _import_base(path: Path, text: str, layout: Layout) -> Path:
+def _import_base(path: Path, text: str, layout: SubmissionLayout) -> Path:
     """The folder above the file's package, or its own folder when it is in none."""
     if course_base := layout.course_base(PurePosixPath(path.as_posix())):
         return Path(course_base)
@@ -86,7 +86,7 @@ class _Neighbours:
             new = [member for member in members if folder / member.path not in tree.files]
             self._collector.add_members(new, folder, f"{printable(folder)}/")
 
-    def add_tests(self, place: PurePosixPath, layout: Layout) -> None:
+    def add_tests(self, place: PurePosixPath, layout: SubmissionLayout) -> None:
         for name, member in self._listing(place).items():
             is_suite = is_test_name(name) or original_stem(name) in ("conftest", "tests")
             if is_suite and mentions_subject(name + decode(member.read(limits.SOURCE_BYTES)), layout):
@@ -96,13 +96,13 @@ class _Neighbours:
             if any(is_test_name(path.name) for path in self._collector.tree.files):
                 self.source(folder / "conftest.py")
 
-    def _sources_in(self, folder: PurePosixPath) -> dict[str, Member]:
+    def _sources_in(self, folder: PurePosixPath) -> dict[str, ArchiveMember]:
         try:
             paths = sorted((self._base / folder).iterdir())
         except OSError:
             return {}
         return {
-            path.name: Member(path.name, path.stat().st_size, partial(open_binary, path))
+            path.name: ArchiveMember(path.name, path.stat().st_size, partial(open_binary, path))
             for path in paths
             if code_suffix(path.name) == ".py" and not is_junk(path.name)
             if path.is_file() and self._is_inside(path)

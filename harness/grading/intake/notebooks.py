@@ -8,16 +8,16 @@ from harness.grading.intake import limits
 from harness.grading.intake.cells import Cell, code_cells
 from harness.grading.intake.encoding import decode
 from harness.grading.intake.imports import defines, imports_of
-from harness.grading.intake.layout import Layout
+from harness.grading.intake.layout import SubmissionLayout
 from harness.grading.intake.names import code_suffix, original_stem, printable
 from harness.grading.intake.slicing import Statement, needed, statements_of
-from harness.grading.intake.tree import File, Tree
+from harness.grading.intake.tree import FileTree, SubmittedFile
 
 _Piece = tuple[int, int, str]  # cell, first line, text
 _PYTEST_NAMES = ("pytestmark", "setup_module", "setup_function", "teardown_module", "teardown_function")
 
 
-def expand_notebooks(tree: Tree, layout: Layout) -> None:
+def expand_notebooks(tree: FileTree, layout: SubmissionLayout) -> None:
     for path in sorted(path for path in tree.files if code_suffix(path.name) == ".ipynb"):
         notebook = tree.files.pop(path)
         try:
@@ -62,7 +62,7 @@ def _written_files(cells: list[Cell]) -> dict[PurePosixPath, list[_Piece]]:
     return written
 
 
-def _tests(statements: list[Statement], cells: list[Cell], layout: Layout) -> list[_Piece]:
+def _tests(statements: list[Statement], cells: list[Cell], layout: SubmissionLayout) -> list[_Piece]:
     """The notebook's tests, importing the graded names so that they can be run on other code."""
     tests = [name for statement in statements if _is_test(statement) for name in sorted(statement.binds)]
     if not tests:
@@ -91,8 +91,8 @@ def _pieces(statements: Iterable[Statement]) -> list[_Piece]:
     return [(statement.cell, statement.line, statement.text) for statement in statements]
 
 
-def _file(shown: str, pieces: list[_Piece]) -> File:
+def _file(shown: str, pieces: list[_Piece]) -> SubmittedFile:
     places = [(cell, first + step) for cell, first, text in pieces for step in range(text.count("\n") + 1)]
     text = "".join(f"{text}\n" for *_, text in pieces)
     # The text is already Unicode, so a coding line in it no longer applies.
-    return File(decode(text.encode("utf-8-sig")).encode(), shown, tuple(places))
+    return SubmittedFile(decode(text.encode("utf-8-sig")).encode(), shown, tuple(places))

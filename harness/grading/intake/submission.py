@@ -13,12 +13,12 @@ from harness.grading.intake.archives import HEAD_BYTES, has_archive_name, is_arc
 from harness.grading.intake.collect import TOP, Collector, walk
 from harness.grading.intake.entry import candidates, listed, place, problem, restore_names
 from harness.grading.intake.flavour import FLAVOURS, detect_flavour
-from harness.grading.intake.layout import Layout
+from harness.grading.intake.layout import SubmissionLayout
 from harness.grading.intake.lone import collect_lone
 from harness.grading.intake.names import printable
 from harness.grading.intake.notebooks import expand_notebooks
 from harness.grading.intake.suite import find_suite
-from harness.grading.intake.tree import CellLine, Tree
+from harness.grading.intake.tree import CellLine, FileTree
 
 _BAD_NAME = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ)
 
@@ -57,7 +57,7 @@ class Submission:
 
 
 @contextmanager
-def open_submission(path: Path, layout: Layout, flavour: str | None = None) -> Iterator[Submission]:
+def open_submission(path: Path, layout: SubmissionLayout, flavour: str | None = None) -> Iterator[Submission]:
     """Stages a file, folder, archive or notebook. Raises UsageError when it cannot be read."""
     if flavour not in (None, *FLAVOURS):
         raise UsageError(f"There is no flavour {flavour!r}. Choose one of {', '.join(FLAVOURS)}.")
@@ -95,7 +95,7 @@ def open_submission(path: Path, layout: Layout, flavour: str | None = None) -> I
         )
 
 
-def _collect(path: Path, name: str, layout: Layout) -> tuple[Tree, PurePosixPath | None]:
+def _collect(path: Path, name: str, layout: SubmissionLayout) -> tuple[FileTree, PurePosixPath | None]:
     """The files, and the module among them if the path itself named it."""
     collector = Collector(name, layout)
     with readable(name):
@@ -115,7 +115,7 @@ def _collect(path: Path, name: str, layout: Layout) -> tuple[Tree, PurePosixPath
         return collector.tree, collect_lone(path, collector, layout)
 
 
-def _write(tree: Tree, root: Path, name: str) -> None:
+def _write(tree: FileTree, root: Path, name: str) -> None:
     for path, file in tree.files.items():
         with saving(name, file.shown):
             (root / path.parent).mkdir(parents=True, exist_ok=True)
@@ -134,7 +134,7 @@ def saving(submission: str, file: str) -> Iterator[None]:
         raise HarnessError(f"Cannot make a working copy of the submission: {error}") from error
 
 
-def _digest(tree: Tree, remarks: tuple[str, ...]) -> str:
+def _digest(tree: FileTree, remarks: tuple[str, ...]) -> str:
     """Covers all that a report can depend on, the names that it shows included."""
     digest = hashlib.sha256(ascii(remarks).encode())
     for path, file in sorted(tree.files.items()):

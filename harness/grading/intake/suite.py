@@ -5,31 +5,31 @@ from dataclasses import dataclass
 from os.path import commonpath
 from pathlib import PurePosixPath
 
-from harness.grading.intake.imports import Import, reach
-from harness.grading.intake.layout import Layout
+from harness.grading.intake.imports import Import, imported_files
+from harness.grading.intake.layout import SubmissionLayout
 from harness.grading.intake.names import code_suffix, is_test_name, original_stem
-from harness.grading.intake.tree import Tree
+from harness.grading.intake.tree import FileTree
 
 _CHAPTER_FOLDER = re.compile(r"[a-z]+\d+[-_.]\d+[-_.][a-z]", re.IGNORECASE)
 _HAS_TESTS = re.compile(r"^\s*def test", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Suite:
+class SuiteFiles:
     tests: tuple[PurePosixPath, ...] = ()
     root: PurePosixPath | None = None
     support: tuple[PurePosixPath, ...] = ()
     import_roots: tuple[PurePosixPath, ...] = ()
 
 
-def mentions_subject(text: str, layout: Layout) -> bool:
+def mentions_subject(text: str, layout: SubmissionLayout) -> bool:
     return layout.module in text.lower() or any(name in text for name in layout.graded_names)
 
 
-def find_suite(tree: Tree, entry: PurePosixPath | None, layout: Layout) -> Suite:
+def find_suite(tree: FileTree, entry: PurePosixPath | None, layout: SubmissionLayout) -> SuiteFiles:
     tests = _with_usable_names(tree, _this_chapters(tree, entry, layout))
     if not tests:
-        return Suite()
+        return SuiteFiles()
     root = PurePosixPath(commonpath([test.parent for test in tests]))
     root = next((folder for folder in root.parents if _is_chapter(folder.name, layout)), root)
     folders = list(dict.fromkeys(folder for test in tests for folder in test.parents))
@@ -43,7 +43,9 @@ def find_suite(tree: Tree, entry: PurePosixPath | None, layout: Layout) -> Suite
         )
 
     roots = [*folders, *([entry.parent] if entry else [])]
-    reached = reach([*tests, *conftests], roots, lambda path: tree.source(path) if is_support(path) else None)
+    reached = imported_files(
+        [*tests, *conftests], roots, lambda path: tree.source(path) if is_support(path) else None
+    )
     packages = [folder / "__init__.py" for folder in folders if folder.is_relative_to(root)]
     # Data may be anywhere. Code under the tests' own folder may be loaded without an import statement.
     has_own_folder = entry is None or not entry.is_relative_to(root)
@@ -56,10 +58,12 @@ def find_suite(tree: Tree, entry: PurePosixPath | None, layout: Layout) -> Suite
         if not _in_other_chapter(path, entry, layout)
     ]
     support = sorted(filter(is_support, {*reached.files, *extras} - set(tests)))
-    return Suite(tuple(tests), root, tuple(support), tuple(reached.roots))
+    return SuiteFiles(tuple(tests), root, tuple(support), tuple(reached.roots))
 
 
-def _this_chapters(tree: Tree, entry: PurePosixPath | None, layout: Layout) -> list[PurePosixPath]:
+def _this_chapters(
+    tree: FileTree, entry: PurePosixPath | None, layout: SubmissionLayout
+) -> list[PurePosixPath]:
     tests = [path for path in tree.sources() if path != entry and _is_test(tree, path)]
     tests = [test for test in tests if "mutants" not in test.parts] or tests
     if in_folder := [test for test in tests if any(_is_chapter(part, layout) for part in test.parent.parts)]:
@@ -71,10 +75,10 @@ def _this_chapters(tree: Tree, entry: PurePosixPath | None, layout: Layout) -> l
         return []
     # Tests that never touch the module are still this student's tests, unless they test another one.
     nearby = [test for test in tests if test.parent == entry.parent or entry.parent / "tests" in test.parents]
-    return [test for test in nearby if len(reach([test], test.parents, tree.source).files) == 1]
+    return [test for test in nearby if len(imported_files([test], test.parents, tree.source).files) == 1]
 
 
-def _is_test(tree: Tree, path: PurePosixPath) -> bool:
+def _is_test(tree: FileTree, path: PurePosixPath) -> bool:
     """By pytest's own patterns, or by a name like them on a file that has tests in it."""
     stem = original_stem(path.name).lower()
     looks_alike = is_test_name(path.name) or stem.startswith("test")
@@ -85,11 +89,11 @@ def _is_collected(stem: str) -> bool:
     return stem.startswith("test_") or stem.endswith("_test")
 
 
-def _is_chapter(name: str, layout: Layout) -> bool:
+def _is_chapter(name: str, layout: SubmissionLayout) -> bool:
     return re.sub(r"[_.]", "-", name.lower()) == re.sub(r"[_.]", "-", layout.tests_folder.lower())
 
 
-def _in_other_chapter(path: PurePosixPath, entry: PurePosixPath | None, layout: Layout) -> bool:
+def _in_other_chapter(path: PurePosixPath, entry: PurePosixPath | None, layout: SubmissionLayout) -> bool:
     return any(
         _CHAPTER_FOLDER.match(folder.name) and layout.module not in folder.name.lower()
         for folder in path.parents
@@ -97,11 +101,11 @@ def _in_other_chapter(path: PurePosixPath, entry: PurePosixPath | None, layout: 
     )
 
 
-def _is_about_subject(tree: Tree, test: PurePosixPath, layout: Layout) -> bool:
+def _is_about_subject(tree: FileTree, test: PurePosixPath, layout: SubmissionLayout) -> bool:
     def outside_engine(found: Import) -> bool:
         return found.top != layout.engine
 
-    own = reach([test], test.parents, tree.source, outside_engine).files
+    own = imported_files([test], test.parents, tree.source, outside_engine).files
     if layout.module in test.name.lower():
         return True
     texts = [tree.files[path].text for path in own]
@@ -111,7 +115,7 @@ def _is_about_subject(tree: Tree, test: PurePosixPath, layout: Layout) -> bool:
     return any(imports_module.search(text) or layout.class_name in text for text in texts)
 
 
-def _with_usable_names(tree: Tree, tests: list[PurePosixPath]) -> list[PurePosixPath]:
+def _with_usable_names(tree: FileTree, tests: list[PurePosixPath]) -> list[PurePosixPath]:
     """Drops exact copies, and renames a file that pytest would not collect or could not import."""
     usable = []
     seen = set()

@@ -11,7 +11,7 @@ CellLine = tuple[int, int]
 
 
 @dataclass(frozen=True)
-class File:
+class SubmittedFile:
     data: bytes  # Python source is always UTF-8 here
     shown: str  # the name that the student knows
     cell_lines: tuple[CellLine, ...] = ()  # where each line came from, for a file made from a notebook
@@ -22,14 +22,14 @@ class File:
 
 
 @dataclass
-class Tree:
-    files: dict[PurePosixPath, File] = field(default_factory=dict)
+class FileTree:
+    files: dict[PurePosixPath, SubmittedFile] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     left_out: list[str] = field(
         default_factory=list
     )  # why something that may have been the work was not read
 
-    def add(self, path: PurePosixPath, file: File) -> PurePosixPath:
+    def add(self, path: PurePosixPath, file: SubmittedFile) -> PurePosixPath:
         """Adds a file, as a numbered copy where a different one has its name."""
         suffix = code_suffix(path.name) or path.suffix
         numbers = count(1)

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from harness.grading.assignment import Assignment, Feedback
 from harness.grading.intake.submission import Submission
-from harness.grading.student_tests.run_mutants import Verdict
-from harness.grading.student_tests.validation import Drop
+from harness.grading.student_tests.run_mutants import MutantVerdict
+from harness.grading.student_tests.validation import DroppedEntry
 from harness.mutants.mutant import TIERS, Mutant, Tier
-from harness.reports.model import DroppedTest, MutantResult, Mutation
+from harness.reports.model import DroppedTest, MutantResult, MutationResult
 
 CAUGHT = ("killed", "timeout")
 MAX_DROPS_SHOWN = 50
@@ -34,7 +34,7 @@ EXPLANATIONS = {
 }
 
 
-class Target(NamedTuple):
+class MutantSources(NamedTuple):
     """A mutant in the tier that the assignment gives it, with the source of each variant."""
 
     mutant: Mutant
@@ -43,7 +43,7 @@ class Target(NamedTuple):
 
 
 def result_of(
-    target: Target, verdicts: Sequence[Verdict], names: Mapping[str, str], reference: str | None
+    target: MutantSources, verdicts: Sequence[MutantVerdict], names: Mapping[str, str], reference: str | None
 ) -> MutantResult:
     """A mutant is killed when all its variants are. With `reference`, the result has a diff."""
     worst = min(
@@ -65,7 +65,9 @@ def result_of(
     )
 
 
-def summarise(results: list[MutantResult], valid: int, assignment: Assignment, remark: str = "") -> Mutation:
+def summarise(
+    results: list[MutantResult], valid: int, assignment: Assignment, remark: str = ""
+) -> MutationResult:
     counted = [result for result in results if result.tier != "stretch"]
     killed = sum(result.status in CAUGHT for result in counted)
     required = sum(result.tier == "required" and result.status not in CAUGHT for result in counted)
@@ -78,18 +80,18 @@ def summarise(results: list[MutantResult], valid: int, assignment: Assignment, r
         sentences += [NOT_RUN_ADVICE] * any(result.status == "error" for result in counted)
     message = " ".join(filter(None, sentences))
     shown = revealed(results, assignment.feedback)
-    return Mutation(score, passed, shown, killed, len(counted), assignment.threshold, message, valid)
+    return MutationResult(score, passed, shown, killed, len(counted), assignment.threshold, message, valid)
 
 
-def explain(drops: Sequence[Drop], submission: Submission) -> list[DroppedTest]:
+def explain(drops: Sequence[DroppedEntry], submission: Submission) -> list[DroppedTest]:
     explained = []
-    for test, reason, trouble in drops[:MAX_DROPS_SHOWN]:
+    for test, reason, error_at in drops[:MAX_DROPS_SHOWN]:
         place = ""
-        if trouble.file and trouble.line:
+        if error_at.file and error_at.line:
             place = " ({}, line {})".format(
-                *submission.shown(PurePath(trouble.file).as_posix(), trouble.line)
+                *submission.shown(PurePath(error_at.file).as_posix(), error_at.line)
             )
-        detail = f": {trouble.text}" if trouble.text else "."
+        detail = f": {error_at.text}" if error_at.text else "."
         explained.append(DroppedTest(test, reason, f"{EXPLANATIONS[reason]}{detail}{place}"))
     if rest := drops[MAX_DROPS_SHOWN:]:
         explained.append(DroppedTest(f"{len(rest)} more tests", rest[0].reason, "Fix those above first."))

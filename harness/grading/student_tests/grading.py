@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 
 from harness.base.errors import HarnessError, UsageError
 from harness.grading.student_tests import WORKER_MODULE
-from harness.grading.student_tests.feedback import Target, explain, result_of, summarise
-from harness.grading.student_tests.messages import Setup
-from harness.grading.student_tests.run_mutants import Verdict, hunt
-from harness.grading.student_tests.staging import Bench, home_folder
-from harness.grading.student_tests.validation import Suite
+from harness.grading.student_tests.feedback import MutantSources, explain, result_of, summarise
+from harness.grading.student_tests.messages import SuiteSetup
+from harness.grading.student_tests.run_mutants import MutantVerdict, run_mutants
+from harness.grading.student_tests.staging import Staging, home_folder
+from harness.grading.student_tests.validation import ValidatedSuite
 from harness.grading.student_tests.versions import compiled, surface_of
 from harness.impls import STANDIN
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from harness.grading.assignment import Assignment
     from harness.grading.intake.submission import Submission
     from harness.mutants.catalogue import Catalogue
-    from harness.reports.model import Mutation
+    from harness.reports.model import MutationResult
     from harness.sandbox.server import Server
 
 # Imported once in the server if the suite uses them, and not again by each worker.
@@ -32,7 +32,7 @@ LIBRARIES = {"hypothesis": "hypothesis.extra.numpy", "torch": "harness.calling.b
 
 def grade_suite(
     submission: Submission, family: Family, assignment: Assignment, catalogue: Catalogue, server: Server
-) -> Mutation:
+) -> MutationResult:
     """`catalogue` has its files' own tiers: the assignment's are applied here."""
     if family.course is None or submission.flavour not in catalogue.references:
         raise UsageError(f"A {submission.flavour} submission has no tests part. Grade it with --only code.")
@@ -43,28 +43,28 @@ def grade_suite(
 
 def _grade(
     submission: Submission, course: Course, assignment: Assignment, catalogue: Catalogue, server: Server
-) -> Mutation:
+) -> MutationResult:
     reference = catalogue.references[submission.flavour]
     targets = _targets(catalogue, assignment, submission.flavour)
     rewrites = [
         path.read_text("utf-8") for path in sorted(course.rewrites.glob(f"{submission.flavour}_*.py"))
     ]
-    verdicts: dict[str, Verdict] = {}
+    verdicts: dict[str, MutantVerdict] = {}
     suite = None
     if submission.tests:
         server.preload([WORKER_MODULE, *_libraries(submission)])
         setup = _setup(submission, course, assignment, reference)
-        suite = Suite(Bench(submission, setup, assignment, server), reference, rewrites)
+        suite = ValidatedSuite(Staging(submission, setup, assignment, server), reference, rewrites)
         rounds = [
             [source for target in targets for source in target.sources if (target.tier == "stretch") == later]
             for later in (False, True)
         ]
-        verdicts = hunt(suite, suite.validate(), rounds)
+        verdicts = run_mutants(suite, suite.validate(), rounds)
     diff_from = reference if assignment.feedback == "diff" else None
     results = [
         result_of(
             target,
-            [verdicts.get(source, Verdict("survived")) for source in target.sources],
+            [verdicts.get(source, MutantVerdict("survived")) for source in target.sources],
             suite.names if suite else {},
             diff_from,
         )
@@ -75,7 +75,7 @@ def _grade(
     return mutation
 
 
-def _targets(catalogue: Catalogue, assignment: Assignment, flavour: str) -> list[Target]:
+def _targets(catalogue: Catalogue, assignment: Assignment, flavour: str) -> list[MutantSources]:
     catalogue.require_applicable()
     targets = []
     for mutant in catalogue.mutants:
@@ -91,11 +91,11 @@ def _targets(catalogue: Catalogue, assignment: Assignment, flavour: str) -> list
                 f"{catalogue.files[mutant.id]}: its edits leave a syntax error ({error.msg}). "
                 "Run `harness mutants check`."
             ) from None
-        targets.append(Target(mutant, tier, sources))
+        targets.append(MutantSources(mutant, tier, sources))
     return targets
 
 
-def _setup(submission: Submission, course: Course, assignment: Assignment, reference: str) -> Setup:
+def _setup(submission: Submission, course: Course, assignment: Assignment, reference: str) -> SuiteSetup:
     def relative(path: Path) -> str:
         return str(path.relative_to(submission.root))
 
@@ -104,7 +104,7 @@ def _setup(submission: Submission, course: Course, assignment: Assignment, refer
     names = [*([layout.course_module] if on_engine else []), layout.module, submission.module_name]
     home = home_folder(submission)
     allowed = course.allowed_imports if assignment.allowed_imports is None else assignment.allowed_imports
-    return Setup(
+    return SuiteSetup(
         folder="",
         files=[relative(test) for test in submission.tests],
         import_roots=[relative(root) for root in (*submission.test_import_roots, home)],
@@ -127,15 +127,15 @@ def _libraries(submission: Submission) -> list[str]:
     return [warm for name, warm in LIBRARIES.items() if name == submission.flavour or is_used(name)]
 
 
-def _remark(suite: Suite | None) -> str:
+def _remark(suite: ValidatedSuite | None) -> str:
     if suite is None:
         return "No tests were found, so this part scores 0. Put them in files named test_*.py."
     if not suite.valid and not suite.dropped:
         return "The test files hold no tests, so this part scores 0. A test is a function named test_*."
     if not suite.valid:
         return "None of your tests counts, so this part scores 0."
-    if suite.bench.budget.left <= 0:
-        return f"Grading your tests took more than {suite.bench.budget.total:g} s and was cut short."
+    if suite.staging.budget.left <= 0:
+        return f"Grading your tests took more than {suite.staging.budget.total:g} s and was cut short."
     if not suite.uses_module:
         return "The tests that count never call the module."
     return ""

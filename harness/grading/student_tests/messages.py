@@ -9,7 +9,7 @@ MAX_TEXT = 400
 Text = Annotated[str, msgspec.Meta(max_length=MAX_TEXT)]
 
 
-class Setup(msgspec.Struct, frozen=True):
+class SuiteSetup(msgspec.Struct, frozen=True):
     """The same for every version of the module. Paths are relative to `folder`."""
 
     folder: str
@@ -24,7 +24,7 @@ class Setup(msgspec.Struct, frozen=True):
     seed: int = 0
 
 
-class Trouble(msgspec.Struct, frozen=True):
+class ErrorAt(msgspec.Struct, frozen=True):
     """What went wrong, and the line of the suite that it went wrong on."""
 
     text: Text = ""
@@ -36,18 +36,18 @@ class Trouble(msgspec.Struct, frozen=True):
 class Collection(msgspec.Struct, frozen=True):
     # A key is a test's name with a number in place of its parameters, which may vary from run to run.
     tests: dict[str, Text] = {}
-    broken: dict[Text, Trouble] = {}
-    skipped: dict[Text, Trouble] = {}
+    broken: dict[Text, ErrorAt] = {}
+    skipped: dict[Text, ErrorAt] = {}
     left_out: int = 0  # past MAX_TESTS
     calls: int = 0  # of the module, while the tests were imported
-    failure: Trouble | None = None  # pytest itself did not get as far as running tests
+    failure: ErrorAt | None = None  # pytest itself did not get as far as running tests
 
 
-class Outcome(msgspec.Struct, frozen=True):
+class PytestOutcome(msgspec.Struct, frozen=True):
     """Of one test. It is `missing` if it was not collected."""
 
     status: Literal["passed", "failed", "skipped", "timeout", "crashed", "missing"]
-    trouble: Trouble = Trouble()
+    error_at: ErrorAt = ErrorAt()
     calls: int = 0
     seconds: Annotated[float, msgspec.Meta(ge=0)] = 0.0
     edited: bool = False  # the module wrote into an argument that outlives the test

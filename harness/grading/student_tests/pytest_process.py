@@ -7,7 +7,7 @@ from typing import Self, TypeVar
 import msgspec
 
 from harness.base.errors import HarnessError
-from harness.grading.student_tests.messages import Collection, Outcome, Setup, Trouble
+from harness.grading.student_tests.messages import Collection, ErrorAt, PytestOutcome, SuiteSetup
 from harness.grading.student_tests.versions import packed
 from harness.sandbox.ending import WorkerEnded
 from harness.sandbox.wire import GARBLED
@@ -16,17 +16,19 @@ from harness.sandbox.worker import Worker
 Reply = TypeVar("Reply")
 
 
-class Budget:
+class TimeBudget:
     """Seconds of the suite's own time, so that a busy machine does not use them up."""
 
     def __init__(self, seconds: float) -> None:
         self.total = self.left = seconds
 
 
-class Sitting:
+class PytestProcess:
     """Its first run is as clean as a new pytest process. Later runs inherit what earlier ones left behind."""
 
-    def __init__(self, worker: Worker, setup: Setup, source: str, salt: Random, budget: Budget) -> None:
+    def __init__(
+        self, worker: Worker, setup: SuiteSetup, source: str, salt: Random, budget: TimeBudget
+    ) -> None:
         self._worker = worker
         self._folder = setup.folder
         self._salt = salt
@@ -44,7 +46,7 @@ class Sitting:
         try:
             self.collection = self._receive(Collection, seconds)
         except WorkerEnded as ended:
-            self.collection = Collection(failure=self._trouble(ended, "importing the tests", blame=0))
+            self.collection = Collection(failure=self._error_at(ended, "importing the tests", blame=0))
         self.alive = self.collection.failure is None
 
     def run(
@@ -54,11 +56,11 @@ class Sitting:
         *,
         until_failure: bool = False,
         seconds: float | None = None,
-        budget: Budget | None = None,
-    ) -> dict[str, Outcome]:
+        budget: TimeBudget | None = None,
+    ) -> dict[str, PytestOutcome]:
         """Stops early at a test that ends the worker, when a budget is spent or, if asked, at a failure."""
         present = [test for test in tests if self.alive and test in self.collection.tests]
-        outcomes = dict.fromkeys(set(tests).difference(present), Outcome("missing"))
+        outcomes = dict.fromkeys(set(tests).difference(present), PytestOutcome("missing"))
         if present:
             swap = {} if source is self._source else {"bytecode": packed(source, self._salt)}
             self._source = source
@@ -82,12 +84,12 @@ class Sitting:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _outcome(self, seconds: float | None) -> Outcome:
+    def _outcome(self, seconds: float | None) -> PytestOutcome:
         try:
-            outcome = self._receive(Outcome, seconds)
+            outcome = self._receive(PytestOutcome, seconds)
         except WorkerEnded as ended:
-            trouble = self._trouble(ended, "it", blame=-1)
-            return Outcome("timeout" if ended.kind == "timeout" else "crashed", trouble)
+            error_at = self._error_at(ended, "it", blame=-1)
+            return PytestOutcome("timeout" if ended.kind == "timeout" else "crashed", error_at)
         self._budget.left -= max(0, outcome.seconds - self._charged)
         return msgspec.structs.replace(outcome, seconds=max(outcome.seconds, self._charged))
 
@@ -101,8 +103,8 @@ class Sitting:
             self._charged = self._worker.charged - before
             self._budget.left -= self._charged
 
-    def _trouble(self, ended: WorkerEnded, subject: str, blame: int) -> Trouble:
+    def _error_at(self, ended: WorkerEnded, subject: str, blame: int) -> ErrorAt:
         """`blame` picks among the suite's own frames, outermost first."""
         own = [(file, line) for file, line, _ in ended.stack if file.startswith(self._folder)] or [("", 0)]
         file, line = own[blame]
-        return Trouble(f"{subject} {ended.message}", file[len(self._folder) + 1 :], line)
+        return ErrorAt(f"{subject} {ended.message}", file[len(self._folder) + 1 :], line)

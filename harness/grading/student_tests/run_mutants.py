@@ -8,22 +8,24 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from harness.grading.student_tests.messages import Trouble
-from harness.grading.student_tests.pytest_process import Sitting
-from harness.grading.student_tests.validation import Suite
+from harness.grading.student_tests.messages import ErrorAt
+from harness.grading.student_tests.pytest_process import PytestProcess
+from harness.grading.student_tests.validation import ValidatedSuite
 
 REPEATS_IF_FLAKY = 4
 KILLS_PER_CONTROL = 6
 
 
-class Verdict(NamedTuple):
+class MutantVerdict(NamedTuple):
     status: Literal["killed", "survived", "timeout", "error"]
     test: str = ""
 
 
-def hunt(suite: Suite, shared: Sitting | None, rounds: Sequence[Sequence[str]]) -> dict[str, Verdict]:
+def run_mutants(
+    suite: ValidatedSuite, shared: PytestProcess | None, rounds: Sequence[Sequence[str]]
+) -> dict[str, MutantVerdict]:
     """A verdict for each source. `rounds` says which come first if time runs out; each is shuffled."""
-    sources = [source for batch in rounds for source in suite.bench.chance.sample(batch, len(batch))]
+    sources = [source for batch in rounds for source in suite.staging.random.sample(batch, len(batch))]
     sources = list(dict.fromkeys(sources))
     verdicts = _confirmed(suite, _search(suite, shared, sources)) if shared else {}
     wary = False
@@ -45,10 +47,12 @@ def hunt(suite: Suite, shared: Sitting | None, rounds: Sequence[Sequence[str]]) 
             del verdicts[source]
 
 
-def _search(suite: Suite, sitting: Sitting, sources: Sequence[str]) -> dict[str, Verdict]:
+def _search(
+    suite: ValidatedSuite, process: PytestProcess, sources: Sequence[str]
+) -> dict[str, MutantVerdict]:
     """Decides only plain failures and clean passes. The order of the tests depends on past kills alone."""
-    budget = suite.bench.budget
-    seconds = min(suite.bench.limits.seconds, 1 + 10 * suite.slowest)
+    budget = suite.staging.budget
+    seconds = min(suite.staging.limits.seconds, 1 + 10 * suite.slowest)
     kills: Counter[str] = Counter()
     verdicts = {}
     spoilt = False
@@ -57,36 +61,36 @@ def _search(suite: Suite, sitting: Sitting, sources: Sequence[str]) -> dict[str,
             if budget.left < budget.total / 2:
                 break
             if spoilt:
-                sitting.close()
-                sitting = suite.bench.open(suite.reference)
+                process.close()
+                process = suite.staging.open(suite.reference)
             order = sorted(suite.valid, key=lambda test: -kills[test])
-            outcomes = sitting.run(source, order, until_failure=True, seconds=seconds)
-            if spoilt := not sitting.alive or any(outcome.edited for outcome in outcomes.values()):
+            outcomes = process.run(source, order, until_failure=True, seconds=seconds)
+            if spoilt := not process.alive or any(outcome.edited for outcome in outcomes.values()):
                 continue
             if killer := next((test for test, outcome in outcomes.items() if outcome.status == "failed"), ""):
                 kills[killer] += 1
-                verdicts[source] = Verdict("killed", killer)
+                verdicts[source] = MutantVerdict("killed", killer)
             elif suite.all_pass(outcomes):
-                verdicts[source] = Verdict("survived")
+                verdicts[source] = MutantVerdict("survived")
     finally:
-        sitting.close()
+        process.close()
     return verdicts
 
 
-def _confirmed(suite: Suite, found: dict[str, Verdict]) -> dict[str, Verdict]:
+def _confirmed(suite: ValidatedSuite, found: dict[str, MutantVerdict]) -> dict[str, MutantVerdict]:
     """Repeats each kill in another worker, among runs on right versions that the tests cannot tell apart."""
-    chance = suite.bench.chance
+    random = suite.staging.random
     kills = [(source, verdict.test) for source, verdict in found.items() if verdict.test]
     if not kills:
         return found
-    chance.shuffle(kills)
+    random.shuffle(kills)
     mixed = [*kills[1:], *((suite.reference, test) for _, test in kills[::KILLS_PER_CONTROL])]
     # A mutant goes first, or a suite could take what it first sees for the right answer.
     # Each killer ends on the reference, where it fails if an earlier run has left something broken.
     closing = [(suite.reference, test) for test in dict.fromkeys(test for _, test in kills)]
-    runs = [kills[0], *chance.sample(mixed, len(mixed)), *closing]
-    with suite.bench.open(kills[0][0]) as sitting:
-        statuses = [(source, sitting.run(source, [test])[test].status) for source, test in runs]
+    runs = [kills[0], *random.sample(mixed, len(mixed)), *closing]
+    with suite.staging.open(kills[0][0]) as process:
+        statuses = [(source, process.run(source, [test])[test].status) for source, test in runs]
     if any(status != "passed" for source, status in statuses if source is suite.reference):
         suite.examine()
         return {}
@@ -94,14 +98,14 @@ def _confirmed(suite: Suite, found: dict[str, Verdict]) -> dict[str, Verdict]:
     return {source: verdict for source, verdict in found.items() if source not in unrepeated}
 
 
-def _in_isolation(suite: Suite, source: str, wary: bool) -> Verdict:
-    bench = suite.bench
+def _in_isolation(suite: ValidatedSuite, source: str, wary: bool) -> MutantVerdict:
+    staging = suite.staging
     while suite.valid:
-        outcomes = bench.run_fresh(source, suite.valid, until_failure=True)
+        outcomes = staging.run_fresh(source, suite.valid, until_failure=True)
         test = next((test for test, one in outcomes.items() if one.status in ("failed", "timeout")), "")
         if not test:
             ran = [outcome for outcome in outcomes.values() if outcome.status in ("passed", "skipped")]
-            return Verdict("survived" if len(ran) == len(suite.valid) else "error")
+            return MutantVerdict("survived" if len(ran) == len(suite.valid) else "error")
         status = outcomes[test].status
         if status == "timeout":
             again, trials = [test], [(source, "timeout"), (suite.reference, "passed")]
@@ -113,15 +117,15 @@ def _in_isolation(suite: Suite, source: str, wary: bool) -> Verdict:
                 else [(source, "failed")]
             )
         if all(_gives(suite, version, again, test) == wanted for version, wanted in trials):
-            return Verdict("timeout" if status == "timeout" else "killed", test)
-        if bench.budget.left <= 0:
-            return Verdict("error")
-        suite.drop(test, "flaky", Trouble("it gave two different results on the same code"))
+            return MutantVerdict("timeout" if status == "timeout" else "killed", test)
+        if staging.budget.left <= 0:
+            return MutantVerdict("error")
+        suite.drop(test, "flaky", ErrorAt("it gave two different results on the same code"))
         suite.examine()
         wary = True
-    return Verdict("survived")
+    return MutantVerdict("survived")
 
 
-def _gives(suite: Suite, source: str, tests: Sequence[str], test: str) -> str:
-    outcome = suite.bench.run_fresh(source, tests).get(test)
+def _gives(suite: ValidatedSuite, source: str, tests: Sequence[str], test: str) -> str:
+    outcome = suite.staging.run_fresh(source, tests).get(test)
     return outcome.status if outcome else "missing"

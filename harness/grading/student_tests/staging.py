@@ -13,8 +13,8 @@ import msgspec
 from harness.grading.assignment import Assignment
 from harness.grading.intake.submission import Submission
 from harness.grading.student_tests import WORKER_MODULE
-from harness.grading.student_tests.messages import Outcome, Setup
-from harness.grading.student_tests.pytest_process import Budget, Sitting
+from harness.grading.student_tests.messages import PytestOutcome, SuiteSetup
+from harness.grading.student_tests.pytest_process import PytestProcess, TimeBudget
 from harness.sandbox.server import Server
 
 # In multiples of the assignment's limit for one test.
@@ -22,22 +22,24 @@ IMPORT_TIME, SUITE_TIME, GRADE_TIME = 2, 4, 100
 START_SECONDS = 0.05  # charged for each worker, since its clock misses its first moments
 
 
-class Bench:
-    def __init__(self, submission: Submission, setup: Setup, assignment: Assignment, server: Server) -> None:
+class Staging:
+    def __init__(
+        self, submission: Submission, setup: SuiteSetup, assignment: Assignment, server: Server
+    ) -> None:
         self.limits = assignment.limits
-        self.budget = Budget(GRADE_TIME * self.limits.seconds)
+        self.budget = TimeBudget(GRADE_TIME * self.limits.seconds)
         self.files = list(setup.files)
         self._submission = submission
         self._setup = setup
         self._server = server
         # The order of the mutants: the same for the same suite, and unknown without the assignment's seed.
         content = hashlib.sha256(b"".join(test.read_bytes() for test in submission.tests))
-        self.chance = Random(f"{assignment.seed} {content.hexdigest()}")
+        self.random = Random(f"{assignment.seed} {content.hexdigest()}")
 
-    def open(self, source: str, seed: int = 0, files: Sequence[str] | None = None) -> Sitting:
+    def open(self, source: str, seed: int = 0, files: Sequence[str] | None = None) -> PytestProcess:
         self.budget.left -= START_SECONDS
         with ExitStack() as on_failure:
-            worker = on_failure.enter_context(self._server.start(f"{WORKER_MODULE}:sit", self.limits))
+            worker = on_failure.enter_context(self._server.start(f"{WORKER_MODULE}:serve", self.limits))
             folder = worker.scratch / "suite"
             for path in (*self._submission.tests, *self._submission.test_support):
                 copy = folder / path.relative_to(self._submission.root)
@@ -46,19 +48,19 @@ class Bench:
             setup = msgspec.structs.replace(
                 self._setup, folder=str(folder), files=list(files or self.files), seed=seed
             )
-            sitting = Sitting(worker, setup, source, Random(self.chance.random()), self.budget)
-            sitting.collect(IMPORT_TIME * self.limits.seconds)
+            process = PytestProcess(worker, setup, source, Random(self.random.random()), self.budget)
+            process.collect(IMPORT_TIME * self.limits.seconds)
             on_failure.pop_all()
-        return sitting
+        return process
 
     def run_fresh(
         self, source: str, tests: Sequence[str], seed: int = 0, *, until_failure: bool = False
-    ) -> dict[str, Outcome]:
+    ) -> dict[str, PytestOutcome]:
         """What a new pytest process would say. After a test that ends its worker, another takes over."""
-        outcomes: dict[str, Outcome] = {}
+        outcomes: dict[str, PytestOutcome] = {}
         while (rest := [test for test in tests if test not in outcomes]) and self.budget.left > 0:
-            with self.open(source, seed) as sitting:
-                outcomes |= sitting.run(source, rest, until_failure=until_failure)
+            with self.open(source, seed) as process:
+                outcomes |= process.run(source, rest, until_failure=until_failure)
             if until_failure and any(one.status in ("failed", "timeout") for one in outcomes.values()):
                 break
         return outcomes

@@ -4,61 +4,61 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import NamedTuple
 
-from harness.grading.student_tests.messages import MAX_TESTS, Outcome, Trouble
-from harness.grading.student_tests.pytest_process import Budget, Sitting
-from harness.grading.student_tests.staging import SUITE_TIME, Bench
+from harness.grading.student_tests.messages import MAX_TESTS, ErrorAt, PytestOutcome
+from harness.grading.student_tests.pytest_process import PytestProcess, TimeBudget
+from harness.grading.student_tests.staging import SUITE_TIME, Staging
 
 SEEDS = 6  # tried before a suspect test is called wrong, or is trusted
 MAX_CRASHES = 5
 REASONS = {"failed": "wrong", "skipped": "skipped", "timeout": "timeout", "crashed": "crashed"}
 
 
-class Drop(NamedTuple):
+class DroppedEntry(NamedTuple):
     test: str
     reason: str
-    trouble: Trouble
+    error_at: ErrorAt
 
 
-class Suite:
+class ValidatedSuite:
     """`valid` holds the keys of the tests that still count, in pytest's order."""
 
-    def __init__(self, bench: Bench, reference: str, rewrites: Sequence[str]) -> None:
-        self.bench = bench
+    def __init__(self, staging: Staging, reference: str, rewrites: Sequence[str]) -> None:
+        self.staging = staging
         self.reference = reference
         self.rewrites = rewrites
         self.names: dict[str, str] = {}
         self.valid: list[str] = []
-        self.dropped: list[Drop] = []
+        self.dropped: list[DroppedEntry] = []
         self.flaky = False
         self.calls = 0  # of the module, in a clean run of the valid tests
         self.slowest = 0.0
         self._uses_module_on_import = False
 
-    def validate(self) -> Sitting | None:
+    def validate(self) -> PytestProcess | None:
         """Returns a worker in which versions can take turns, if the suite behaves the same there."""
-        if (sitting := self._collect()) is None:
+        if (process := self._collect()) is None:
             return None
         try:
-            outcomes = self._first_run(sitting)
-            if not self.dropped and self._can_share(sitting, outcomes):
-                shared, sitting = sitting, None
+            outcomes = self._first_run(process)
+            if not self.dropped and self._can_share(process, outcomes):
+                shared, process = process, None
                 return shared
         finally:
-            if sitting:
-                sitting.close()
+            if process:
+                process.close()
         if self.dropped and (shared_again := self.share()):
             return shared_again
         before = len(self.valid)
         self.examine()
         return self.share() if len(self.valid) < before else None
 
-    def share(self) -> Sitting | None:
+    def share(self) -> PytestProcess | None:
         if self.flaky or self._uses_module_on_import or not self.valid:
             return None
-        sitting = self.bench.open(self.reference)
-        if self._can_share(sitting, sitting.run(self.reference, self.valid, until_failure=True)):
-            return sitting
-        sitting.close()
+        process = self.staging.open(self.reference)
+        if self._can_share(process, process.run(self.reference, self.valid, until_failure=True)):
+            return process
+        process.close()
         return None
 
     def examine(self) -> None:
@@ -68,65 +68,67 @@ class Suite:
         while self.valid and before != len(self.valid):
             before = len(self.valid)
             for source, seed in trials:
-                outcomes = self.bench.run_fresh(source, self.valid, seed)
+                outcomes = self.staging.run_fresh(source, self.valid, seed)
                 for test in [test for test in self.valid if test in outcomes]:
                     if outcomes[test].status != "passed":
                         reason = "flaky" if source is self.reference else "too tight"
-                        self.drop(test, reason, outcomes[test].trouble)
+                        self.drop(test, reason, outcomes[test].error_at)
                 if source is self.reference and seed == 0:
                     self._measure(outcomes)
-        if self.bench.budget.left <= 0:
+        if self.staging.budget.left <= 0:
             self._drop_as_slow(self.valid)
 
-    def drop(self, test: str, reason: str, trouble: Trouble) -> None:
+    def drop(self, test: str, reason: str, error_at: ErrorAt) -> None:
         self.valid.remove(test)
-        self.dropped.append(Drop(self.names[test], "import" if trouble.forbidden_import else reason, trouble))
+        self.dropped.append(
+            DroppedEntry(self.names[test], "import" if error_at.forbidden_import else reason, error_at)
+        )
         self.flaky |= reason == "flaky"
 
-    def _collect(self) -> Sitting | None:
+    def _collect(self) -> PytestProcess | None:
         """Leaves out, one cause at a time, the files that stop pytest from starting."""
-        bench = self.bench
-        while bench.files and bench.budget.left > 0:
-            sitting = bench.open(self.reference)
-            if (failure := sitting.collection.failure) is None:
-                self._note(sitting)
-                return sitting
-            sitting.close()
-            culprits = [file for file in bench.files if _is_behind(file, failure)]
+        staging = self.staging
+        while staging.files and staging.budget.left > 0:
+            process = staging.open(self.reference)
+            if (failure := process.collection.failure) is None:
+                self._note(process)
+                return process
+            process.close()
+            culprits = [file for file in staging.files if _is_behind(file, failure)]
             for file in (
-                culprits or [file for file in bench.files if self._fails_alone(file)] or bench.files[:]
+                culprits or [file for file in staging.files if self._fails_alone(file)] or staging.files[:]
             ):
-                bench.files.remove(file)
+                staging.files.remove(file)
                 self._drop_file(file, "not collected", failure)
         return None
 
     def _fails_alone(self, file: str) -> bool:
-        if self.bench.budget.left <= 0:
+        if self.staging.budget.left <= 0:
             return True
-        with self.bench.open(self.reference, files=[file]) as sitting:
-            return not sitting.alive
+        with self.staging.open(self.reference, files=[file]) as process:
+            return not process.alive
 
-    def _note(self, sitting: Sitting) -> None:
-        found = sitting.collection
+    def _note(self, process: PytestProcess) -> None:
+        found = process.collection
         self.names = dict(found.tests)
         self.valid = list(found.tests)
         self._uses_module_on_import = found.calls > 0
         for reason, files in (("not collected", found.broken), ("skipped", found.skipped)):
-            for file, trouble in files.items():
-                self._drop_file(file, reason, trouble)
+            for file, error_at in files.items():
+                self._drop_file(file, reason, error_at)
         if found.left_out:
-            why = Trouble(f"only the first {MAX_TESTS} tests are run")
-            self.dropped.append(Drop(f"{found.left_out} more tests", "over the limit", why))
+            why = ErrorAt(f"only the first {MAX_TESTS} tests are run")
+            self.dropped.append(DroppedEntry(f"{found.left_out} more tests", "over the limit", why))
 
-    def _drop_file(self, file: str, reason: str, trouble: Trouble) -> None:
-        self.dropped.append(Drop(file, "import" if trouble.forbidden_import else reason, trouble))
+    def _drop_file(self, file: str, reason: str, error_at: ErrorAt) -> None:
+        self.dropped.append(DroppedEntry(file, "import" if error_at.forbidden_import else reason, error_at))
 
-    def _first_run(self, sitting: Sitting) -> dict[str, Outcome]:
-        budget = Budget(SUITE_TIME * self.bench.limits.seconds)
-        outcomes = sitting.run(self.reference, self.valid, budget=budget)
+    def _first_run(self, process: PytestProcess) -> dict[str, PytestOutcome]:
+        budget = TimeBudget(SUITE_TIME * self.staging.limits.seconds)
+        outcomes = process.run(self.reference, self.valid, budget=budget)
         for _ in range(MAX_CRASHES):
             if (rest := [test for test in self.valid if test not in outcomes]) and budget.left > 0:
-                with self.bench.open(self.reference) as successor:
+                with self.staging.open(self.reference) as successor:
                     outcomes |= successor.run(self.reference, rest, budget=budget)
         self._drop_as_slow([test for test in self.valid if test not in outcomes])
         sometimes_pass = self._sometimes_pass([t for t in self.valid if outcomes[t].status == "failed"])
@@ -135,7 +137,7 @@ class Suite:
                 self.drop(
                     test,
                     "flaky" if test in sometimes_pass else REASONS.get(outcome.status, "flaky"),
-                    outcome.trouble,
+                    outcome.error_at,
                 )
         return outcomes
 
@@ -143,32 +145,32 @@ class Suite:
         """One worker is enough: the random numbers move on from one run to the next."""
         if not failed:
             return set()
-        budget = Budget(SUITE_TIME * self.bench.limits.seconds)
-        with self.bench.open(self.reference, seed=1) as sitting:
-            runs = [sitting.run(self.reference, failed, budget=budget) for _ in range(SEEDS)]
+        budget = TimeBudget(SUITE_TIME * self.staging.limits.seconds)
+        with self.staging.open(self.reference, seed=1) as process:
+            runs = [process.run(self.reference, failed, budget=budget) for _ in range(SEEDS)]
         return {test for run in runs for test, outcome in run.items() if outcome.status == "passed"}
 
     def _drop_as_slow(self, tests: Sequence[str]) -> None:
-        why = Trouble("it was not run, because the tests before it took too long or kept crashing")
+        why = ErrorAt("it was not run, because the tests before it took too long or kept crashing")
         for test in list(tests):
             self.drop(test, "over the limit", why)
 
-    def _can_share(self, sitting: Sitting, first: dict[str, Outcome]) -> bool:
-        """`first` is the sitting's clean run. Fewer calls after it mean that results are being cached."""
+    def _can_share(self, process: PytestProcess, first: dict[str, PytestOutcome]) -> bool:
+        """`first` is the process's clean run. Fewer calls after it mean that results are being cached."""
         self._measure(first)
         if self._uses_module_on_import or not self.valid or not self.all_pass(first):
             return False
         runs = (
-            sitting.run(right, self.valid, until_failure=True) for right in (self.reference, *self.rewrites)
+            process.run(right, self.valid, until_failure=True) for right in (self.reference, *self.rewrites)
         )
         return all(map(self.all_pass, runs))
 
-    def all_pass(self, outcomes: dict[str, Outcome]) -> bool:
+    def all_pass(self, outcomes: dict[str, PytestOutcome]) -> bool:
         """Every valid test passed, and together they used the module as much as in a clean run."""
         passed = [outcome for outcome in outcomes.values() if outcome.status == "passed"]
         return len(passed) == len(self.valid) and sum(outcome.calls for outcome in passed) == self.calls
 
-    def _measure(self, clean: dict[str, Outcome]) -> None:
+    def _measure(self, clean: dict[str, PytestOutcome]) -> None:
         self.calls = sum(outcome.calls for outcome in clean.values())
         self.slowest = max((outcome.seconds for outcome in clean.values()), default=0)
 
@@ -177,7 +179,7 @@ class Suite:
         return self._uses_module_on_import or self.calls > 0
 
 
-def _is_behind(file: str, failure: Trouble) -> bool:
+def _is_behind(file: str, failure: ErrorAt) -> bool:
     """Whether the failure was in this test file, or in a conftest.py above it."""
     where = PurePath(failure.file)
     return where == PurePath(file) or (where.name == "conftest.py" and where.parent in PurePath(file).parents)

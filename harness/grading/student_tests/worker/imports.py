@@ -10,17 +10,17 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from harness.grading.student_tests.messages import Setup
+from harness.grading.student_tests.messages import SuiteSetup
 
 
 class ForbiddenImport(ImportError):
     """A test broke the assignment's import rule."""
 
 
-class Finder(Loader):
+class FacadeFinder(Loader):
     """First on the meta path, so that nothing put on `sys.path` can take the module's place."""
 
-    def __init__(self, module: ModuleType, setup: Setup) -> None:
+    def __init__(self, module: ModuleType, setup: SuiteSetup) -> None:
         self._module = module
         self._setup = setup
         self._file = Path(setup.folder).with_name("hidden") / f"{module.__name__.rpartition('.')[2]}.py"
@@ -44,7 +44,7 @@ class Finder(Loader):
 class EmptyPackages:
     """Last on the meta path: supplies the packages that held nothing but the student's own module."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: SuiteSetup) -> None:
         self._inner = setup.module_names
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
@@ -52,12 +52,12 @@ class EmptyPackages:
         return ModuleSpec(name, None, is_package=True) if holds_module else None
 
 
-def provide(module: ModuleType, setup: Setup) -> None:
-    sys.meta_path[:] = [Finder(module, setup), *sys.meta_path, EmptyPackages(setup)]
+def provide(module: ModuleType, setup: SuiteSetup) -> None:
+    sys.meta_path[:] = [FacadeFinder(module, setup), *sys.meta_path, EmptyPackages(setup)]
     importlib.import_module(setup.module_names[0])
 
 
-def enforce_rule(setup: Setup) -> None:
+def enforce_rule(setup: SuiteSetup) -> None:
     """Checked as each import runs, so a forbidden one costs only the test or the file that needs it."""
     plain_import, plain_import_module = builtins.__import__, importlib.import_module
     limited = (setup.engine, "harness")
@@ -84,7 +84,7 @@ def enforce_rule(setup: Setup) -> None:
     importlib.import_module = checked_import_module
 
 
-def is_allowed(name: str, setup: Setup) -> bool:
+def is_allowed(name: str, setup: SuiteSetup) -> bool:
     """An allowed module, a name inside one, or a package on the way to one."""
     return any(
         f"{name}.".startswith(f"{allowed}.") or allowed.startswith(f"{name}.")

@@ -11,10 +11,10 @@ import numpy.testing  # noqa: F401  (nearly every suite wants it)
 import pytest
 from _pytest.config import default_plugins
 
-from harness.grading.student_tests.messages import Collection, Outcome, Setup
+from harness.grading.student_tests.messages import Collection, PytestOutcome, SuiteSetup
 from harness.grading.student_tests.worker import imports
 from harness.grading.student_tests.worker.facade import Facade
-from harness.grading.student_tests.worker.plugin import Driver
+from harness.grading.student_tests.worker.plugin import PytestDriver
 from harness.grading.student_tests.worker.seeding import seed_everything
 from harness.sandbox.channel import Channel
 
@@ -26,10 +26,10 @@ for plugin in set(default_plugins).difference(UNUSED_PLUGINS):
     import_module(f"_pytest.{plugin}")
 
 
-def sit(channel: Channel) -> None:
+def serve(channel: Channel) -> None:
     """Answers when the module is loaded, before any of the suite runs, and again after collection."""
     request, arrays = channel.receive()
-    setup = msgspec.convert(request, Setup)
+    setup = msgspec.convert(request, SuiteSetup)
     seed_everything(setup.seed)
     if setup.engine_folder:
         sys.path.insert(0, setup.engine_folder)
@@ -48,15 +48,15 @@ def sit(channel: Channel) -> None:
     options = [f"-pno:{name}" for name in UNUSED_PLUGINS]
     options += ["-qq", "--capture=no", "--assert=plain", "--tb=no", "--disable-warnings", f"-c{settings}"]
     options += [f"--rootdir={folder}", f"--confcutdir={folder}", f"--basetemp={folder.with_name('tmp')}"]
-    driver = Driver(facade, setup.folder, partial(_serve, channel, facade))
+    driver = PytestDriver(facade, setup.folder, partial(_serve, channel, facade))
     try:
         pytest.main([*options, *(str(folder / file) for file in setup.files)], plugins=[driver])
     except BaseException as error:
-        driver.failure = driver.trouble(error)
+        driver.failure = driver.error_at(error)
     channel.send(msgspec.to_builtins(Collection(failure=driver.failure)))
 
 
-def _serve(channel: Channel, facade: Facade, driver: Driver, collection: Collection) -> None:
+def _serve(channel: Channel, facade: Facade, driver: PytestDriver, collection: Collection) -> None:
     channel.send(msgspec.to_builtins(collection))
     try:
         while True:
@@ -66,5 +66,5 @@ def _serve(channel: Channel, facade: Facade, driver: Driver, collection: Collect
             for outcome in driver.run(request["tests"], request["until_failure"]):
                 channel.send(msgspec.to_builtins(outcome))
     except BaseException as error:  # pytest.exit, an interrupt, or a hook of the suite's own
-        channel.send(msgspec.to_builtins(Outcome("crashed", driver.trouble(error))))
+        channel.send(msgspec.to_builtins(PytestOutcome("crashed", driver.error_at(error))))
         raise

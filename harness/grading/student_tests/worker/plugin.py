@@ -12,40 +12,44 @@ from typing import Any
 import pytest
 from _pytest.runner import runtestprotocol
 
-from harness.grading.student_tests.messages import MAX_TESTS, MAX_TEXT, Collection, Outcome, Trouble
+from harness.grading.student_tests.messages import MAX_TESTS, MAX_TEXT, Collection, ErrorAt, PytestOutcome
 from harness.grading.student_tests.worker.facade import Facade
 from harness.grading.student_tests.worker.imports import ForbiddenImport
-from harness.grading.student_tests.worker.seeding import tame_hypothesis
+from harness.grading.student_tests.worker.seeding import derandomize_hypothesis
 from harness.sandbox.clock import own_time
 
 
-class Driver:
-    def __init__(self, facade: Facade, folder: str, serve: Callable[["Driver", Collection], None]) -> None:
+class PytestDriver:
+    def __init__(
+        self, facade: Facade, folder: str, serve: Callable[["PytestDriver", Collection], None]
+    ) -> None:
         self._facade = facade
         self._folder = folder
         self._serve = serve
         self._items: dict[str, pytest.Item] = {}
-        self._broken: dict[str, Trouble] = {}
-        self._skipped: dict[str, Trouble] = {}
+        self._broken: dict[str, ErrorAt] = {}
+        self._skipped: dict[str, ErrorAt] = {}
         self._raised: list[BaseException] = []
-        self.failure = Trouble("pytest stopped before it ran any test")
+        self.failure = ErrorAt("pytest stopped before it ran any test")
 
-    def run(self, keys: list[str], until_failure: bool) -> Iterator[Outcome]:
+    def run(self, keys: list[str], until_failure: bool) -> Iterator[PytestOutcome]:
         items = [self._items[key] for key in keys]
         for item, following in zip(items, [*items[1:], None], strict=True):
             calls, start = self._facade.calls, own_time()
-            status, trouble = self._verdict(item, runtestprotocol(item, log=False, nextitem=following))
+            status, error_at = self._verdict(item, runtestprotocol(item, log=False, nextitem=following))
             stop = until_failure and status == "failed"
             if stop:
                 with suppress(Exception, pytest.fail.Exception):  # the test has failed already
                     item.session._setupstate.teardown_exact(None)
             self._forget_exceptions()
             seconds = max(0, own_time() - start)
-            yield Outcome(status, trouble, self._facade.calls - calls, seconds, self._facade.left_an_edit())
+            yield PytestOutcome(
+                status, error_at, self._facade.calls - calls, seconds, self._facade.left_an_edit()
+            )
             if stop:
                 return
 
-    def trouble(self, error: BaseException) -> Trouble:
+    def error_at(self, error: BaseException) -> ErrorAt:
         wrappers = (pytest.Collector.CollectError, pytest.UsageError)
         while isinstance(error, wrappers) and error.__cause__:
             error = error.__cause__
@@ -61,7 +65,7 @@ class Driver:
         # Folder names and addresses differ from run to run, and a report must not.
         text = text.replace(self._folder, ".").replace(str(Path(self._folder).parent), "..")
         text = re.sub(r"0x[0-9a-f]{6,}", "0x...", " ".join(text.split()))
-        return Trouble(
+        return ErrorAt(
             _short(text), _short(file[len(self._folder) + 1 :]), line or 0, isinstance(error, ForbiddenImport)
         )
 
@@ -71,16 +75,16 @@ class Driver:
         for name in ("last_type", "last_value", "last_traceback", "last_exc"):
             vars(sys).pop(name, None)
 
-    def _verdict(self, item: pytest.Item, phases: list[pytest.TestReport]) -> tuple[Any, Trouble]:
+    def _verdict(self, item: pytest.Item, phases: list[pytest.TestReport]) -> tuple[Any, ErrorAt]:
         failures = [
             e for e in self._raised if not isinstance(e, pytest.skip.Exception | pytest.xfail.Exception)
         ]
         if any(mark.args[:1] != (False,) for mark in item.iter_markers("xfail")):
-            return "skipped", Trouble("it is marked xfail")
+            return "skipped", ErrorAt("it is marked xfail")
         if self._raised:
-            return "failed" if failures else "skipped", self.trouble((failures or self._raised)[0])
+            return "failed" if failures else "skipped", self.error_at((failures or self._raised)[0])
         ran = any(phase.when == "call" for phase in phases)
-        return ("passed", Trouble()) if ran else ("skipped", Trouble("a hook kept it from running"))
+        return ("passed", ErrorAt()) if ran else ("skipped", ErrorAt("a hook kept it from running"))
 
     def pytest_runtest_makereport(self, item: pytest.Item, call: pytest.CallInfo[None]) -> pytest.TestReport:
         """Notes the exception itself, which a conftest.py that edits reports cannot change.
@@ -101,11 +105,11 @@ class Driver:
 
     def pytest_exception_interact(self, node: pytest.Collector, call: pytest.CallInfo[Any]) -> None:
         if call.when == "collect" and call.excinfo:
-            self._broken[_short(node.nodeid)] = self.trouble(call.excinfo.value)
+            self._broken[_short(node.nodeid)] = self.error_at(call.excinfo.value)
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         if report.skipped:
-            self._skipped[_short(report.nodeid)] = Trouble("the whole file is skipped")
+            self._skipped[_short(report.nodeid)] = ErrorAt("the whole file is skipped")
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> None:
@@ -114,7 +118,7 @@ class Driver:
             name = _short(item.nodeid.partition("[")[0])
             seen[name] += 1
             self._items[f"{name}#{seen[name]}"] = item
-            tame_hypothesis(getattr(item, "obj", None))
+            derandomize_hypothesis(getattr(item, "obj", None))
         names = {key: _short(item.nodeid) for key, item in self._items.items()}
         left_out = len(session.items) - len(names)
         self._serve(self, Collection(names, self._broken, self._skipped, left_out, self._facade.calls))
@@ -124,14 +128,14 @@ class Driver:
         try:
             return (yield)
         except Exception as error:
-            self.failure = self.trouble(error.__cause__ or error)
+            self.failure = self.error_at(error.__cause__ or error)
             raise
 
     def pytest_internalerror(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        self.failure = self.trouble(excinfo.value)
+        self.failure = self.error_at(excinfo.value)
 
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
-        self.failure = self.trouble(excinfo.value)
+        self.failure = self.error_at(excinfo.value)
 
 
 def _short(text: str) -> str:

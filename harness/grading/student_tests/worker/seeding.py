@@ -25,7 +25,7 @@ def seed_everything(seed: int) -> None:
         torch.default_generator.manual_seed(seed)
 
 
-def tame_hypothesis(test: Any) -> None:
+def derandomize_hypothesis(test: Any) -> None:
     """Overrides the test's own settings: the same examples each run, no deadline, and no shrinking."""
     function = getattr(test, "__func__", test)
     if own := getattr(function, "_hypothesis_internal_use_settings", None):
