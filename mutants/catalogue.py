@@ -4,8 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.base.errors import UsageError
-from harness.base.toml_file import nearest, read_toml
+from harness.base.errors import UsageError, nearest
+from harness.base.toml_file import read_toml
 from harness.mutants.mutant import FORMAT, TIERS, DoesNotApply, Mutant, Variant, apply_edits, why_not_an_id
 
 

@@ -17,7 +17,7 @@ def why_not_an_id(text: str) -> str:
     return f"`{text}` cannot be an id. Use up to 64 ASCII letters, digits, `-` and `_`."
 
 
-class Edit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class Edit(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
     find: Annotated[str, msgspec.Meta(min_length=1)]
     replace: str
     reference: str = ""  # a flavour; by default, each reference that the family's mutants edit

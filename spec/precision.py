@@ -36,9 +36,8 @@ LARGEST = {"float64": 1.7e308, "float32": 3.3e38, "float16": 65504.0, "bfloat16"
 
 def rounded(values: Array, dtype: str) -> Array:
     """The nearest numbers that `dtype` can hold, as float64."""
-    if dtype != "bfloat16":
-        return np.asarray(values, dtype).astype(np.float64)
-    single = np.array(values, np.float32)
-    bits = single.view(np.uint32).astype(np.uint64)
-    to_even = (bits + 0x7FFF + ((bits >> 16) & 1)) & 0xFFFF0000
-    return np.where(np.isnan(single), single, to_even.astype(np.uint32).view(np.float32)).astype(np.float64)
+    if dtype == "bfloat16":
+        from ml_dtypes import bfloat16  # late, since no grade needs it
+
+        return np.asarray(values, np.float32).astype(bfloat16).astype(np.float64)
+    return np.asarray(values, dtype).astype(np.float64)

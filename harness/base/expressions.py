@@ -1,33 +1,55 @@
 """Small expressions over sizes and options, such as `2 * Dq`, `1 / sqrt(A)` or `causal != "none"`."""
 
+import ast
 import math
 from collections.abc import Mapping
 from functools import cache
-from types import CodeType
+from threading import get_ident
 from typing import Any
+
+from simpleeval import EvalWithCompoundTypes, InvalidExpression
+
+from harness.base.errors import UsageError
 
 _FUNCTIONS = {"sqrt": math.sqrt, "min": min, "max": max}
 
 
 @cache
-def _compiled(text: str) -> CodeType | None:
+def _parsed(text: str) -> tuple[ast.expr | None, frozenset[str]]:
+    """The tree and its variables. A function's name is no variable where it is called."""
     try:
-        return compile(text.strip(), "<expression>", "eval")
+        tree = ast.parse(text.strip(), mode="eval").body
     except (SyntaxError, ValueError):
-        return None
+        return None, frozenset()
+    nodes = list(ast.walk(tree))
+    called = [node.func for node in nodes if isinstance(node, ast.Call)]
+    names = [n for n in nodes if isinstance(n, ast.Name) and not (n in called and n.id in _FUNCTIONS)]
+    local = {name.id for name in names if isinstance(name.ctx, ast.Store)}
+    attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
+    return tree, frozenset({name.id for name in names} - local | attributes)
 
 
-def names_in(text: str) -> set[str] | None:
+@cache
+def _evaluator(_thread: int) -> EvalWithCompoundTypes:
+    return EvalWithCompoundTypes(functions=dict(_FUNCTIONS))
+
+
+def names_in(text: str) -> frozenset[str] | None:
     """The sizes and options that `text` refers to; None if it is no expression."""
-    code = _compiled(text)
-    return None if code is None else set(code.co_names) - set(_FUNCTIONS)
+    tree, names = _parsed(text)
+    return names if tree else None
 
 
 def evaluate(value: Any, scope: Mapping[str, Any]) -> Any:
     """A string that is an expression over `scope` gives its result. Anything else stands for itself."""
-    if not isinstance(value, str) or (code := _compiled(value)) is None:
+    if not isinstance(value, str) or value in scope:
+        return scope[value] if isinstance(value, str) else value
+    tree, names = _parsed(value)
+    if not tree or not names <= scope.keys():
         return value
-    if not all(name in scope or name in _FUNCTIONS for name in code.co_names):
-        return value
-    # A binding names code to run, so its expressions are trusted as much as that code.
-    return eval(code, {"__builtins__": _FUNCTIONS}, dict(scope))
+    evaluator = _evaluator(get_ident())
+    evaluator.names = scope
+    try:
+        return evaluator.eval(value, tree)
+    except (InvalidExpression, ArithmeticError, LookupError, TypeError, ValueError) as error:
+        raise UsageError(f"{value!r} cannot be worked out: {error}.") from None

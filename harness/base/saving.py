@@ -1,20 +1,43 @@
 """Writes a file whole or not at all."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
+
+from boltons.fileutils import atomic_save
 
 from harness.base.errors import UsageError
 
 
-def save_text(path: Path, text: str) -> None:
+@contextmanager
+def replacing(path: Path, scratch: Path | None = None) -> Iterator[IO[bytes]]:
+    """A stream that takes the file's place when it is complete. Until then it lies in `scratch`."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = (scratch or path.parent).absolute() / f".{path.name}.{os.getpid()}"
+    with atomic_save(str(path), part_file=str(partial), overwrite_part=True) as stream:
+        yield stream
+
+
+@contextmanager
+def writing(path: Path, fix: str = "Choose another path.") -> Iterator[None]:
+    """Turns a failure to write into a message."""
     try:
-        if path.exists() and not path.is_file():  # a pipe or a device must not be replaced
-            path.write_text(text, encoding="utf-8")
-            return
-        path = path.resolve()
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}.{os.getpid()}")
-        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
-        partial.replace(path)
+        yield
     except OSError as error:
-        raise UsageError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
+        raise UsageError(f"Cannot write {path}: {error.strerror}. {fix}") from None
+
+
+def save(path: Path, content: str | bytes) -> None:
+    with writing(path):
+        is_special = path.exists() and not path.is_file()  # a pipe or a device must not be replaced
+        with path.open("wb") if is_special else replacing(path.resolve()) as stream:
+            stream.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+
+
+def save_new(path: Path, text: str) -> bool:
+    """Writes nothing, and gives False, if the name is taken, by a broken link too."""
+    if is_free := not os.path.lexists(path):
+        save(path, text)
+    return is_free

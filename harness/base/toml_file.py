@@ -1,50 +1,18 @@
-"""Reads the TOML files that users write, however they were saved, with errors that name the key."""
+"""Reads the TOML files that users write, with errors that name the key."""
 
-import codecs
-import difflib
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
 import msgspec.inspect
 
-from harness.base.errors import UsageError
+from harness.base.errors import UsageError, nearest
+from harness.base.text import read_text
 
-MAX_BYTES = 1_000_000
 T = TypeVar("T")
-
-
-def nearest(name: str, valid: Iterable[str]) -> str:
-    """The end of a message about a name that is not valid."""
-    names = sorted(valid)
-    by_lower = {candidate.lower(): candidate for candidate in names}
-    close = difflib.get_close_matches(name.lower(), by_lower, n=1, cutoff=0.5)
-    guess = f"Did you mean `{by_lower[close[0]]}`? " if close else ""
-    return f"{guess}Valid: {', '.join(names) or 'none'}."
-
-
-def read_bytes(path: Path, max_bytes: int = MAX_BYTES) -> bytes:
-    try:
-        with path.open("rb") as file:
-            raw = file.read(max_bytes + 1)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
-    if len(raw) > max_bytes:
-        raise UsageError(f"{path} is larger than {max_bytes:,} bytes. Check that it is the right file.")
-    return raw
-
-
-def read_text(path: Path, max_bytes: int = MAX_BYTES) -> str:
-    """A user's text file in UTF-8, UTF-16 or Windows' Latin-1, with any line ending."""
-    raw = read_bytes(path, max_bytes)
-    try:
-        text = raw.decode("utf-16" if raw[:2] in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n").lstrip("\ufeff").rstrip("\x1a")
 
 
 def read_toml(path: Path, into: type[T], version: int) -> T:

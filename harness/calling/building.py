@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import Any
 
+from harness.base.errors import UsageError, nearest
 from harness.base.expressions import evaluate
-from harness.base.toml_file import nearest
 from harness.calling.binding import Binding, BindingError
 from harness.calling.paths import lookup
 
@@ -61,8 +61,8 @@ def _value(value: Any, target: Any, scope: Mapping[str, Any]) -> Any:
     if not isinstance(value, dict):
         try:
             return evaluate(value, scope)
-        except (ArithmeticError, TypeError) as error:
-            raise BindingError("init", f"{value!r} cannot be worked out: {error}.") from None
+        except UsageError as error:
+            raise BindingError("init", str(error)) from None
     table = {name: _value(item, target, scope) for name, item in value.items() if name != "new"}
     if "new" not in value:
         return table

@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from harness.base.toml_file import nearest
+from harness.base.errors import nearest
 from harness.calling.binding import BindingError
 from harness.calling.layout import ArrayLayout
 from harness.spec.signature import BATCH, MASK, PAIR_MASK, QUERIES, SOURCE, WEIGHTS, Axes, Signature

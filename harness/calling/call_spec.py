@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import product
 from typing import Any
 
+from harness.base.errors import nearest
 from harness.base.expressions import evaluate, names_in
-from harness.base.toml_file import nearest
 from harness.calling.binding import Binding, BindingError, Step
 from harness.calling.call_entries import MASK_FORMS, WEIGHT_FORMS, Argument, EntryParser
 from harness.calling.paths import ModulePath
@@ -143,7 +143,7 @@ class CallSpec:
             if name in (*self.signature.inputs, *self.signature.parameters, *MASK_FORMS):
                 raise BindingError(key, f'give the axes of `{name}` in order, as in "{name}:B,S".')
             raise BindingError(key, f"`{name}` is unknown; quote literal text. {nearest(name, known)}")
-        return names or set()
+        return set(names or ())
 
     def _check_complete(self) -> None:
         signature = self.signature

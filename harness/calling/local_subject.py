@@ -6,8 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from harness.base.errors import UsageError, nearest
 from harness.base.expressions import evaluate
-from harness.base.toml_file import nearest
 from harness.calling.backends.numpy_backend import Backend, described
 from harness.calling.binding import BindingError, WrongReturn
 from harness.calling.building import build, explain_misfit
@@ -154,8 +154,8 @@ class LocalSubject:
         def value_of(slot: Argument) -> Any:
             try:
                 return tensors[slot] if slot.layout else evaluate(slot.name, scope)
-            except (ArithmeticError, TypeError) as error:
-                raise BindingError(call.key, f"{slot.name!r} cannot be worked out: {error}.") from None
+            except UsageError as error:
+                raise BindingError(call.key, str(error)) from None
 
         values = [(slot.keyword, value_of(slot)) for slot in call.arguments]
         return [value for keyword, value in values if not keyword], {k: value for k, value in values if k}

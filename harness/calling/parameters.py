@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from harness.base.toml_file import nearest
+from harness.base.errors import nearest
 from harness.calling.backends.numpy_backend import Backend
 from harness.calling.binding import BindingError
 from harness.calling.call_spec import CallSpec

@@ -7,8 +7,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from harness.base.errors import UsageError, nearest
 from harness.base.expressions import evaluate, names_in
-from harness.base.toml_file import nearest
 from harness.calling.binding import BindingError
 
 _PATH = re.compile(r"(?P<name>\w+(?:\.\w+)*?)\s*(?P<index>\[.+\])?(?P<transposed>\.T)?")
@@ -36,7 +36,7 @@ class ModulePath:
         if self.index:
             try:
                 array = array[evaluate(self.index, {**sizes, "index": np.s_})]
-            except (IndexError, TypeError) as error:
+            except (IndexError, TypeError, UsageError) as error:
                 shape = list(array.shape)
                 raise BindingError(self.key, f"cannot index {self.name}, of shape {shape}: {error}") from None
         return array.T if self.transposed else array

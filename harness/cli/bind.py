@@ -14,7 +14,7 @@ from harness.cli import options
 def command(target: str, family_name: str | None, out: Path | None) -> None:
     """Draft a binding file for TARGET: file.py, file.py:Name or module:Name."""
     from harness.base.errors import UsageError
-    from harness.base.saving import save_text
+    from harness.base.saving import save
     from harness.fuzzing.counterexample import relocated
     from harness.fuzzing.drafting.draft import draft_binding
     from harness.fuzzing.session import open_session
@@ -29,7 +29,7 @@ def command(target: str, family_name: str | None, out: Path | None) -> None:
     with open_session(found) as session:
         text = draft_binding(session, relocated(home, out.parent if out else Path()).removeprefix("./"))
     if out:
-        save_text(out, text)
+        save(out, text)
     else:
         click.echo(text, nl=False)
     click.echo("This is a draft: check the guesses under `confirm`, delete that list, and fuzz it.", err=True)

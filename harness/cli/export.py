@@ -27,7 +27,7 @@ def gradescope(
     require_confinement: bool,
 ) -> None:
     """Build a Gradescope autograder: this harness, the assignment and its mutants in one zip."""
-    from harness.base.errors import UsageError
+    from harness.base.saving import save
     from harness.grading.assignment import load_assignment
     from harness.grading.cohort.settings import GradingSettings
     from harness.grading.grader import Grader
@@ -36,11 +36,7 @@ def gradescope(
     assignment = load_assignment(assignment_file)
     with Grader(assignment):  # a mutant that does not apply is refused now, not on the first submission
         bundle = autograder_zip(GradingSettings(assignment, only, ref_deps, require_confinement))
-    try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        out.write_bytes(bundle)
-    except OSError as error:
-        raise UsageError(f"Cannot write {out}: {error.strerror}. Choose another --out.") from None
+    save(out, bundle)
     click.echo(
         f"Wrote {out}. Upload it under Configure Autograder, and set the points to {assignment.points:g}."
     )

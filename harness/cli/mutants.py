@@ -34,7 +34,7 @@ def show(
     mutant_id: str | None, flavour: str | None, family_name: str | None, folders: tuple[Path, ...]
 ) -> None:
     """Show a mutant with its diff, or a reference."""
-    from harness.base.toml_file import nearest
+    from harness.base.errors import nearest
     from harness.mutating.listing import mutant_lines
 
     catalogue = load_family(family_name).catalogue(folders)
@@ -113,7 +113,7 @@ def generate(family_name: str | None, folders: tuple[Path, ...]) -> None:
 @options.json_file
 def check(family_name: str | None, folders: tuple[Path, ...], json_file: Path | None) -> int:
     """Print the kill matrix, and fail if a mutant survives."""
-    from harness.base.saving import save_text
+    from harness.base.saving import save
     from harness.mutating.matrix import kill_matrix, matrix_text
     from harness.reports.json_file import report_json
     from harness.sandbox.server import Server
@@ -129,7 +129,7 @@ def check(family_name: str | None, folders: tuple[Path, ...], json_file: Path | 
         matrix = kill_matrix(family, catalogue, server, own)
     click.echo(matrix_text(matrix, own))
     if json_file:
-        save_text(json_file, report_json(matrix))
+        save(json_file, report_json(matrix))
     return 0 if matrix.passed else 1
 
 

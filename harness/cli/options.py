@@ -40,20 +40,20 @@ def report_files(command: F) -> F:
 
 def deliver(report: Report, json_file: Path | None, junit_file: Path | None, html_file: Path | None) -> int:
     """Prints the report first, so that a path that cannot be written loses nothing. Returns the exit code."""
-    from harness.base.saving import save_text
+    from harness.base.saving import save
     from harness.reports.text import report_text
 
     click.echo(report_text(report, colour=sys.stdout.isatty()), nl=False)
     if json_file:
         from harness.reports.json_file import report_json
 
-        save_text(json_file, report_json(report))
+        save(json_file, report_json(report))
     if junit_file:
         from harness.reports.junit import report_junit
 
-        save_text(junit_file, report_junit(report))
+        save(junit_file, report_junit(report))
     if html_file:
         from harness.reports.html import report_page
 
-        save_text(html_file, report_page(report))
+        save(html_file, report_page(report))
     return 0 if report.passed else 1

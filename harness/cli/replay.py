@@ -12,7 +12,7 @@ from harness.cli import options
 def command(file: Path, target: str | None, test_file: Path | None) -> int:
     """Run a saved counterexample again. Exits 0 if it is fixed."""
     from harness.base.errors import UsageError
-    from harness.base.saving import save_text
+    from harness.base.saving import save
     from harness.fuzzing.counterexample import located, read_counterexample
     from harness.fuzzing.regression import regression_test
     from harness.fuzzing.replay import replay_on
@@ -27,6 +27,6 @@ def command(file: Path, target: str | None, test_file: Path | None) -> int:
         text = regression_test(saved, target, test_file)
         if test_file.exists() and test_file.read_bytes() != text.encode():
             raise UsageError(f"{test_file} exists, and holds something else. Choose another name.")
-        save_text(test_file, text)
+        save(test_file, text)
         click.echo(f"Wrote {click.format_filename(test_file)}")
     return options.deliver(report, None, None, None)

@@ -13,7 +13,7 @@ from harness.grading.intake.flavour import FLAVOURS
 def command(folder: Path, flavour: str | None, assignment_file: Path | None) -> None:
     """Write stubs and a test skeleton. No file is overwritten."""
     from harness.base.errors import UsageError
-    from harness.base.fresh import write_fresh
+    from harness.base.saving import save_new
     from harness.grading.assignment import load_assignment
     from harness.grading.starter import starter_files
     from harness.reports.words import plain
@@ -25,7 +25,7 @@ def command(folder: Path, flavour: str | None, assignment_file: Path | None) -> 
         )
     files = starter_files(assignment, flavour or assignment.flavour or FLAVOURS[0])
     for name, text in files.items():
-        wrote = write_fresh(folder / name, text)
+        wrote = save_new(folder / name, text)
         click.echo(
             plain(f"Wrote {folder / name}" if wrote else f"Kept {folder / name}, which exists already")
         )

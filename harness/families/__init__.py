@@ -6,8 +6,7 @@ import pkgutil
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from harness.base.errors import UsageError
-from harness.base.toml_file import nearest
+from harness.base.errors import UsageError, nearest
 
 if TYPE_CHECKING:
     from harness.families.family import Family

@@ -12,8 +12,9 @@ import msgspec
 import numpy as np
 
 from harness.base.errors import UsageError
-from harness.base.saving import save_text
-from harness.base.toml_file import convert, read_text
+from harness.base.saving import save
+from harness.base.text import read_text
+from harness.base.toml_file import convert
 from harness.reports.model import Number, Report
 from harness.spec.case import Case, Scalar
 from harness.spec.precision import Array
@@ -84,7 +85,7 @@ def save_counterexamples(folder: Path, report: Report, cases: Mapping[str, Case]
         stem = re.sub(r"\W+", "-", Path(report.subject.partition(":")[0]).stem)[:40]
         path = folder / f"{stem}-{check.id}-{hashlib.sha256(text.encode()).hexdigest()[:6]}.json"
         try:
-            save_text(path, text)
+            save(path, text)
         except UsageError as error:
             report.notes.append(f"Counterexamples were not saved. {error}")
             return

@@ -6,8 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from harness import __version__
-from harness.base.errors import UsageError
-from harness.base.toml_file import nearest
+from harness.base.errors import UsageError, nearest
 from harness.engine.causes import Locate
 from harness.engine.findings import findings_of
 from harness.engine.remote_subject import SubjectWorker

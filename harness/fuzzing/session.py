@@ -9,8 +9,7 @@ from typing import Any
 
 import msgspec
 
-from harness.base.errors import UsageError
-from harness.base.toml_file import nearest
+from harness.base.errors import UsageError, nearest
 from harness.calling.binding import Binding
 from harness.calling.inspection import CodeSummary
 from harness.engine.causes import cause_of

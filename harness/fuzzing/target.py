@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from harness.base.errors import UsageError
-from harness.base.toml_file import read_text, read_toml
+from harness.base.text import read_text
+from harness.base.toml_file import read_toml
 from harness.calling.binding import FORMAT, Binding, BindingError
 from harness.families import load_family
 from harness.families.family import Family

@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from harness.base.errors import UsageError
-from harness.base.toml_file import nearest, read_toml
+from harness.base.errors import UsageError, nearest
+from harness.base.toml_file import read_toml
 from harness.families import DEFAULT, family_names, load_family
 from harness.impls import STANDIN
 from harness.mutants.mutant import TIERS, Tier

@@ -14,8 +14,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from harness.base.errors import UsageError
-from harness.base.toml_file import read_bytes
-from harness.grading.intake.encoding import decode
+from harness.base.text import decode_source, read_bytes
 from harness.mutants.mutant import DoesNotApply, Edit, apply_edits
 
 MAX_BYTES = 100_000
@@ -79,7 +78,7 @@ def derive_edits(reference: str, edited: str) -> list[Edit]:
 def _read_copy(path: Path) -> str:
     raw = read_bytes(path, MAX_BYTES)
     text = "".join(
-        line.rstrip().expandtabs(4) + "\n" for line in decode(raw).replace("\xa0", " ").split("\n")
+        line.rstrip().expandtabs(4) + "\n" for line in decode_source(raw).replace("\xa0", " ").split("\n")
     )
     try:
         ast.parse(text, path.name)

@@ -1,13 +1,15 @@
 """Writes a mutant as a catalogue file."""
 
 import ast
-import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
+import msgspec
+import tomlkit
+
 from harness.base.errors import UsageError
-from harness.base.fresh import write_fresh
+from harness.base.saving import save_new
 from harness.families.family import Family
 from harness.mutants.catalogue import Catalogue
 from harness.mutants.mutant import Edit, Mutant, why_not_an_id
@@ -35,7 +37,7 @@ def draft(mutant_id: str, family: Family, catalogue: Catalogue, copy: Path | Non
 
 def save_mutant(mutant: Mutant, folder: Path) -> Path:
     path = folder / f"{mutant.id}.toml"
-    if not write_fresh(path, _toml(mutant)):
+    if not save_new(path, _toml(mutant)):
         raise UsageError(f"{path} exists already, and was left as it is. Choose another id.")
     return path
 
@@ -63,22 +65,19 @@ def _named(body: list[ast.stmt], name: str) -> ast.FunctionDef | ast.ClassDef:
 
 
 def _toml(mutant: Mutant) -> str:
-    lines = [
-        f"format = {mutant.format}",
-        *(f"{key} = {_quoted(getattr(mutant, key))}" for key in ("id", "family", "tier", "title")),
-        "generated = true"
-        if mutant.generated
-        else f"hint = {_quoted(mutant.hint)}  # for code with this fault",
-        f"test_hint = {_quoted(mutant.test_hint)}" + "  # for tests that miss it" * (not mutant.generated),
-    ]
-    for edit in mutant.edits:
-        lines.append("[[edits]]")
-        lines += [f"reference = {_quoted(edit.reference)}"] * bool(edit.reference)
-        lines += [f"find = {_quoted(edit.find)}", f"replace = {_quoted(edit.replace)}"]
-    return "\n".join(lines) + "\n"
-
-
-def _quoted(text: str) -> str:
-    if '"' in text and "'" not in text and text.isprintable():
-        return f"'{text}'"
-    return json.dumps(text, ensure_ascii=False).replace("\x7f", r"\u007f")
+    document = tomlkit.document()
+    keys = (
+        "format",
+        "id",
+        "family",
+        "tier",
+        "title",
+        "generated" if mutant.generated else "hint",
+        "test_hint",
+    )
+    document.update({key: getattr(mutant, key) for key in keys})
+    if not mutant.generated:
+        document["hint"] = tomlkit.item(mutant.hint).comment("for code with this fault")
+        document["test_hint"] = tomlkit.item(mutant.test_hint).comment("for tests that miss it")
+    document["edits"] = msgspec.to_builtins(list(mutant.edits))
+    return tomlkit.dumps(document).replace("\n\n[[edits]]\n", "\n[[edits]]\n")

@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from harness.base.errors import UsageError
-from harness.base.toml_file import read_text
+from harness.base.text import read_text
 from harness.reports.model import SCHEMA, Report
 
 MAX_BYTES = 50_000_000

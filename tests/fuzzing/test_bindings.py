@@ -126,3 +126,10 @@ def test_a_block_in_which_positions_never_mix_fails_without_a_map(warm, tmp_path
     lines += ['call = ["query:B,T,E"]', 'returns = ["output:B,T,E"]']
     report = fuzzed(write(tmp_path / "block.toml", "\n".join(lines)), warm, examples=8)
     assert [check.id for check in own_causes(report)] == ["source-dependence"]
+
+
+def test_text_in_init_that_is_also_a_functions_name_goes_in_as_text(warm, tmp_path):
+    binding = rebound(tmp_path, "plain", ("hidden =", 'reduce = "max", hidden ='))
+    takes_it = ("):\n        super()", ", reduce=None):\n        assert reduce == 'max'\n        super()")
+    write(tmp_path / "plain.py", edited((MODULES / "plain.py").read_text(), takes_it))
+    assert fuzzed(binding, warm, ["formula"], examples=4).passed

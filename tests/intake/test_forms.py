@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from harness.base.errors import UsageError
-from harness.grading.intake.encoding import decode
+from harness.base.text import decode_source
 
 CODE = "from helpers import ANSWER\n\n\nclass AdditiveAttention:\n    answer = ANSWER\n"
 PLAIN = "class AdditiveAttention:\n    answer = 42\n"
@@ -207,14 +207,14 @@ def test_any_encoding_reads_as_the_same_text(encoding, declared, newline, stage)
 
 
 def test_a_declared_encoding_is_believed_unless_it_cannot_be_right():
-    assert decode("# coding: shift_jis\n'注意'".encode("shift_jis")) == "#\n'注意'"
-    assert decode("# coding: utf-8\n'é'".encode("latin-1")) == "#\n'é'"
+    assert decode_source("# coding: shift_jis\n'注意'".encode("shift_jis")) == "#\n'注意'"
+    assert decode_source("# coding: utf-8\n'é'".encode("latin-1")) == "#\n'é'"
 
 
 @settings(derandomize=True, max_examples=200, deadline=None, database=None)
 @given(st.sampled_from([b"", b"\xff\xfe", b"# coding: utf-7\n", b"# coding: hex\n"]), st.binary())
 def test_any_bytes_decode_to_text_that_can_be_saved(start, rest):
-    assert b"\r" not in decode(start + rest).encode()
+    assert b"\r" not in decode_source(start + rest).encode()
 
 
 def test_links_are_followed_only_inside_the_submission(tmp_path, stage):

@@ -1,14 +1,14 @@
 """Drafts a binding. Whatever a wrong guess could turn into a pass is left for the user to confirm."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import permutations, product
 from typing import Any
 
+import tomlkit
 from msgspec.structs import replace
 
 from harness.base.errors import UsageError
-from harness.calling.binding import FORMAT, Binding, BindingError
+from harness.calling.binding import Binding, BindingError
 from harness.calling.inspection import CodeSummary, DeclaredArgument
 from harness.fuzzing.drafting.names import likeness, words_of
 from harness.fuzzing.drafting.sizing import Sizing, guess_sizing
@@ -232,20 +232,16 @@ def _doubts(draft: Binding, roles: Mapping[str, str], options: Iterable[str], ra
 
 
 def _text(draft: Binding, doubts: list[str]) -> str:
-    def inline(table: Mapping[str, Any]) -> str:
-        return "{ " + ", ".join(f"{key} = {json.dumps(value)}" for key, value in table.items()) + " }"
-
-    lines = [
-        f"format = {FORMAT}",
-        f'family = "{draft.family}"',
-        f"target = {json.dumps(draft.target, ensure_ascii=False)}",
-    ]
-    lines += [f"init = {inline(draft.init)}"] if draft.init else []
-    lines += [f"sizes = {inline(draft.sizes)}"] if draft.sizes else []
-    lines += [f'method = "{draft.method}"'] if draft.method else []
-    lines += [f"call = {json.dumps(draft.call)}", f"returns = {json.dumps(draft.returns)}", ""]
-    lines += ["# Check each guess against the code's documentation, then delete this list.", "confirm = ["]
-    lines += [*(f"    {json.dumps(doubt)}," for doubt in doubts), "]", ""]
+    document = tomlkit.document()
+    for key in ("format", "family", "target", "init", "sizes", "method", "call", "returns"):
+        if isinstance(value := getattr(draft, key), dict) and value:
+            document[key] = tomlkit.inline_table()
+            document[key].update(value)
+        elif value or key == "call":
+            document[key] = value
+    document.add(tomlkit.nl())
+    document.add(tomlkit.comment("Check each guess against the code's documentation, then delete this list."))
+    document["confirm"] = tomlkit.item(doubts).multiline(True)
     if draft.parameters:
-        lines += ["[parameters]", *(f'{name} = "{path}"' for name, path in draft.parameters.items()), ""]
-    return "\n".join(lines)
+        document["parameters"] = draft.parameters
+    return tomlkit.dumps(document)

@@ -1,7 +1,6 @@
 """The output folder. One process writes to it, a whole file at a time."""
 
 import hashlib
-import os
 import re
 import shutil
 from collections.abc import Collection, Iterator
@@ -12,9 +11,11 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from harness.base.errors import UsageError
+from harness.base.saving import replacing, writing
 from harness.grading.cohort.result import FORMAT, StoredResult
 
 MARKER_FILE = ".harness-results"  # keeps a later run from taking the folder for a submission
+_FIX = "Close it, free some space or choose another --out, and run again: finished results are kept."
 
 
 class _Header(msgspec.Struct):
@@ -53,21 +54,16 @@ class ResultStore:
         self.write(self._result_file(result.submission), msgspec.json.encode(result))
 
     def write(self, name: str, data: bytes) -> None:
-        target, partial = self.folder / name, self.scratch / "partial"
-        with _writing(target):
-            if target.is_file() and target.read_bytes() == data:
-                return
-            target.parent.mkdir(exist_ok=True)
-            with partial.open("wb") as stream:
-                stream.write(data)
-                stream.flush()
-                os.fsync(stream.fileno())
-            partial.replace(target)
+        target = self.folder / name
+        with writing(target, _FIX):
+            if not target.is_file() or target.read_bytes() != data:
+                with replacing(target, self.scratch) as stream:
+                    stream.write(data)
 
     def withdraw_feedback(self, keep: Collection[str]) -> None:
         """Removes the feedback of other submissions. Their results stay, in case they come back."""
         kept = {file_stem(submission) for submission in keep}
-        with _writing(self.folder):
+        with writing(self.folder, _FIX):
             for result in (self.folder / "results").glob("*.json"):
                 for suffix in ("json", "html") if result.stem not in kept else ():
                     (self.folder / "feedback" / f"{result.stem}.{suffix}").unlink(missing_ok=True)
@@ -81,7 +77,7 @@ def open_store(folder: Path) -> Iterator[ResultStore]:
     """The system frees the lock when its holder dies, so a killed run leaves nothing to clear up."""
     store = ResultStore(folder)
     lock = FileLock(folder / ".harness-lock", blocking=False)
-    with _writing(folder):
+    with writing(folder, _FIX):
         folder.mkdir(parents=True, exist_ok=True)
         try:
             lock.acquire()
@@ -90,7 +86,7 @@ def open_store(folder: Path) -> Iterator[ResultStore]:
                 f"Another run is writing to {folder}. Wait for it, or choose another --out."
             ) from None
     try:
-        with _writing(folder):
+        with writing(folder, _FIX):
             shutil.rmtree(store.scratch, ignore_errors=True)
             store.scratch.mkdir(exist_ok=True)
             (folder / MARKER_FILE).touch()
@@ -98,14 +94,3 @@ def open_store(folder: Path) -> Iterator[ResultStore]:
     finally:
         shutil.rmtree(store.scratch, ignore_errors=True)
         lock.release()
-
-
-@contextmanager
-def _writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UsageError(
-            f"Cannot write {path} ({error.strerror}). Close it, free some space or choose another --out, "
-            "and run the command again: finished results are kept."
-        ) from error

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from harness.base.errors import UsageError
-from harness.base.saving import save_text
+from harness.base.saving import save
 from harness.grading.cohort.settings import GradingSettings
 from harness.grading.grader import Grader
 from harness.grading.gradescope.bundle import read_settings
@@ -19,23 +19,23 @@ ATTEMPTS = 2
 
 
 def main(root: Path) -> None:
-    def save(results: Results) -> None:
-        save_text(root / "results" / "results.json", json.dumps(results, indent=1, allow_nan=False))
+    def save_results(results: Results) -> None:
+        save(root / "results" / "results.json", json.dumps(results, indent=1, allow_nan=False))
 
     latest = without_report(
         "Grading ran out of time or memory. Please tell your instructor.", is_graded=False
     )
-    save(latest)
+    save_results(latest)
     for _ in range(ATTEMPTS):
         try:
             for latest in _stages(root / "submission", read_settings(root / "source")):
-                save(latest)
+                save_results(latest)
             return
         except Exception:
             traceback.print_exc()  # only the staff see it, and it may name what is private
             if not latest["tests"]:
                 latest = without_report("The autograder itself failed. Please tell your instructor.", False)
-                save(latest)
+                save_results(latest)
 
 
 def _stages(folder: Path, settings: GradingSettings) -> Iterator[Results]:

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 from typing import IO
 
 from harness.base.errors import UsageError
+from harness.base.text import decode_source
 from harness.grading.intake import limits
 from harness.grading.intake.archives import (
     HEAD_BYTES,
@@ -18,7 +19,6 @@ from harness.grading.intake.archives import (
     readable,
     refusal,
 )
-from harness.grading.intake.encoding import decode
 from harness.grading.intake.layout import SubmissionLayout
 from harness.grading.intake.names import ENVIRONMENT_MARKERS, code_suffix, is_junk, printable
 from harness.grading.intake.tree import FileTree, SubmittedFile
@@ -153,7 +153,7 @@ class Collector:
         if is_archive(path.name, data[:HEAD_BYTES]):
             self.add_archive(shown, io.BytesIO(data), path.parent, f"{shown}/", depth + 1)
             return
-        text = decode(data)
+        text = decode_source(data)
         if not is_source and not any(name in text for name in self._layout.graded_names):
             return  # another chapter's notebook
         self._code_bytes += member.size
@@ -189,7 +189,7 @@ class Collector:
     def _clashes(self, member: ArchiveMember, path: PurePosixPath) -> bool:
         """Whether the tree has other code under this name, so that the two sets of files must not mix."""
         source = self.tree.source(path) if code_suffix(path.name) == ".py" else None
-        return source is not None and source != decode(member.read(limits.SOURCE_BYTES))
+        return source is not None and source != decode_source(member.read(limits.SOURCE_BYTES))
 
     def _has_work(self) -> bool:
         definition = f"class {self._layout.class_name}".encode()

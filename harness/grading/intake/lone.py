@@ -3,10 +3,10 @@
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
 
+from harness.base.text import decode_source
 from harness.grading.intake import limits
 from harness.grading.intake.archives import ArchiveMember
 from harness.grading.intake.collect import TOP, Collector, open_binary, walk
-from harness.grading.intake.encoding import decode
 from harness.grading.intake.imports import defines, imported_files, imports_of
 from harness.grading.intake.layout import SubmissionLayout
 from harness.grading.intake.names import code_suffix, is_junk, is_test_name, original_stem, printable
@@ -17,7 +17,7 @@ from harness.grading.intake.suite import mentions_subject
 def collect_lone(path: Path, collector: Collector, layout: SubmissionLayout) -> PurePosixPath | None:
     """Returns the file's place in the tree when it is the module to grade, whatever else is there."""
     member = ArchiveMember(path.name, path.stat().st_size, partial(open_binary, path))
-    text = decode(member.read(limits.SOURCE_BYTES))
+    text = decode_source(member.read(limits.SOURCE_BYTES))
     suffix = _suffix_by_content(path.name, text, layout)
     if suffix is None:
         collector.tree.left_out.append(
@@ -89,7 +89,7 @@ class _Neighbours:
     def add_tests(self, place: PurePosixPath, layout: SubmissionLayout) -> None:
         for name, member in self._listing(place).items():
             is_suite = is_test_name(name) or original_stem(name) in ("conftest", "tests")
-            if is_suite and mentions_subject(name + decode(member.read(limits.SOURCE_BYTES)), layout):
+            if is_suite and mentions_subject(name + decode_source(member.read(limits.SOURCE_BYTES)), layout):
                 self._collector.add_code(member, place / name, printable(place / name))
         for folder in dict.fromkeys([TOP, place]):
             self.add_folder(folder / "tests")

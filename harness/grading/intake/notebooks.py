@@ -4,9 +4,9 @@ import ast
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
+from harness.base.text import without_coding_line
 from harness.grading.intake import limits
 from harness.grading.intake.cells import Cell, code_cells
-from harness.grading.intake.encoding import decode
 from harness.grading.intake.imports import defines, imports_of
 from harness.grading.intake.layout import SubmissionLayout
 from harness.grading.intake.names import code_suffix, original_stem, printable
@@ -94,5 +94,4 @@ def _pieces(statements: Iterable[Statement]) -> list[_Piece]:
 def _file(shown: str, pieces: list[_Piece]) -> SubmittedFile:
     places = [(cell, first + step) for cell, first, text in pieces for step in range(text.count("\n") + 1)]
     text = "".join(f"{text}\n" for *_, text in pieces)
-    # The text is already Unicode, so a coding line in it no longer applies.
-    return SubmittedFile(decode(text.encode("utf-8-sig")).encode(), shown, tuple(places))
+    return SubmittedFile(without_coding_line(text).encode(), shown, tuple(places))

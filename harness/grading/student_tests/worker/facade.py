@@ -5,12 +5,13 @@ import inspect
 import marshal
 import weakref
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from types import ModuleType
 from typing import Any
 
 import numpy as np
+
+from harness.grading.student_tests.worker.internals import writes_to
 
 
 class Facade:
@@ -81,15 +82,11 @@ class Facade:
 
 
 def _contents(argument: Any) -> object:
-    """Changes when an array or a tensor is written to. torch counts its writes."""
+    """Changes when an array or a tensor is written to."""
     if isinstance(argument, np.ndarray):
         return argument.tobytes()
     data = getattr(argument, "data", None)
-    if isinstance(data, np.ndarray):
-        return data.tobytes()
-    with suppress(AttributeError, RuntimeError):  # not in inference mode
-        return argument._version
-    return None
+    return data.tobytes() if isinstance(data, np.ndarray) else writes_to(argument)
 
 
 def _reference_to(argument: Any) -> Callable[[], object]:

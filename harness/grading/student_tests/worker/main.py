@@ -3,16 +3,14 @@
 import os
 import sys
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 
 import msgspec
 import numpy.testing  # noqa: F401  (nearly every suite wants it)
 import pytest
-from _pytest.config import default_plugins
 
 from harness.grading.student_tests.messages import Collection, PytestOutcome, SuiteSetup
-from harness.grading.student_tests.worker import imports
+from harness.grading.student_tests.worker import imports, internals
 from harness.grading.student_tests.worker.facade import Facade
 from harness.grading.student_tests.worker.plugin import PytestDriver
 from harness.grading.student_tests.worker.seeding import seed_everything
@@ -22,8 +20,7 @@ UNUSED_PLUGINS = (
     *("cacheprovider", "doctest", "faulthandler", "junitxml", "pastebin", "setuponly"),
     *("setupplan", "stepwise", "terminalprogress", "threadexception", "unraisableexception"),
 )
-for plugin in set(default_plugins).difference(UNUSED_PLUGINS):
-    import_module(f"_pytest.{plugin}")
+internals.import_pytest_plugins(but=UNUSED_PLUGINS)
 
 
 def serve(channel: Channel) -> None:

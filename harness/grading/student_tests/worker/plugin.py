@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from _pytest.runner import runtestprotocol
 
 from harness.grading.student_tests.messages import MAX_TESTS, MAX_TEXT, Collection, ErrorAt, PytestOutcome
+from harness.grading.student_tests.worker import internals
 from harness.grading.student_tests.worker.facade import Facade
 from harness.grading.student_tests.worker.imports import ForbiddenImport
 from harness.grading.student_tests.worker.seeding import derandomize_hypothesis
@@ -36,11 +36,11 @@ class PytestDriver:
         items = [self._items[key] for key in keys]
         for item, following in zip(items, [*items[1:], None], strict=True):
             calls, start = self._facade.calls, own_time()
-            status, error_at = self._verdict(item, runtestprotocol(item, log=False, nextitem=following))
+            status, error_at = self._verdict(item, internals.run_test(item, following))
             stop = until_failure and status == "failed"
             if stop:
                 with suppress(Exception, pytest.fail.Exception):  # the test has failed already
-                    item.session._setupstate.teardown_exact(None)
+                    internals.tear_down_fixtures(item.session)
             self._forget_exceptions()
             seconds = max(0, own_time() - start)
             yield PytestOutcome(

@@ -1,11 +1,12 @@
 """Makes a suite's random numbers repeat, so that its grade does."""
 
-import os
 import random
 import sys
 from typing import Any
 
 import numpy.random
+
+from harness.grading.student_tests.worker.internals import HYPOTHESIS_SETTINGS, replace_entropy
 
 
 def seed_everything(seed: int) -> None:
@@ -16,9 +17,9 @@ def seed_everything(seed: int) -> None:
     def seeded(self: random.Random, a: Any = None, version: int = 2) -> None:
         plain_seed(self, entropy.getrandbits(64) if a is None else a, version)
 
-    vars(os)["urandom"] = vars(random)["_urandom"] = entropy.randbytes
+    replace_entropy(entropy.randbytes)
     random.Random.seed = seeded  # type: ignore[method-assign]
-    vars(random)["seed"] = seeded.__get__(vars(random)["_inst"])
+    vars(random)["seed"] = seeded.__get__(vars(random)["seed"].__self__)
     random.seed(seed)
     numpy.random.seed(seed)
     if torch := sys.modules.get("torch"):
@@ -28,10 +29,10 @@ def seed_everything(seed: int) -> None:
 def derandomize_hypothesis(test: Any) -> None:
     """Overrides the test's own settings: the same examples each run, no deadline, and no shrinking."""
     function = getattr(test, "__func__", test)
-    if own := getattr(function, "_hypothesis_internal_use_settings", None):
+    if own := getattr(function, HYPOTHESIS_SETTINGS, None):
         from hypothesis import HealthCheck, Phase, settings
 
-        function._hypothesis_internal_use_settings = settings(
+        vars(function)[HYPOTHESIS_SETTINGS] = settings(
             own,
             derandomize=True,
             database=None,
