@@ -14,7 +14,7 @@ from pathlib import Path
 
 from common import HARNESS, ROOT, cost_of, verdict
 
-from harness.families import load_family
+from harness.properties.families import load_family
 
 SUITE = Path(sys.argv[1]) if sys.argv[1:] else ROOT / "tests/fixtures/suites/tinyllm/test_chapter.py"
 MODULE = "tinyllm/seq2seq/additive.py"

@@ -13,14 +13,13 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from harness.calling.backends.torch_backend import TorchBackend
 from harness.calling.local_subject import LocalSubject
-from harness.families import load_family
 from harness.fuzzing.target import read_target
-from harness.properties.capabilities import capabilities_of
 from harness.properties.checks.gradients import gradients
+from harness.properties.families import load_family
 from harness.properties.inputs.cases import build_case
-from harness.properties.inputs.corpus import draw_recipes
+from harness.properties.inputs.drawing import draw_recipes
 from harness.spec.ball import RADII_ALLOWED
-from harness.spec.case import GRAD, CallStyle
+from harness.spec.capabilities import capabilities_of
 from harness.spec.precision import JUDGED_AS
 
 STRUCTURES = 1000

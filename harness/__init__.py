@@ -3,19 +3,21 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from harness.base.version import VERSION
+
 if TYPE_CHECKING:
     from harness.api import as_test, fuzz, grade, replay
     from harness.base.errors import HarnessError, UsageError
     from harness.reports.json_file import read_report
-    from harness.reports.model import Report
+    from harness.reports.report import Report
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = ["HarnessError", "Report", "UsageError", "as_test", "fuzz", "grade", "read_report", "replay"]
 
 _HOMES = {
     "HarnessError": "base.errors",
     "UsageError": "base.errors",
-    "Report": "reports.model",
+    "Report": "reports.report",
     "read_report": "reports.json_file",
 }
 

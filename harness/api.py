@@ -16,7 +16,8 @@ from harness.fuzzing.run import FuzzSettings, fuzz_target, fuzzed
 from harness.fuzzing.target import read_target
 from harness.grading.assignment import load_assignment
 from harness.grading.grader import Grader
-from harness.reports.model import FAILING, Report
+from harness.reports.model import FAILING
+from harness.reports.report import Report
 from harness.reports.text import check_text
 
 PathLike = str | os.PathLike[str]
@@ -80,7 +81,7 @@ def as_test(
     device: str = "cpu",
     dtypes: Sequence[str] = (),
 ) -> Callable[[str], None]:
-    """A pytest test with one item for each property. Assign it to a name that starts with `test_`.
+    """A pytest test with one item for each check. Assign it to a name that starts with `test_`.
 
     A relative path is looked for beside the calling file first. A hazard is an xfail unless `strict`.
     """
@@ -89,7 +90,7 @@ def as_test(
     text, home = _spelt(target), Path(sys._getframe(1).f_globals.get("__file__", "")).resolve().parent
     beside = (home / text).is_file() or (home / text.rpartition(":")[0]).is_file()
     found = read_target(str(home / text) if beside else text, family)
-    laws = [law for law in fuzzed(found.family) if not found.binding or "course" not in law.needs]
+    checks = fuzzed(found.family, by_contract=not found.spec)
 
     @cache
     def result() -> Report | UsageError:
@@ -109,7 +110,7 @@ def as_test(
         if outcome.status != "passed":
             pytest.skip(outcome.message)
 
-    return pytest.mark.parametrize("check", [law.id for law in laws])(test_property)
+    return pytest.mark.parametrize("check", [each.id for each in checks])(test_property)
 
 
 def _spelt(target: object) -> str:

@@ -1,5 +1,6 @@
-"""Reference implementations, the tinyllm stand-in and the adapters that call code under test."""
+"""Right implementations for mutants to edit, and the tinyllm stand-in. They import nothing of the harness."""
 
 from pathlib import Path
 
-STANDIN = Path(__file__).resolve().with_name("standin")
+IMPLS = Path(__file__).resolve().parent
+STANDIN = IMPLS / "standin"

@@ -1,1 +1,1 @@
-"""The catalogue of pitfalls: one TOML file each, and their loader."""
+"""The pitfalls, a TOML file each, and their loader. Those in blocks/ serve each family with that block."""

@@ -1,18 +1,37 @@
 """Loads a family's mutants: the built-in ones, and those of an instructor's folders."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import msgspec
 
 from harness.base.errors import UsageError, nearest
 from harness.base.toml_file import read_toml
-from harness.mutants.mutant import FORMAT, TIERS, DoesNotApply, Mutant, Variant, apply_edits, why_not_an_id
+from harness.mutants.mutant import (
+    FORMAT,
+    TIERS,
+    DoesNotApply,
+    Filing,
+    Mutant,
+    Variant,
+    apply_edits,
+    why_not_an_id,
+)
+from harness.properties.family import Family
+from harness.properties.reference import Reference
+
+BUILT_IN = Path(__file__).resolve().parent
+References = Mapping[str, Reference]  # by flavour
 
 
 @dataclass(frozen=True)
 class Catalogue:
+    """A family's mutants, with the references that they edit."""
+
     mutants: tuple[Mutant, ...]  # by tier, then by id
-    references: Mapping[str, str]  # the source of each flavour that mutants edit
+    references: References
+    released: References  # frozen copies, where the references have changed since format 1
     files: Mapping[str, Path]  # by id
 
     def __getitem__(self, mutant_id: str) -> Mutant:
@@ -21,32 +40,33 @@ class Catalogue:
                 return mutant
         raise UsageError(f"There is no mutant `{mutant_id}`. {nearest(mutant_id, self.files)}")
 
-    def source(self, variants: Iterable[Variant], flavour: str) -> str | None:
-        """The reference with all `variants` in it. None if one is for another flavour, or two clash."""
-        source = self.references[flavour]
-        for variant in variants:
-            if not (edits := variant.edits_on(flavour)):
-                return None
-            try:
-                source = apply_edits(source, edits)
-            except DoesNotApply:
-                return None
-        return source
+    @property
+    def format(self) -> int:
+        """The lowest in which a mutant is sure to edit today's references."""
+        return FORMAT if self.released else 1
+
+    def references_of(self, mutant: Mutant) -> References:
+        """A mutant of format 1 keeps editing what it was written for, unless it fits only today's text."""
+        if mutant.format > 1 or not self.released:
+            return self.references
+        fits_only_today = _why_not(mutant, self.released) and not _why_not(mutant, self.references)
+        return self.references if fits_only_today else self.released
+
+    def mutated(self, variants: Sequence[Variant], flavour: str) -> Reference | None:
+        """The reference with all `variants` in it. None if one is for another reference, or two clash."""
+        pools = [self.references_of(variant.mutant) for variant in variants] or [self.references]
+        if flavour not in pools[0] or any(pool is not pools[0] for pool in pools):
+            return None
+        edits = [variant.edits_on(flavour) for variant in variants]
+        reference = pools[0][flavour]
+        try:
+            source = apply_edits(reference.source, [edit for each in edits for edit in each])
+        except DoesNotApply:
+            return None
+        return replace(reference, source=source) if all(edits) else None
 
     def why_not_applicable(self, mutant: Mutant) -> str | None:
-        for edit in mutant.edits:
-            if edit.reference and edit.reference not in self.references:
-                return f"`reference` cannot be {edit.reference!r}. {nearest(edit.reference, self.references)}"
-        for variant in mutant.variants:
-            for flavour, reference in self.references.items():
-                try:
-                    apply_edits(reference, variant.edits_on(flavour))
-                except DoesNotApply as error:
-                    return (
-                        f"in the {flavour} reference, {error}, or give the edit a `reference` "
-                        f"({' or '.join(self.references)}) if it is meant for only one."
-                    )
-        return None
+        return _why_not(mutant, self.references_of(mutant))
 
     def require_applicable(self) -> None:
         for mutant in self.mutants:
@@ -54,24 +74,45 @@ class Catalogue:
                 raise UsageError(f"{self.files[mutant.id]}: {reason}")
 
 
-def load_catalogue(
-    family: str, built_in: Path, references: Mapping[str, Path], folders: Sequence[Path] = ()
-) -> Catalogue:
-    mutants: list[Mutant] = []
+def load_catalogue(family: Family, folders: Sequence[Path | str] = ()) -> Catalogue:
+    shared = [BUILT_IN / "blocks" / block.name for block in family.formula.blocks if family.shares_mutants]
+    built_in = [folder for folder in (*shared, BUILT_IN / family.name) if folder.is_dir()]
+    mutants: dict[str, Mutant] = {}
     files: dict[str, Path] = {}
-    for path in dict.fromkeys(file for folder in (built_in, *folders) for file in _files_in(folder)):
+    for path in dict.fromkeys(file for folder in (*built_in, *folders) for file in _files_in(Path(folder))):
         mutant = read_toml(path, Mutant, FORMAT)
+        filing = mutant.in_family.get(family.name, Filing())
+        mutant = msgspec.structs.replace(mutant, id=filing.id or mutant.id, tier=filing.tier or mutant.tier)
         if reason := why_not_an_id(mutant.id):
             raise UsageError(f"{path}: {reason}")
-        if mutant.family not in ("", family):
+        if mutant.family not in ("", family.name):
             continue
-        if mutant.id in files:
+        # A shared mutant gives way, since it may have reached the family after an instructor chose that id.
+        if mutant.id in files and files[mutant.id].parent not in shared:
             raise UsageError(f"{path}: the id `{mutant.id}` is taken by {files[mutant.id]}. Choose another.")
-        mutants.append(mutant)
-        files[mutant.id] = path
-    mutants.sort(key=lambda mutant: (TIERS.index(mutant.tier), mutant.generated, mutant.id))
-    sources = {flavour: path.read_text(encoding="utf-8") for flavour, path in references.items()}
-    return Catalogue(tuple(mutants), sources, files)
+        mutants[mutant.id], files[mutant.id] = mutant, path
+    ordered = sorted(
+        mutants.values(), key=lambda mutant: (TIERS.index(mutant.tier), mutant.generated, mutant.id)
+    )
+    return Catalogue(
+        tuple(ordered), {f: family.references[f] for f in family.mutated}, family.released, files
+    )
+
+
+def _why_not(mutant: Mutant, references: References) -> str | None:
+    for edit in mutant.edits:
+        if edit.reference and edit.reference not in references:
+            return f"`reference` cannot be {edit.reference!r}. {nearest(edit.reference, references)}"
+    for variant in mutant.variants:
+        for flavour, reference in references.items():
+            try:
+                apply_edits(reference.source, variant.edits_on(flavour))
+            except DoesNotApply as error:
+                return (
+                    f"in the {flavour} reference, {error}, or give the edit a `reference` "
+                    f"({' or '.join(references)}) if it is meant for only one."
+                )
+    return None
 
 
 def _files_in(folder: Path) -> list[Path]:

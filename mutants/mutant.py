@@ -6,7 +6,9 @@ from typing import Annotated, Literal
 
 import msgspec
 
-FORMAT = 1
+FORMAT = (
+    2  # where a family's references have changed since format 1, this says that the edits are for today's
+)
 Tier = Literal["required", "scored", "stretch"]
 TIERS: tuple[Tier, ...] = ("required", "scored", "stretch")
 
@@ -18,23 +20,35 @@ def why_not_an_id(text: str) -> str:
 
 
 class Edit(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
+    """Replaces one exact piece of a reference's text."""
+
     find: Annotated[str, msgspec.Meta(min_length=1)]
     replace: str
     reference: str = ""  # a flavour; by default, each reference that the family's mutants edit
     variant: str = ""  # edits without one belong to every variant
 
 
+class Filing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The id or tier that a shared mutant has in one family."""
+
+    id: str = ""
+    tier: Tier | None = None
+
+
 class Mutant(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """One pitfall: the keys of its file, which docs/mutants.md explains."""
+
     id: str
     title: str
     edits: Annotated[tuple[Edit, ...], msgspec.Meta(min_length=1)]
-    format: Annotated[int, msgspec.Meta(ge=1)] = FORMAT
+    format: Annotated[int, msgspec.Meta(ge=1)] = 1
     family: str = ""  # by default, the family that it is loaded for
     tier: Tier = "scored"
     symptom: str = ""
     hint: str = ""  # how to fix code that behaves like it
     test_hint: str = ""  # the kind of test that kills it
     generated: bool = False  # by mutmut: it grades tests, and is never named as a pitfall
+    in_family: dict[str, Filing] = {}
 
     @property
     def variants(self) -> tuple["Variant", ...]:
@@ -43,7 +57,7 @@ class Mutant(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Variant(msgspec.Struct, frozen=True):
-    """One reading of a mutant."""
+    """One of the ways in which a mutant's pitfall is written."""
 
     mutant: Mutant
     name: str

@@ -1,1 +1,1 @@
-"""What must hold of an implementation, and the inputs on which it is tried."""
+"""What is expected of an implementation: the checks, their inputs, and the families that gather them."""

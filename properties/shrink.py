@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from harness.properties.capabilities import Capabilities
 from harness.properties.inputs.recipe import InputSpace
-from harness.properties.theory import Theory
+from harness.spec.capabilities import Capabilities
 from harness.spec.case import Case
+from harness.spec.formula import Formula
 from harness.spec.precision import Array, rounded
 from harness.spec.signature import BIAS, MASK, PAIR_MASK
 
@@ -21,17 +21,17 @@ class _OutOfAttempts(Exception):
 
 
 def shrink(
-    theory: Theory,
+    formula: Formula,
     capabilities: Capabilities,
-    draw: InputSpace,
+    space: InputSpace,
     case: Case,
     still_fails: Callable[[Case], bool],
 ) -> Case:
-    shrinker = _Shrinker(theory, capabilities, draw, case, still_fails)
+    shrinker = _Shrinker(formula, capabilities, space, case, still_fails)
     try:
-        if draw.shrink != "nothing":
+        if space.shrink != "nothing":
             shrinker.cut()
-        if draw.shrink == "values":
+        if space.shrink == "values":
             shrinker.simplify()
             shrinker.cut()
             shrinker.snap_elements()
@@ -43,24 +43,24 @@ def shrink(
 class _Shrinker:
     def __init__(
         self,
-        theory: Theory,
+        formula: Formula,
         capabilities: Capabilities,
-        draw: InputSpace,
+        space: InputSpace,
         case: Case,
         fails: Callable[[Case], bool],
     ) -> None:
         self.case = case
-        self._theory, self._capabilities, self._draw, self._fails = theory, capabilities, draw, fails
+        self._formula, self._capabilities, self._space, self._fails = formula, capabilities, space, fails
         self._attempts = 0
 
     def cut(self) -> None:
         before = None
         while before != self.case.sizes:
             before = self.case.sizes
-            free = [axis for axis in self._theory.signature.roles if self._capabilities.is_free(axis)]
+            free = [axis for axis in self._formula.signature.roles if self._capabilities.is_free(axis)]
             for axis in sorted(free, key=lambda axis: -self.case.sizes[axis]):
                 while any(
-                    self._accept(self._theory.resized(self.case, self._capabilities, axis, at))
+                    self._accept(self._formula.resized(self.case, self._capabilities, axis, at))
                     for at in _subsets(self.case.sizes[axis])
                 ):
                     pass
@@ -71,67 +71,69 @@ class _Shrinker:
                     any(self._accept(self._cut_together(alike, n)) for n in range(1, min(size, 4)))
 
     def simplify(self) -> None:
-        if self._draw.gradients == "also" and self.case.wants_gradients:
+        if self._space.gradients == "also" and self.case.upstream:
             self._accept(self.case.forward_only())
         for name, choices in self._capabilities.options.items():
-            usable = self._draw.options.get(name, lambda _: True)
+            usable = self._space.options.get(name, lambda _: True)
             if name in self.case.options and self.case.options[name] != choices[0] and usable(choices[0]):
-                self._accept(replace(self.case, options={**self.case.options, name: choices[0]}))
+                self._accept(self.case.with_options(**{name: choices[0]}))
         for name in (PAIR_MASK, BIAS):
             if name in self.case.arrays:
-                self._accept(
-                    replace(self.case, arrays={n: a for n, a in self.case.arrays.items() if n != name})
-                )
-        if MASK in self.case.arrays and not any(self._draw.garbage):  # or the garbage would become real
+                self._accept(self.case.without(name))
+        if MASK in self.case.arrays and not any(self._space.garbage):  # or the garbage would become real
             self._put(MASK, np.ones_like(self.case.arrays[MASK]))
         for name, array in self.case.arrays.items():
             if array.dtype.kind == "i":  # positions
                 counting = np.indices(array.shape)[-1]
                 any(self._put(name, candidate) for candidate in (counting, counting + 1))
         for name in self._floats():
-            array = self.case.arrays[name]
-            simpler = (
-                np.zeros(array.shape),
-                np.ones(array.shape),
-                np.sign(array),
-                array.round(),
-                _digits(array, 1),
-                _digits(array, 2),
-            )
+            array = self._array(name)
+            simpler = [np.zeros(array.shape), np.ones(array.shape), np.sign(array), array.round()]
+            simpler += [_digits(array, 1), _digits(array, 2)]
             any(self._put(name, candidate) for candidate in simpler)
 
     def snap_elements(self) -> None:
         for name in self._floats():
-            for at in range(size if (size := self.case.arrays[name].size) <= MAX_ELEMENTS_SNAPPED else 0):
-                old = self.case.arrays[name].flat[at]
+            for at in range(size if (size := self._array(name).size) <= MAX_ELEMENTS_SNAPPED else 0):
+                old = self._array(name).flat[at]
                 for new in dict.fromkeys((0.0, 1.0, -1.0, np.round(old), _digits(old, 1).item())):
-                    array = self.case.arrays[name].copy()
+                    array = self._array(name).copy()
                     array.flat[at] = new
                     if self._put(name, array):
                         break
 
     def _floats(self) -> list[str]:
-        return [name for name, array in self.case.arrays.items() if array.dtype.kind == "f"]
+        return [
+            *(name for name, array in self.case.arrays.items() if array.dtype.kind == "f"),
+            *self.case.upstream,
+        ]
+
+    def _array(self, name: str) -> Array:
+        """An output's name stands for the gradient that is fed into it."""
+        return self.case.upstream[name] if name in self.case.upstream else self.case.arrays[name]
 
     def _cut_together(self, axes: list[str], size: int) -> Case | None:
         case: Case | None = self.case
         for axis in axes:
             if case and case.sizes[axis] >= size:
-                case = self._theory.resized(case, self._capabilities, axis, list(range(size)))
+                case = self._formula.resized(case, self._capabilities, axis, list(range(size)))
         return case
 
     def _put(self, name: str, array: Array) -> bool:
         """True also if the array is that simple already."""
         if array.dtype.kind == "f":
             array = rounded(array, self.case.dtype) + 0.0
-        unchanged = np.array_equal(array, self.case.arrays[name], equal_nan=True)
-        return unchanged or self._accept(self.case.with_arrays({name: array}))
+        if np.array_equal(array, self._array(name), equal_nan=True):
+            return True
+        if name in self.case.upstream:
+            return self._accept(replace(self.case, upstream={**self.case.upstream, name: array}))
+        return self._accept(self.case.with_arrays({name: array}))
 
     def _accept(self, case: Case | None) -> bool:
-        if case is None or not self._theory.admits(case, self._capabilities):
+        if case is None or not self._formula.admits(case, self._capabilities):
             return False
         # An empty row would turn any failure into the failure to handle one.
-        if self._draw.rows not in ("empty", "any") and self._theory.has_empty_row(case):
+        if not self._space.allows_empty_rows and self._formula.has_empty_row(case):
             return False
         self._attempts += 1
         if self._attempts > MAX_ATTEMPTS:

@@ -1,21 +1,23 @@
-"""How a trial can end, other than by passing."""
+"""How a trial of a check can end, other than by passing."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from harness.spec.case import Case, CodeError
+from harness.calling.subject import CodeError
+from harness.spec.case import Case, Key, Results
 from harness.spec.precision import Array
 
 
 @dataclass(eq=False)
 class Violation(Exception):
+    """The code broke a check's claim."""
+
     message: str
-    case: Case  # what was run, which the law may have derived from the case that it was given
-    name: str = ""  # of the array that is wrong
+    case: Case  # what was run, which the check may have derived from the case that it was given
+    key: Key = ""  # of the array that is wrong
     expected: Array | None = None
     got: Array | None = None
-    seen: Mapping[str, Array] = field(default_factory=dict)  # all that the last run gave
-    problem: CodeError | None = None  # set when the code gave nothing to compare
+    seen: Results = field(default_factory=dict)  # all that the last run gave
+    error: CodeError | None = None  # set when the code gave nothing to compare
     hazard: bool = False
 
 
@@ -24,4 +26,4 @@ class Inconclusive(Exception):
 
 
 class NotApplicable(Exception):
-    """The case has nothing for this law to look at. It does not count as a trial."""
+    """The case has nothing for this check to look at. It does not count as a trial."""

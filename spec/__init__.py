@@ -1,1 +1,1 @@
-"""Cases, observations, error bounds and the float64 oracles. Imports numpy only."""
+"""What is computed: cases, axes, error bounds, and each family's float64 formula as a list of blocks."""

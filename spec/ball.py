@@ -18,6 +18,8 @@ _WORTH_PLANNING = 50_000  # multiplications, above which handing a product to BL
 
 @dataclass(frozen=True, slots=True)
 class Ball:
+    """An array of intervals, in midpoint-radius form. Each operation adds its own rounding error."""
+
     value: Array
     radius: Array
     precision: Precision
@@ -62,11 +64,11 @@ class Ball:
         return Ball(value, radius, self.precision)
 
     def scaled(self, scale: float) -> Ball:
-        """The second product pays for the rounding of the scale itself."""
+        """Times a constant that was itself rounded. The factor 1.0 adds that second rounding error."""
         return self * scale * 1.0
 
     def leading(self, terms: int) -> Ball:
-        """As the value that a sum of `terms` more starts from, as a bias does: each step rounds it."""
+        """As the first term of a running sum, such as a bias, which `terms` further additions round."""
         return Ball(self.value, self.radius + terms * self.precision.unit * self.reach, self.precision)
 
     def sum(self, axis: int | tuple[int, ...], keepdims: bool = False) -> Ball:
@@ -125,11 +127,6 @@ def einsum(subscripts: str, left: Ball, right: Ball, joined_terms: int = 0) -> B
     precision = left.precision
     rounding = (terms * precision.unit + precision.storage) * reach + precision.storage * np.abs(value)
     return Ball(value, reach - size + rounding + terms * precision.tiny * (reach > 0), precision)
-
-
-def softmax_backward(weights: Ball, upstream: Ball) -> Ball:
-    """The gradient of the scores, from the gradient of their softmax."""
-    return weights * upstream - weights * (weights * upstream).sum(-1, keepdims=True)
 
 
 def _share(part: Array, whole: Array) -> Array:

@@ -1,4 +1,4 @@
-"""A family's arrays and their named axes. Slicing, layouts and shared laws are all derived from it."""
+"""A family's arrays and their named axes. Slicing, layouts and shared checks are all derived from it."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from harness.spec.case import Case, Scalar, base_name
+from harness.spec.case import Case, Gradient, Key, Results, Scalar
 from harness.spec.precision import Array
 
 Axes = tuple[str, ...]
@@ -23,6 +23,8 @@ WEIGHTS = "weights"
 
 @dataclass(frozen=True)
 class Signature:
+    """The names, axes and options that a family offers to bindings and checks."""
+
     roles: dict[str, Role]  # the independent axes
     inputs: dict[str, Axes]  # have gradients
     parameters: dict[str, Axes]
@@ -37,9 +39,11 @@ class Signature:
     stands_for: dict[str, tuple[str, ...]] = field(default_factory=dict)  # what an input makes needless
     # Optional arrays that some bindings must give: an expression over the options, inputs and outputs.
     needed_if: dict[str, str] = field(default_factory=dict)
+    opt_in: tuple[str, ...] = ()  # the options that a binding has only if it declares or passes them
+    variables: tuple[str, ...] = ()  # further names that get a value at each call
 
-    def axes(self, name: str) -> Axes:
-        name = base_name(name)
+    def axes(self, key: Key) -> Axes:
+        name = key.of if isinstance(key, Gradient) else key
         for group in (self.inputs, self.parameters, self.constants, self.outputs, self.steps):
             if name in group:
                 return group[name]
@@ -57,10 +61,10 @@ class Signature:
         derived = {axis: prod(sizes[f] for f in self.factors([axis])) for axis in self.products}
         return {**sizes, **derived}
 
-    def shape(self, name: str, sizes: Mapping[str, int]) -> tuple[int, ...]:
+    def shape(self, name: Key, sizes: Mapping[str, int]) -> tuple[int, ...]:
         return tuple(sizes[axis] for axis in self.axes(name))
 
-    def take_array(self, name: str, array: Array, sizes: Mapping[str, int], axis: str, at: Array) -> Array:
+    def take_array(self, name: Key, array: Array, sizes: Mapping[str, int], axis: str, at: Array) -> Array:
         """Index one independent axis of an array, wherever it occurs and is not broadcast."""
         for position, outer in enumerate(self.axes(name)):
             factors = self.factors([outer])
@@ -75,17 +79,17 @@ class Signature:
     def take(self, case: Case, axis: str, at: Iterable[int]) -> Case:
         """The case with `axis` reordered, cut or repeated."""
         indices = np.fromiter(at, int)
-        arrays = {n: self.take_array(n, a, case.sizes, axis, indices) for n, a in case.arrays.items()}
-        return replace(case, arrays=arrays, sizes=self.with_products({**case.sizes, axis: len(indices)}))
+        arrays, upstream = (
+            {name: self.take_array(name, array, case.sizes, axis, indices) for name, array in group.items()}
+            for group in (case.arrays, case.upstream)
+        )
+        sizes = self.with_products({**case.sizes, axis: len(indices)})
+        return replace(case, sizes=sizes, arrays=arrays, upstream=upstream)
 
     def spread(self, array: Array, axes: Axes, onto: Axes) -> Array:
         """Give `array`, whose `axes` all occur in `onto` in order, unit axes for the rest."""
         return array[tuple(slice(None) if axis in axes else None for axis in onto)]
 
-    def readable(self, case: Case) -> Array:
-        """Where the case's masks let a query read, in the shape of the weights."""
-        readable = np.ones(self.shape(WEIGHTS, case.sizes), bool)
-        for name in (MASK, PAIR_MASK):
-            if name in case.arrays:
-                readable &= self.spread(case.arrays[name], self.axes(name), self.axes(WEIGHTS))
-        return readable
+    def filled(self, case: Case, key: Key, seen: Results) -> Array:
+        """A result, with zeros for a gradient that never arrived."""
+        return seen[key] if key in seen else np.zeros(self.shape(key, case.sizes))

@@ -1,10 +1,10 @@
 import pytest
 
+from harness.calling import SUBJECT_WORKER
 from harness.calling.worker_main import TORCH_BACKEND
 from harness.engine.frozen_cases import CACHE_VARIABLE
 from harness.grading.assignment import Assignment
 from harness.grading.grader import Grader
-from harness.sandbox import SUBJECT_WORKER
 from harness.sandbox.server import Server
 
 

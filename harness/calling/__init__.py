@@ -1,1 +1,4 @@
-"""Calls code under test. An adapter translates layouts, dtypes and masks; it never repairs or judges."""
+"""How code is called: a binding, parsed, drives a back end. It translates, and never repairs or judges."""
+
+# Named here so that a command can have a worker warm up before it imports numpy itself.
+SUBJECT_WORKER = f"{__name__}.worker_main"

@@ -8,7 +8,8 @@ from typing import Any
 
 from harness.base.errors import UsageError, nearest
 from harness.base.expressions import evaluate
-from harness.calling.binding import Binding, BindingError
+from harness.calling.binding import Binding
+from harness.calling.errors import BindingError
 from harness.calling.paths import lookup
 
 

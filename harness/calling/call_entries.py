@@ -1,56 +1,67 @@
 """Reads the entries of `call` and `returns`, such as `mask=pad_mask:S,B as float`."""
 
 import re
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, get_args
+
+import msgspec
 
 from harness.base.errors import nearest
-from harness.calling.binding import BindingError
+from harness.calling.errors import BindingError
 from harness.calling.layout import ArrayLayout
 from harness.spec.signature import BATCH, MASK, PAIR_MASK, QUERIES, SOURCE, WEIGHTS, Axes, Signature
 
 # torch_mask is torch's attn_mask: None, a keep mask or an additive one, left to broadcast.
 MASK_FORMS = ("keep_mask", "pad_mask", "additive_mask", "torch_mask", "lengths")
 WEIGHT_FORMS = ("log_weights", "scores")
-CASTS = ("int", "float", "list")
+Cast = Literal["int", "float", "list"]
+
 _KEYWORD = re.compile(r"\s*(\w+)\s*=(?!=)(.*)", re.DOTALL)
 _ARRAY = re.compile(r"\s*(\w+)\s*:\s*(.*?)(?:\s+as\s+(\w+))?\s*", re.DOTALL)
 
 
-@dataclass(frozen=True, eq=False)
-class Argument:
-    """An array if it has a layout. Otherwise `name` is a literal, an expression or something carried."""
+class ArrayEntry(msgspec.Struct, frozen=True, eq=False, tag=True):
+    """An array that is passed or returned, with the axes that it has in the code."""
 
-    name: Any
+    name: str
+    layout: ArrayLayout
     keyword: str = ""
-    layout: ArrayLayout | None = None
-    cast: str = ""
+    cast: Cast | None = None
 
     @property
     def factors(self) -> set[str]:
-        return {factor for axis in self.layout.theirs for factor in axis} if self.layout else set()
+        return {factor for axis in self.layout.theirs for factor in axis}
+
+
+class ValueEntry(msgspec.Struct, frozen=True, tag=True):
+    """A literal, an expression, or the name under which a result is carried to a later call."""
+
+    value: Any
+    keyword: str = ""
+
+
+Entry = ArrayEntry | ValueEntry
 
 
 class EntryParser:
-    """Collects in `fixed` the ties between sizes that the entries imply: `query:B,Dk` says Dq = Dk."""
+    """Parses entries, and collects in `fixed` the ties that they imply: `query:B,Dk` says Dq = Dk."""
 
     def __init__(self, signature: Signature, fixed: dict[str, int | str]) -> None:
         self.signature = signature
         self.fixed = fixed
 
-    def argument(self, key: str, entry: Any) -> Argument:
+    def argument(self, key: str, entry: Any) -> Entry:
         if not isinstance(entry, str):
-            return Argument(entry)
+            return ValueEntry(entry)
         keyword, text = match.groups() if (match := _KEYWORD.fullmatch(entry)) else ("", entry)
         signature = self.signature
         arrays = [*signature.inputs, *signature.parameters, *signature.constants]
         valid = [name for name in arrays if name not in (MASK, PAIR_MASK)]
         valid += MASK_FORMS if MASK in arrays else ()
-        return self._slot(key, "lengths:B" if text.strip() == "lengths" else text, valid, keyword)
+        return self.parse(key, "lengths:B" if text.strip() == "lengths" else text, valid, keyword)
 
-    def result(self, key: str, entry: str) -> Argument:
+    def result(self, key: str, entry: str) -> Entry:
         outputs = self.signature.outputs
-        return self._slot(key, entry, [*outputs, *(WEIGHT_FORMS if WEIGHTS in outputs else ())], "")
+        return self.parse(key, entry, [*outputs, *(WEIGHT_FORMS if WEIGHTS in outputs else ())])
 
     def tie(self, axis: str, other: str) -> None:
         axis, other = self._root(axis), self._root(other)
@@ -64,14 +75,16 @@ class EntryParser:
                 axis = str(self.fixed[axis])
         return axis
 
-    def _slot(self, key: str, text: str, valid: list[str], keyword: str) -> Argument:
+    def parse(self, key: str, text: str, valid: list[str], keyword: str = "") -> Entry:
+        """`valid` are the arrays that it may name."""
         if not (match := _ARRAY.fullmatch(text)):
-            return Argument(text.strip(), keyword)
+            return ValueEntry(text.strip(), keyword)
         name, written, cast = match.groups(default="")
         if name not in valid:
             raise BindingError(key, f"{text!r} names `{name}`, which is unknown. {nearest(name, valid)}")
-        if cast and cast not in CASTS:
-            raise BindingError(key, f"{text!r} cannot be passed as `{cast}`. {nearest(cast, CASTS)}")
+        casts: dict[str, Cast] = {each: each for each in get_args(Cast)}
+        if cast and cast not in casts:
+            raise BindingError(key, f"{text!r} cannot be passed as `{cast}`. {nearest(cast, casts)}")
         theirs = [self._factors(key, text, axis) for axis in written.split(",")]
         if name in MASK_FORMS:
             ours, theirs = self._mask_axes(key, text, name, theirs)
@@ -82,7 +95,7 @@ class EntryParser:
             theirs = self._matched(key, text, tuple(a for a in ours if not (shared and a == BATCH)), theirs)
         spelt = tuple(self.signature.factors([axis]) for axis in ours)
         shown = ", ".join(axis.strip() for axis in written.split(","))
-        return Argument(name, keyword, ArrayLayout(spelt, tuple(theirs), shown), cast)
+        return ArrayEntry(name, ArrayLayout(spelt, tuple(theirs), shown), keyword, casts.get(cast))
 
     def _factors(self, key: str, text: str, axis: str) -> Axes:
         names = [name.strip() for name in axis.split("*") if name.strip() != "1"]

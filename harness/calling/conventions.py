@@ -1,24 +1,8 @@
-"""How the references are called, and any function that follows torch's scaled_dot_product_attention."""
+"""Bindings for functions whose argument names show how they are called."""
 
 from collections.abc import Mapping
 
 from harness.calling.binding import Binding
-
-BINDING = Binding(
-    family="sdpa",
-    target="attend",
-    call=[
-        "query:B,H,T,D",
-        "keys:B,Hkv,S,D",
-        "values:B,Hkv,S,Dv",
-        "keep_mask:B,S",
-        "keep_mask:B,H,T,S",
-        "bias:B,H,T,S",
-        *("causal", "align", "window", "scale", "temperature"),
-    ],
-    returns=["context:B,H,T,Dv", "weights:B,H,T,S"],
-    backward="backward",
-)
 
 _TORCH_OPTIONS = {
     "attn_mask": "torch_mask:B,H,T,S",
@@ -30,7 +14,7 @@ _TORCH_OPTIONS = {
 
 
 def torch_convention(function_name: str, required: Mapping[str, bool]) -> Binding | None:
-    """An argument that torch does not have is left at its default."""
+    """For the names of torch's scaled_dot_product_attention. Any other argument is left at its default."""
     names = list(required)
     if not names and function_name.endswith("scaled_dot_product_attention"):
         names = ["query", "key", "value", *_TORCH_OPTIONS]  # a builtin shows no signature

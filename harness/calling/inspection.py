@@ -14,6 +14,8 @@ _ENTRY_METHODS = ("forward", "__call__", "attend", "attention")
 
 
 class DeclaredArgument(msgspec.Struct):
+    """One parameter in a function's signature."""
+
     name: str
     required: bool
     keyword_only: bool
@@ -21,6 +23,8 @@ class DeclaredArgument(msgspec.Struct):
 
 
 class CodeSummary(msgspec.Struct):
+    """What a module defines, and the signatures of the target in it."""
+
     framework: str
     defined: list[str]  # the public classes of the module or, if it has none, its functions
     name: str = ""  # of the target; empty if it was not found
@@ -32,7 +36,13 @@ class CodeSummary(msgspec.Struct):
     parameters: dict[str, list[int]] = {}  # their shapes, if `init` values were given
 
 
-def survey(module: ModuleType, job: Mapping[str, Any], backend: Backend) -> CodeSummary:
+def summarise(
+    module: ModuleType,
+    backend: Backend,
+    names: list[str],
+    or_the_only_one: bool,
+    init: Mapping[str, Any] | None,
+) -> CodeSummary:
     own = {
         n: v
         for n, v in vars(module).items()
@@ -42,8 +52,8 @@ def survey(module: ModuleType, job: Mapping[str, Any], backend: Backend) -> Code
     found = CodeSummary(
         backend.name, classes or [name for name, value in own.items() if inspect.isroutine(value)]
     )
-    names = [name for name in job["names"] if callable(lookup(module, name))]
-    if not names and job["or_the_only_one"] and len(found.defined) == 1:
+    names = [name for name in names if callable(lookup(module, name))]
+    if not names and or_the_only_one and len(found.defined) == 1:
         names = found.defined
     if not names:
         return found
@@ -54,8 +64,8 @@ def survey(module: ModuleType, job: Mapping[str, Any], backend: Backend) -> Code
     found.is_class, found.method = True, _entry_method(target)
     found.methods = [name for name in dir(target) if name[0] != "_" and callable(getattr(target, name, None))]
     found.init, found.call = (_arguments(getattr(target, n, None))[1:] for n in ("__init__", found.method))
-    if job.get("init") is not None:
-        held = backend.parameters(target(**job["init"]))
+    if init is not None:
+        held = backend.parameters(target(**init))
         found.parameters = {name: list(tensor.shape) for name, tensor in held.items()}
     return found
 

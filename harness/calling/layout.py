@@ -7,14 +7,14 @@ from math import prod
 
 import numpy as np
 
-from harness.calling.binding import WrongShape
+from harness.calling.errors import WrongShape
 from harness.spec.precision import Array
 from harness.spec.signature import Axes
 
 
 @dataclass(frozen=True)
 class ArrayLayout:
-    """Each axis is spelt out in independent axes. A unit axis is spelt with none."""
+    """An array's axes here and in the code, each as its independent factors. A unit axis has none."""
 
     ours: tuple[Axes, ...]
     theirs: tuple[Axes, ...]

@@ -5,18 +5,27 @@ import importlib.util
 import itertools
 import random
 import sys
-from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
+import msgspec
 import numpy as np
 import numpy.random  # once in the server, and not in each worker
 
-from harness.impls import STANDIN
+from harness.calling.backends import BUNDLED, FRAMEWORKS, PLAIN
 
 _PACKAGE = __name__.partition(".")[0]
-_imported: dict[str, tuple[ModuleType, str]] = {}
+
+
+class CodeLocation(msgspec.Struct, frozen=True):
+    """Where code is: in a `module` that is found on `path`, in a `file`, or as `source` text."""
+
+    module: str = ""
+    file: str = ""
+    source: str = ""
+    path: tuple[str, ...] = ()
+    bundled_first: bool = False  # our version of a bundled framework wins over the code's own
 
 
 class _NoHarness:
@@ -35,33 +44,29 @@ def seal() -> None:
     np.random.default_rng = lambda seed=None: seeded(next(seeds) if seed is None else seed)
 
 
-def import_code(where: Mapping[str, Any]) -> tuple[ModuleType, str]:
-    """`where` has `source` text, a `file` or a `module` name, and the folders to search first, `path`.
-
-    Gives the module and the array library that it uses. Asking again does not run it again.
-    """
-    if (key := repr(where)) not in _imported:
-        before = set(sys.modules)
-        module = _import(where)
-        _imported[key] = module, _framework_of(module, before)
-    return _imported[key]
+@cache
+def import_code(location: CodeLocation) -> tuple[ModuleType, str]:
+    """The module and the name of the framework that it uses. Asking again does not run it again."""
+    before = set(sys.modules)
+    module = _import(location)
+    return module, _framework_of(module, before)
 
 
-def _import(where: Mapping[str, Any]) -> ModuleType:
+def _import(location: CodeLocation) -> ModuleType:
     random.seed(0)
     np.random.seed(0)
-    # The stand-in engine comes last, so that it supplies only what the code does not bring.
-    before, after = ([str(STANDIN)], []) if where.get("standin_first") else ([], [str(STANDIN)])
-    front = [*before, *where.get("path", ()), *after]
+    bundled = [str(folder) for folder in BUNDLED.values()]
+    front = [*bundled, *location.path] if location.bundled_first else [*location.path, *bundled]
     sys.path[:] = [*front, *(folder for folder in sys.path if folder not in front)]
-    _merge_engines(front)
-    if "module" in where:
-        return importlib.import_module(where["module"])
-    if "source" in where:
+    if not any(isinstance(finder, _MergingFinder) for finder in sys.meta_path):
+        sys.meta_path.insert(0, _MergingFinder(front))
+    if location.module:
+        return importlib.import_module(location.module)
+    if not location.file:
         module = ModuleType("reference")
-        exec(compile(where["source"], "reference.py", "exec"), vars(module))
+        exec(compile(location.source, "reference.py", "exec"), vars(module))
         return module
-    file = Path(where["file"])
+    file = Path(location.file)
     name = file.stem if file.stem.isidentifier() and file.stem not in sys.modules else "code_under_test"
     spec = importlib.util.spec_from_file_location(
         name, file, loader=importlib.machinery.SourceFileLoader(name, str(file))
@@ -72,20 +77,15 @@ def _import(where: Mapping[str, Any]) -> ModuleType:
     return module
 
 
-def _merge_engines(folders: list[str]) -> None:
-    """Make tinyllm one package over all `folders`, even where a student's copy has __init__.py files."""
-    if any(isinstance(finder, _EngineFinder) for finder in sys.meta_path):
-        return
-    sys.meta_path.insert(0, _EngineFinder(folders))
+class _MergingFinder:
+    """Makes a bundled framework one package over all folders, even where a copy has __init__.py files."""
 
-
-class _EngineFinder:
     def __init__(self, folders: list[str]) -> None:
         self._folders = folders
 
     def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
         parts = name.split(".")
-        if parts[0] != "tinyllm":
+        if parts[0] not in BUNDLED:
             return None
         homes = [home for folder in self._folders if (home := Path(folder, *parts)).is_dir()]
         if not homes or any(Path(folder, *parts).with_suffix(".py").is_file() for folder in self._folders):
@@ -106,7 +106,7 @@ def _framework_of(module: ModuleType, imported_before: set[str]) -> str:
     )
     named = {str(home).partition(".")[0] for home in homes}
     for found in (named, set(sys.modules) - imported_before):
-        for framework in ("torch", "tinyllm"):
-            if framework in found:
-                return framework
-    return "numpy"
+        for name in FRAMEWORKS:
+            if name in found and name != PLAIN.name:
+                return name
+    return PLAIN.name

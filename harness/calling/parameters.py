@@ -7,32 +7,34 @@ import numpy as np
 
 from harness.base.errors import nearest
 from harness.calling.backends.numpy_backend import Backend
-from harness.calling.binding import BindingError
 from harness.calling.call_spec import CallSpec
+from harness.calling.errors import BindingError
 from harness.calling.paths import ModulePath, lookup
 from harness.spec.case import Case
 from harness.spec.precision import Array, rounded
 
 
 class Parameters:
-    def __init__(self, plan: CallSpec, backend: Backend, module: Any) -> None:
-        self._plan = plan
+    """The parameters of one module, under the code's own names."""
+
+    def __init__(self, spec: CallSpec, backend: Backend, module: Any) -> None:
+        self._spec = spec
         self._backend = backend
         self._module = module
         self._loaded: dict[str, Array] = {}
         self.held = backend.parameters(module)
-        for path in plan.parameters.values():
+        for path in spec.parameters.values():
             if path.name not in self.held:
                 if not hasattr(found := lookup(module, path.name), "shape"):
                     raise BindingError(
                         path.key, f"there is no `{path.name}`. {nearest(path.name, self.held)}"
                     )
                 self.held[path.name] = found
-        mapped = {id(self.held[path.name]) for path in plan.parameters.values()}
+        mapped = {id(self.held[path.name]) for path in spec.parameters.values()}
         self.unmapped = [name for name, tensor in self.held.items() if id(tensor) not in mapped]
 
-    def load(self, case: Case, scale: float) -> None:
-        values = self._mapped_values(case) if self._plan.mapped else self._drawn_values(case, scale)
+    def load(self, case: Case, scale: float = 1.0) -> None:
+        values = self._mapped_values(case) if self._spec.has_oracle else self._drawn_values(case, scale)
         # Writing the same values again would hide a call that had changed them.
         if any(
             name not in self._loaded or not np.array_equal(a, self._loaded[name])
@@ -44,7 +46,7 @@ class Parameters:
     def gradients(self, case: Case, by_their_name: Mapping[str, Array | None]) -> dict[str, Array]:
         return {
             name: path.view(gradient, case.sizes).reshape(case.arrays[name].shape)
-            for name, path in self._plan.parameters.items()
+            for name, path in self._spec.parameters.items()
             if (gradient := by_their_name.get(path.name)) is not None
         }
 
@@ -59,13 +61,13 @@ class Parameters:
 
     def _mapped_values(self, case: Case) -> dict[str, Array]:
         values = {name: np.zeros(tuple(self.held[name].shape)) for name in self.unmapped if is_bias(name)}
-        for name, path in self._plan.parameters.items():
+        for name, path in self._spec.parameters.items():
             if path.name not in values:
                 values[path.name] = np.zeros(self.held[path.name].shape)
                 if path.index and not is_bias(name):
                     values[path.name][...] = np.nan  # to show what no slice covers
             self._put(case, name, path, path.view(values[path.name], case.sizes))
-        for path in self._plan.parameters.values():
+        for path in self._spec.parameters.values():
             if path.index and np.isnan(values[path.name]).any():
                 raise BindingError(path.key, f"the slices of `{path.name}` leave part of it unmapped.")
         return values
@@ -74,7 +76,7 @@ class Parameters:
         value = case.arrays[name]
         # Unit axes are free: v may be [1, A], and a 1x1 convolution's weight is [out, in, 1].
         if place.squeeze().shape != value.squeeze().shape:
-            axes = ", ".join(self._plan.signature.axes(name))
+            axes = ", ".join(self._spec.signature.axes(name))
             turned = place.T.squeeze().shape == value.squeeze().shape
             advice = "Add or remove `.T`." if turned else "Check the name, any slice, `init` and `sizes`."
             shapes = f"expected shape [{axes}] = {list(value.shape)}, got {list(place.shape)}"

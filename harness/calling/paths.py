@@ -9,13 +9,15 @@ import numpy as np
 
 from harness.base.errors import UsageError, nearest
 from harness.base.expressions import evaluate, names_in
-from harness.calling.binding import BindingError
+from harness.calling.errors import BindingError
 
 _PATH = re.compile(r"(?P<name>\w+(?:\.\w+)*?)\s*(?P<index>\[.+\])?(?P<transposed>\.T)?")
 
 
 @dataclass(frozen=True)
 class ModulePath:
+    """A dotted name, with an optional index and transpose."""
+
     key: str  # of the binding
     name: str
     index: str

@@ -9,8 +9,8 @@ from importlib import import_module
 
 import click
 
-from harness import __version__
 from harness.base.errors import HarnessError, UsageError
+from harness.base.version import VERSION
 
 COMMANDS = ("grade", "grade-class", "fuzz", "bind", "replay", "mutants", "checks", "start", "diff", "export")
 BAD_USAGE, OUR_FAULT, INTERRUPTED = 2, 3, 130
@@ -28,7 +28,7 @@ class _Commands(click.Group):
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(__version__, prog_name="harness")
+@click.version_option(VERSION, prog_name="harness")
 def harness() -> None:
     """Says whether an attention implementation is right and, if not, why.
 

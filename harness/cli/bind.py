@@ -21,7 +21,7 @@ def command(target: str, family_name: str | None, out: Path | None) -> None:
     from harness.fuzzing.target import read_target
 
     found = read_target(target, family_name)
-    if found.binding:
+    if found.spec:
         raise UsageError(f"{target} is a binding already. Run it with `harness fuzz {target}`.")
     if out and out.exists():
         raise UsageError(f"{out} exists. Choose another name, or delete it first.")

@@ -12,12 +12,15 @@ _IN_FUZZING = {"required": "fails a fuzz run", "hazard": "a hazard in a fuzz run
 @options.family
 def command(family_name: str | None) -> None:
     """Say what each check claims, and why that matters."""
-    from harness.families import load_family
+    from harness.grading.assignment_folder import built_in_folder
+    from harness.properties.families import load_family
 
     family = load_family(family_name)
     click.echo(family.summary)
-    for law in family.checks:
-        uses = [_IN_A_GRADE[law.grading]] * bool(family.course) + [_IN_FUZZING[law.fuzzing]]
-        click.echo(f"\n{click.style(law.id, bold=True)} ({'; '.join(uses)})")
-        for text in (law.claim, f"Why: {law.why}"):
+    for check in family.checks:
+        uses = [_IN_A_GRADE[check.grading]] * bool(built_in_folder(family.name)) + [
+            _IN_FUZZING[check.fuzzing]
+        ]
+        click.echo(f"\n{click.style(check.id, bold=True)} ({'; '.join(uses)})")
+        for text in (check.claim, f"Why: {check.why}"):
             click.echo(textwrap.fill(text, 100, initial_indent="  ", subsequent_indent="  "))

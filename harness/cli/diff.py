@@ -13,7 +13,6 @@ def command(path: Path, assignment_file: Path | None, ref_deps: bool) -> int:
     """Show code that passes beside the reference."""
     from harness.grading.assignment import load_assignment
     from harness.grading.grader import Grader
-    from harness.grading.intake.submission import open_submission
     from harness.reports.side_by_side import print_beside
     from harness.reports.text import report_text
 
@@ -22,11 +21,9 @@ def command(path: Path, assignment_file: Path | None, ref_deps: bool) -> int:
     if not report.passed:
         click.echo(f"{report_text(report)}The reference is shown once the code passes.")
         return 1
-    family = grader.family
-    assert family.course
-    with open_submission(path, family.course.layout, report.flavour) as submission:
+    with grader.open(path) as submission:
         assert submission.entry
         name, source = submission.origins[submission.entry][0], submission.entry.read_text(encoding="utf-8")
     click.echo("The code passes. The reference is one right answer among many.\n")
-    print_beside(name, source, family.references[report.flavour].read_text(encoding="utf-8"))
+    print_beside(name, source, grader.family.references[report.flavour].source)
     return 0

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import click
 
+from harness.calling import SUBJECT_WORKER
 from harness.cli import options
-from harness.sandbox import SUBJECT_WORKER
 from harness.sandbox.server import Server
 
 

@@ -7,7 +7,8 @@ import click
 
 from harness.base.errors import UsageError
 from harness.cli import options
-from harness.families import load_family
+from harness.mutants.catalogue import load_catalogue
+from harness.properties.families import load_family
 
 
 @click.group("mutants")
@@ -22,7 +23,7 @@ def list_(family_name: str | None, folders: tuple[Path, ...]) -> None:
     """List the mutants, with their tiers."""
     from harness.mutating.listing import catalogue_lines
 
-    _say(catalogue_lines(load_family(family_name).catalogue(folders)))
+    _say(catalogue_lines(load_catalogue(load_family(family_name), folders)))
 
 
 @command.command()
@@ -37,13 +38,13 @@ def show(
     from harness.base.errors import nearest
     from harness.mutating.listing import mutant_lines
 
-    catalogue = load_family(family_name).catalogue(folders)
+    catalogue = load_catalogue(load_family(family_name), folders)
     if mutant_id and not flavour:
         _say(mutant_lines(catalogue, mutant_id))
     elif mutant_id or not flavour:
         raise UsageError("Give either a mutant's id (see `harness mutants list`) or --reference FLAVOUR.")
-    elif flavour in catalogue.references:
-        click.echo(catalogue.references[flavour], nl=False)
+    elif reference := {**catalogue.released, **catalogue.references}.get(flavour):
+        click.echo(reference.source, nl=False)
     else:
         raise UsageError(f"Mutants edit no reference `{flavour}`. {nearest(flavour, catalogue.references)}")
 
@@ -58,16 +59,17 @@ def new(mutant_id: str, copy: Path | None, family_name: str | None, folders: tup
     from harness.mutating.mutant_files import draft, save_mutant
 
     family = load_family(family_name)
-    catalogue = family.catalogue([folder for folder in folders if folder.exists()])
+    catalogue = load_catalogue(family, [folder for folder in folders if folder.exists()])
     mutant = draft(mutant_id, family, catalogue, copy)
     path = save_mutant(mutant, folders[0] if folders else Path())
-    edited = [flavour for flavour in catalogue.references if catalogue.source(mutant.variants, flavour)]
+    flavours = catalogue.references_of(mutant)
+    edited = [flavour for flavour in flavours if catalogue.mutated(mutant.variants, flavour)]
     _say(
         [
             f"Wrote {path}, which edits {' and '.join(edited)}.",
             *(
                 f"The edits do not fit {flavour}: add its own, or the mutant will not count there."
-                for flavour in catalogue.references
+                for flavour in flavours
                 if flavour not in edited
             ),
             f"Put in your own {'title and hints' if copy else 'title, hints and edits'}.",
@@ -90,12 +92,12 @@ def generate(family_name: str | None, folders: tuple[Path, ...]) -> None:
     from harness.sandbox.server import Server
 
     family, folders = load_family(family_name), folders or (Path("generated"),)
-    catalogue = family.catalogue([folder for folder in folders if folder.exists()])
+    catalogue = load_catalogue(family, [folder for folder in folders if folder.exists()])
     catalogue.require_applicable()
     click.echo("Trying each of mutmut's mutations against the checks. This takes a few minutes.")
     console = Console(stderr=True)
     with Server() as server, ReferencePool(family, catalogue, server) as references:
-        mutant_filter = MutantFilter(family, references)
+        mutant_filter = MutantFilter(references)
         mutants = mutant_filter.mutants(partial(track, console=console, disable=not console.is_terminal))
     click.echo(f"Of {mutant_filter.tried} mutations of {' and '.join(mutant_filter.flavours)}:")
     _say(f"  {count} {reason}" for reason, count in mutant_filter.dropped.most_common())
@@ -119,8 +121,8 @@ def check(family_name: str | None, folders: tuple[Path, ...], json_file: Path | 
     from harness.sandbox.server import Server
 
     family = load_family(family_name)
-    catalogue = family.catalogue(folders)
-    own = catalogue.files.keys() - family.catalogue().files.keys()
+    catalogue = load_catalogue(family, folders)
+    own = {name for name, _ in catalogue.files.items() - load_catalogue(family).files.items()}
     if folders and not own:
         raise UsageError(
             f"There is no mutant of `{family.name}` in {folders[0]}. Write one with `harness mutants new`."

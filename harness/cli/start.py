@@ -2,13 +2,15 @@ from pathlib import Path
 
 import click
 
+from harness.calling.backends import FRAMEWORKS
 from harness.cli import options
-from harness.grading.intake.flavour import FLAVOURS
 
 
 @click.command("start")
 @click.argument("folder", metavar="DIR", type=click.Path(path_type=Path, file_okay=False))
-@click.option("--flavour", type=click.Choice(FLAVOURS), help="By default the assignment's, or else tinyllm.")
+@click.option(
+    "--flavour", type=click.Choice(list(FRAMEWORKS)), help="By default the assignment's, or else tinyllm."
+)
 @options.assignment
 def command(folder: Path, flavour: str | None, assignment_file: Path | None) -> None:
     """Write stubs and a test skeleton. No file is overwritten."""
@@ -23,7 +25,7 @@ def command(folder: Path, flavour: str | None, assignment_file: Path | None) -> 
         raise UsageError(
             f"{assignment_file} asks for {assignment.flavour}, not {flavour}. Leave out --flavour."
         )
-    files = starter_files(assignment, flavour or assignment.flavour or FLAVOURS[0])
+    files = starter_files(assignment, flavour or assignment.flavour or assignment.folder.layout.flavour)
     for name, text in files.items():
         wrote = save_new(folder / name, text)
         click.echo(

@@ -1,1 +1,1 @@
-"""Runs properties on code in a worker, and says what is wrong with it. It knows no family by name."""
+"""Runs checks on a subject, and says what is wrong with it. It knows no family or framework by name."""

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Sequence
 
+from harness.calling.subject import CodeError
 from harness.reports.model import Location
 from harness.sandbox.ending import WorkerEnded
-from harness.spec.case import CodeError
 
 Locate = Callable[[Sequence[tuple[str, int, str]]], Location | None]
 

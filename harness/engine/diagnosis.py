@@ -1,23 +1,22 @@
 """Names the pitfalls that wrong code behaves like, by finding the mutants that give the same outputs."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
+from harness.calling.subject import ForwardBypassing, Method, Request, Subject
 from harness.engine.references import ReferencePool
 from harness.engine.runner import CheckOutcome, Runner
 from harness.engine.similarity import alike, fail_alike, is_distinctive
 from harness.mutants.mutant import Mutant, Variant
-from harness.properties.capabilities import Capabilities
 from harness.properties.stage import Stage
-from harness.properties.theory import Subject
 from harness.properties.violation import Violation
 from harness.sandbox.ending import WorkerEnded
-from harness.spec.case import CallStyle, Case
-from harness.spec.precision import Array
+from harness.spec.capabilities import Capabilities, Feature
+from harness.spec.case import Case, Results
 
 Guess = tuple[Variant, ...]
-View = Mapping[str, Array] | None  # None where the code gave nothing
+View = Results | None  # None where the code gave nothing
 AGREEMENT = 0.75  # of the cases that either fails: near a bound, style decides who does
 MAX_IN_PAIRS = 12
 
@@ -35,12 +34,12 @@ class _StageResults:
 def diagnose(runner: Runner, references: ReferencePool, outcomes: Sequence[CheckOutcome]) -> list[Mutant]:
     """Also writes into each outcome the pitfalls that account for it."""
     wrong = [outcome for outcome in outcomes if outcome.failures]
-    if not wrong or "mapped" not in runner.capabilities:
+    if not wrong or Feature.ORACLE not in runner.capabilities:
         return []
     search = _PitfallSearch(runner, references)
-    if any(outcome.status != "hazard" or not runner.grading for outcome in wrong):
+    if any(outcome.status != "hazard" or not runner.rules.graded for outcome in wrong):
         for stage in references.family.stages if not any(outcome.ended for outcome in outcomes) else ():
-            search.look_at(stage)
+            search.try_stage(stage)
     for outcome in wrong:
         if not outcome.blocked_by and not search.attribute(outcome):
             search.explain(outcome)
@@ -67,7 +66,7 @@ def _report_each_once(capabilities: Capabilities, wrong: Sequence[CheckOutcome])
     for outcome in ranked:
         if outcome.pitfalls and all(pitfall in first for pitfall in outcome.pitfalls):
             outcome.block(first[outcome.pitfalls[0]])
-            for dependant in (other for other in wrong if other.blocked_by == outcome.law.id):
+            for dependant in (other for other in wrong if other.blocked_by == outcome.check.id):
                 dependant.blocked_by = outcome.blocked_by
         outcome.pitfalls = [
             pitfall for pitfall in outcome.pitfalls if first.setdefault(pitfall, outcome) is outcome
@@ -80,36 +79,41 @@ class _PitfallSearch:
     def __init__(self, runner: Runner, references: ReferencePool) -> None:
         self.guess: Guess = ()
         self._runner, self._references = runner, references
-        # torch is never imported for code that does not use it.
+        # An optional framework is never imported for code that does not use it.
         self._flavours = [
-            f for f in references.family.mutated if f != "torch" or "torch" in runner.capabilities
+            flavour
+            for flavour, each in references.catalogue.references.items()
+            if not each.framework.optional or each.framework.name == runner.capabilities.framework
         ]
         self._known = [
             v for mutant in references.catalogue.mutants if not mutant.generated for v in mutant.variants
         ]
-        self._looks: dict[str, _StageResults] = {}
+        self._subjects: dict[tuple[str, ...], Subject | None] = {}
+        self._stages: dict[str, _StageResults] = {}
         self._views: dict[tuple[str, int, tuple[str, ...]], View] = {}
 
-    def look_at(self, stage: Stage) -> None:
-        explained = {name for name, look in self._looks.items() if look.explained}
+    def try_stage(self, stage: Stage) -> None:
+        explained = {name for name, tried in self._stages.items() if tried.explained}
         if (
             not all(feature in self._runner.capabilities for feature in stage.needs)
-            or (stage.once and not explained.intersection(stage.once))
-            or (stage.unless and stage.unless not in self._looks.keys() - explained)
-            or not (look := self._observe(stage))
+            or (stage.after and not explained.intersection(stage.after))
+            or (
+                stage.only_if_unexplained and stage.only_if_unexplained not in self._stages.keys() - explained
+            )
+            or not (tried := self._observe(stage))
         ):
             return
-        look.explained = self._matches(look, self.guess)
-        if not look.explained:
+        tried.explained = self._matches(tried, self.guess)
+        if not tried.explained:
             # Stretch mutants need special inputs. They are sought on the cases that the subject failed.
             common = [v for v in self._known if v.mutant.tier != "stretch" and v not in self.guess]
-            look.explained = self._extend(
-                common, lambda guess: self._matches(look, guess), lambda guess: self._changes(look, guess)
+            tried.explained = self._extend(
+                common, lambda guess: self._matches(tried, guess), lambda guess: self._changes(tried, guess)
             )
-        self._looks[stage.name] = look
+        self._stages[stage.name] = tried
 
     def explain(self, outcome: CheckOutcome) -> bool:
-        """Look for mutants that fail this law on the same cases, and in the same way."""
+        """Look for mutants that fail this check on the same cases, and in the same way."""
         if self._violation((), outcome, outcome.failures[0][0]):
             return False  # a hazard that the reference has too
         unused = [variant for variant in self._known if variant not in self.guess]
@@ -147,32 +151,37 @@ class _PitfallSearch:
     def _keeps_earlier_stages(self, guess: Guess) -> bool:
         """A mutant is ruled out by any stage that it changes into something that the subject did not do."""
         return all(
-            not self._changes(look, guess)
-            or self._matches(look, guess)
-            or (look.stage.bypassable and look.explained)
-            for look in self._looks.values()
+            not self._changes(tried, guess)
+            or self._matches(tried, guess)
+            or (tried.stage.bypassable and tried.explained)
+            for tried in self._stages.values()
         )
 
     def _subject(self, guess: Guess) -> Subject | None:
-        return self._references.mutated(guess, self._flavours)
+        """On the first reference that takes them all."""
+        labels = tuple(variant.label for variant in guess)
+        if labels not in self._subjects:
+            found = (self._references.catalogue.mutated(guess, flavour) for flavour in self._flavours)
+            self._subjects[labels] = next((self._references[each] for each in found if each), None)
+        return self._subjects[labels]
 
     def _observe(self, stage: Stage) -> _StageResults | None:
-        subject, probes = self._runner.subject, stage.probes(self._runner.capabilities)
+        subject, probes = self._runner.subject, stage.cases(self._runner.capabilities)
         views = [_view(subject, stage, probe) for probe in probes]
-        if stage.given:
-            given = [_results(subject, probe, CallStyle(action=stage.given)) for probe in probes]
+        if stage.inject:
+            given = [_results(subject, probe, Method(stage.inject)) for probe in probes]
             views = [view if results else None for view, results in zip(views, given, strict=True)]
             probes = [
-                probe.with_arrays({f"given:{name}": array for name, array in (results or {}).items()})
+                probe.with_arrays({str(key): array for key, array in (results or {}).items()})
                 for probe, results in zip(probes, given, strict=True)
             ]
         return _StageResults(stage, probes, views) if any(view is not None for view in views) else None
 
-    def _view_of(self, look: _StageResults, at: int, guess: Guess) -> View:
-        key = (look.stage.name, at, tuple(variant.label for variant in guess))
+    def _view_of(self, tried: _StageResults, at: int, guess: Guess) -> View:
+        key = (tried.stage.name, at, tuple(variant.label for variant in guess))
         if key not in self._views:
             subject = self._subject(guess)
-            self._views[key] = _view(subject, look.stage, look.probes[at]) if subject else None
+            self._views[key] = _view(subject, tried.stage, tried.probes[at]) if subject else None
         return self._views[key]
 
     def _same(self, case: Case, mine: View, theirs: View) -> bool:
@@ -180,22 +189,22 @@ class _PitfallSearch:
             return mine is theirs
         return alike(self._runner.capabilities, case, mine, theirs)
 
-    def _matches(self, look: _StageResults, guess: Guess) -> bool:
+    def _matches(self, tried: _StageResults, guess: Guess) -> bool:
         return all(
-            self._same(probe, look.views[at], self._view_of(look, at, guess))
-            for at, probe in enumerate(look.probes)
+            self._same(probe, tried.views[at], self._view_of(tried, at, guess))
+            for at, probe in enumerate(tried.probes)
         )
 
-    def _changes(self, look: _StageResults, guess: Guess) -> bool:
+    def _changes(self, tried: _StageResults, guess: Guess) -> bool:
         return not all(
-            self._same(probe, self._view_of(look, at, self.guess), self._view_of(look, at, guess))
-            for at, probe in enumerate(look.probes)
+            self._same(probe, self._view_of(tried, at, self.guess), self._view_of(tried, at, guess))
+            for at, probe in enumerate(tried.probes)
         )
 
     def _violation(self, guess: Guess, outcome: CheckOutcome, case: Case) -> Violation | None:
         try:
             subject = self._subject(guess)
-            return self._runner.of(subject).violation(outcome.law, case) if subject else None
+            return self._runner.of(subject).violation(outcome.check, case) if subject else None
         except WorkerEnded:
             return None
 
@@ -211,14 +220,15 @@ class _PitfallSearch:
         return compared > 0 and agree >= AGREEMENT * (agree + differ)
 
 
-def _results(subject: Subject, case: Case, mode: CallStyle) -> View:
+def _results(subject: Subject, case: Case, request: Request) -> View:
     try:
-        seen = subject.run(case, mode)
+        seen = subject.run(case, request)
     except WorkerEnded:
         return None
-    return None if seen.problem else seen.arrays
+    return None if seen.error else seen.results
 
 
 def _view(subject: Subject, stage: Stage, probe: Case) -> View:
-    results = _results(subject, probe, stage.mode)
+    bypassed = stage.inject in probe.arrays
+    results = _results(subject, probe, ForwardBypassing(method=stage.inject) if bypassed else stage.request)
     return None if results is None else stage.view(probe, results)

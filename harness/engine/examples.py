@@ -3,14 +3,15 @@
 import numpy as np
 
 from harness.engine.runner import CheckOutcome, Runner
-from harness.properties.context import CheckContext
+from harness.properties.labels import label, shown_axes
 from harness.properties.shrink import shrink
 from harness.properties.violation import Violation
 from harness.reports.model import Example, Grid, HeatMap, Number
 from harness.sandbox.ending import WorkerEnded
-from harness.spec.case import Case, base_name
+from harness.spec.capabilities import Capabilities, Feature
+from harness.spec.case import Case, Key
 from harness.spec.precision import Array
-from harness.spec.signature import WEIGHTS
+from harness.spec.signature import MASK, PAIR_MASK, WEIGHTS
 
 MAX_VALUES = 64
 MAX_HEAT_MAP = (16, 32)
@@ -18,13 +19,13 @@ MAX_HEAT_MAP = (16, 32)
 
 def smallest(runner: Runner, outcome: CheckOutcome) -> tuple[Case, Violation]:
     """Shrinks the most telling failure, as long as it stays the same kind of failure."""
-    law, (case, first) = outcome.law, outcome.failures[0]
+    check, (case, first) = outcome.check, outcome.failures[0]
     found, gave_up = first, False
 
     def still_fails(candidate: Case) -> bool:
         nonlocal found, gave_up
         try:
-            violation = None if gave_up else runner.violation(law, candidate)
+            violation = None if gave_up else runner.violation(check, candidate)
         except WorkerEnded:
             violation, gave_up = None, True
         if violation is None or _kind(violation) != _kind(first):
@@ -32,26 +33,30 @@ def smallest(runner: Runner, outcome: CheckOutcome) -> tuple[Case, Violation]:
         found = violation
         return True
 
-    return shrink(runner.theory, runner.capabilities, law.draw, case, still_fails), found
+    return shrink(runner.formula, runner.capabilities, check.inputs, case, still_fails), found
 
 
 def _kind(violation: Violation) -> tuple[object, ...]:
-    problem = violation.problem
+    error = violation.error
     finite = violation.got is None or bool(np.isfinite(violation.got).all())
-    return violation.hazard, finite, problem and (problem.kind, problem.types, problem.stack[-1:])
+    return violation.hazard, finite, error and (error.kind, error.types, error.stack[-1:])
 
 
 def example_of(runner: Runner, violation: Violation) -> Example:
-    trial, case, capabilities = runner.trial(), violation.case, runner.capabilities
-    inputs = [_grid(trial, name, array) for name, array in case.arrays.items()]
+    case, capabilities = violation.case, runner.capabilities
+    inputs = [_grid(capabilities, name, array) for name, array in case.arrays.items()]
+    inputs += [
+        _grid(capabilities, name, array, "the gradient fed into ") for name, array in case.upstream.items()
+    ]
     axes = {axis for grid in inputs for axis in grid.axes}
     settings = {
         n: str(case.option(n))
         for n in case.options
-        if capabilities.options.get(n) != trial.signature.options[n][:1]
+        if capabilities.options.get(n) != capabilities.signature.options[n][:1]
     }
     expected, got = (
-        None if a is None else _grid(trial, violation.name, a) for a in (violation.expected, violation.got)
+        None if a is None else _grid(capabilities, violation.key, a)
+        for a in (violation.expected, violation.got)
     )
     return Example(
         sizes={axis: size for axis, size in case.sizes.items() if axis in axes or not any(axes)},
@@ -59,14 +64,14 @@ def example_of(runner: Runner, violation: Violation) -> Example:
         inputs=inputs,
         expected=expected,
         got=got,
-        weights=_heat_map(trial, violation),
+        weights=_heat_map(runner, violation),
     )
 
 
-def _grid(trial: CheckContext, name: str, array: Array) -> Grid:
-    shown = trial.shown_axes(name, array)
+def _grid(capabilities: Capabilities, key: Key, array: Array, prefix: str = "") -> Grid:
+    shown = shown_axes(capabilities, key, array)
     return Grid(
-        name=trial.label(name),
+        name=prefix + label(capabilities, key),
         axes=[axis for _, axis in shown],
         shape=[array.shape[at] for at, _ in shown],
         values=_numbers(array.ravel()[:MAX_VALUES]),
@@ -81,25 +86,14 @@ def _numbers(values: Array) -> list[Number]:
     ]
 
 
-def _heat_map(trial: CheckContext, violation: Violation) -> HeatMap | None:
+def _heat_map(runner: Runner, violation: Violation) -> HeatMap | None:
     case, got = violation.case, violation.seen.get(WEIGHTS)
-    known = {
-        *trial.signature.inputs,
-        *trial.signature.parameters,
-        *trial.signature.constants,
-        *trial.signature.outputs,
-    }
-    if (
-        got is None
-        or not got.size
-        or "mapped" not in trial.capabilities
-        or not {base_name(n) for n in case.arrays} <= known
-    ):
+    if got is None or not got.size or Feature.ORACLE not in runner.capabilities:
         return None
-    case = case.with_arrays({n: a != 0 for n, a in case.arrays.items() if n.endswith("mask")})
+    case = case.with_arrays({n: a != 0 for n, a in case.arrays.items() if n in (MASK, PAIR_MASK)})
     rows, columns = MAX_HEAT_MAP
     expected, got, readable = (
         array.reshape(-1, array.shape[-1])[:rows, :columns]
-        for array in (trial.oracle(case)[WEIGHTS].value, got, trial.theory.readable(case))
+        for array in (runner.expectation.truth(case)[WEIGHTS].value, got, runner.formula.readable(case))
     )
     return HeatMap([_numbers(row) for row in expected], [_numbers(row) for row in got], readable.tolist())

@@ -1,4 +1,4 @@
-"""Turns the outcomes of an examination into the checks of a report."""
+"""Turns the outcomes of checks into what a report says of them."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from harness.calling.subject import CodeError
 from harness.engine.causes import Locate, cause_of
 from harness.engine.diagnosis import diagnose
 from harness.engine.examples import example_of, smallest
@@ -15,13 +16,15 @@ from harness.properties.violation import Violation
 from harness.reports.model import CheckResult, Pitfall
 from harness.reports.words import sentence
 from harness.sandbox.ending import WorkerEnded
-from harness.spec.case import Case, CodeError
+from harness.spec.case import Case
 
 NEEDS_HISTORY = "In a new process this input passes, so the result depends on earlier calls."
 
 
 @dataclass
 class Findings:
+    """The code part of a report, and the cases to save."""
+
     checks: list[CheckResult] = field(default_factory=list)
     diagnosis: list[Pitfall] = field(default_factory=list)
     counterexamples: dict[str, Case] = field(default_factory=dict)  # by check
@@ -42,23 +45,23 @@ def findings_of(
         fingerprint=_fingerprint(outcomes),
     )
     for outcome in outcomes:
-        law = outcome.law
-        check = CheckResult(law.id, outcome.status, outcome.trials, outcome.reason, law.claim)
+        check = outcome.check
+        result = CheckResult(check.id, outcome.status, outcome.trials, outcome.reason, check.claim)
         if outcome.blocked_by:
-            check.blocked_by = outcome.blocked_by
-            check.message = (
+            result.blocked_by = outcome.blocked_by
+            result.message = (
                 outcome.reason or f"it fails too, most likely for the same reason as `{outcome.blocked_by}`"
             )
         elif outcome.went_wrong:
-            findings.counterexamples[law.id] = _describe(check, runner, outcome, locate)
-        findings.checks.append(check)
-    for check, outcome in zip(findings.checks, outcomes, strict=True):
-        if restart and check.example and check.status != "hazard":
+            findings.counterexamples[check.id] = _describe(result, runner, outcome, locate)
+        findings.checks.append(result)
+    for result, outcome in zip(findings.checks, outcomes, strict=True):
+        if restart and result.example and result.status != "hazard":
             restart()
-            if not _fails_alone(runner, outcome, findings.counterexamples[check.id]):
-                del findings.counterexamples[check.id]  # a replay would call it fixed
-                check.message = f"{sentence(check.message)} {NEEDS_HISTORY}"
-                check.hint = (
+            if not _fails_alone(runner, outcome, findings.counterexamples[result.id]):
+                del findings.counterexamples[result.id]  # a replay would call it fixed
+                result.message = f"{sentence(result.message)} {NEEDS_HISTORY}"
+                result.hint = (
                     "Look for a cache or other state in a global, a class attribute or a default argument."
                 )
     return findings
@@ -66,29 +69,29 @@ def findings_of(
 
 def _fails_alone(runner: Runner, outcome: CheckOutcome, case: Case) -> bool:
     try:
-        return any(runner.violation(outcome.law, case) for _ in range(REPEATS))
+        return any(runner.violation(outcome.check, case) for _ in range(REPEATS))
     except WorkerEnded:
         return True
 
 
-def describe_event(check: CheckResult, event: CodeError | WorkerEnded, locate: Locate) -> None:
-    check.message, hint = cause_of(event)
-    check.hint = hint or (check.hint if isinstance(event, CodeError) and event.kind == "misshapen" else "")
-    check.location = locate(event.stack)
+def describe_event(result: CheckResult, event: CodeError | WorkerEnded, locate: Locate) -> None:
+    result.message, hint = cause_of(event)
+    result.hint = hint or (result.hint if isinstance(event, CodeError) and event.kind == "misshapen" else "")
+    result.location = locate(event.stack)
 
 
-def _describe(check: CheckResult, runner: Runner, outcome: CheckOutcome, locate: Locate) -> Case:
-    check.hint, check.pitfalls = outcome.law.hint, outcome.pitfalls
+def _describe(result: CheckResult, runner: Runner, outcome: CheckOutcome, locate: Locate) -> Case:
+    result.hint, result.pitfalls = outcome.check.hint, outcome.pitfalls
     if outcome.ended:
         case, ended = outcome.ended
-        describe_event(check, ended, locate)
+        describe_event(result, ended, locate)
         settings = {**case.sizes, "dtype": case.dtype}
-        check.message += f", on an input with {', '.join(f'{name}={n}' for name, n in settings.items())}"
+        result.message += f", on an input with {', '.join(f'{name}={n}' for name, n in settings.items())}"
         return case
     case, violation = smallest(runner, outcome)
-    check.message, check.example = violation.message, example_of(runner, violation)
-    if violation.problem:
-        describe_event(check, violation.problem, locate)
+    result.message, result.example = violation.message, example_of(runner, violation)
+    if violation.error:
+        describe_event(result, violation.error, locate)
     return case
 
 
@@ -97,7 +100,7 @@ def _fingerprint(outcomes: Sequence[CheckOutcome]) -> str:
     for outcome in outcomes:
         if outcome.status == "failed" and outcome.failures and not outcome.pitfalls:
             return hashlib.sha256(
-                f"{outcome.law.id} {_behaviour(outcome.failures[0][1])}".encode()
+                f"{outcome.check.id} {_behaviour(outcome.failures[0][1])}".encode()
             ).hexdigest()[:12]
     return ""
 
@@ -106,4 +109,4 @@ def _behaviour(violation: Violation) -> str:
     if violation.got is None:
         return violation.message
     start = np.round(violation.got.ravel()[:12].astype(float), 2) + 0.0
-    return f"{violation.name} {violation.case.seed} {start.tolist()}"
+    return f"{violation.key} {violation.case.seed} {start.tolist()}"

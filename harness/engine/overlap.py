@@ -1,4 +1,4 @@
-"""Lets the judge work on one trial while the worker answers another, with laws that read as plain code.
+"""Lets the judge work on one trial while the worker answers another, with checks that read as plain code.
 
 Two lanes take strict turns, so the worker gets the same calls in the same order in every run.
 """
@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 
 class _Lane(greenlet):
+    """One of the two interleaved series of trials."""
+
     number = 0
 
 

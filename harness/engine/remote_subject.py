@@ -1,43 +1,34 @@
-"""The judge's side of a worker that runs code under test. The worker receives inputs, and nothing else."""
+"""A subject that runs in a worker process. The worker receives inputs, and nothing else."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import msgspec
 
-from harness.calling.binding import Binding
-from harness.calling.worker_main import TORCH_BACKEND
+from harness.calling import SUBJECT_WORKER
+from harness.calling.backends import BUNDLED, FRAMEWORKS
+from harness.calling.messages import Inspect, Load, Order, Reply, Run, as_observation, packed
+from harness.calling.subject import ONE_CALL, CodeError, Observation, Request
 from harness.engine.overlap import give_way, lane_number
-from harness.sandbox import SUBJECT_WORKER
 from harness.sandbox.ending import WorkerEnded
 from harness.sandbox.limits import Limits
 from harness.sandbox.server import Server
+from harness.sandbox.wire import GARBLED
 from harness.sandbox.worker import Worker
-from harness.spec.case import CallStyle, Case, CodeError, Observation
+from harness.spec.case import Case
 from harness.spec.precision import Array
-from harness.spec.signature import Signature
 
 IMPORT_TIME = 3  # times the limit of one call
 TOTAL_TIME = 30
 _OUT_OF_MEMORY = re.compile(r"can't allocate memory|not enough memory|bad_alloc|Cannot allocate memory")
-_DEFAULT_MODE = vars(CallStyle())
-
-
-@dataclass(frozen=True)
-class LoadRequest:
-    where: Mapping[str, Any]  # see `import_code`
-    binding: Binding
-    adapter: str
-    signature: Signature
-    sealed: bool = False  # it may not import harness
-    device: str = "cpu"
 
 
 class SubjectWorker:
-    """One worker at a time: when it dies, the next call starts another and loads the code again."""
+    """Holds subjects in one worker. When it dies, the next call starts another and loads the code again."""
 
     def __init__(
         self,
@@ -47,10 +38,11 @@ class SubjectWorker:
         confined: bool = True,
         budgeted: bool = True,
     ) -> None:
-        self._server, self._limits, self._readable, self._confined = server, limits, readable, confined
+        self._server, self._limits, self._confined = server, limits, confined
+        self._readable = [*readable, *BUNDLED.values()]
         self._worker: Worker | None = None
-        self._loaded: dict[str, Observation] = {}
-        self._subjects = 0
+        self._loaded: dict[int, CodeError | None] = {}
+        self._keys = count()
         self._spent = 0.0
         self._budget = limits.seconds * TOTAL_TIME if budgeted else float("inf")
         self._preloaded: set[str] = set()
@@ -61,31 +53,42 @@ class SubjectWorker:
             self._server.preload(modules)
             self._preloaded.update(modules)
 
-    def subject(self, code: LoadRequest) -> "RemoteSubject":
-        needs_torch = self._confined and code.binding.framework == "torch"
-        self.preload([code.adapter.partition(":")[0], *[TORCH_BACKEND] * needs_torch])
-        self._subjects += 1
-        return RemoteSubject(self, str(self._subjects), code)
-
-    def survey(self, job: Mapping[str, Any]) -> Observation:
-        return self._ask({"survey": job}, {}, self._limits.seconds * IMPORT_TIME)
-
-    def load(self, key: str, code: LoadRequest) -> Observation:
-        if key not in self._loaded:
-            job = {"key": key, "load": msgspec.to_builtins(code)}
-            self._loaded[key] = self._ask(job, {}, self._limits.seconds * IMPORT_TIME)
-        return self._loaded[key]
-
-    def run(self, key: str, code: LoadRequest, case: Case, mode: CallStyle) -> Observation:
-        if (loaded := self.load(key, code)).problem:
-            return loaded
-        fields = {name: value for name, value in vars(case).items() if name != "arrays"}
-        changed = {name: value for name, value in vars(mode).items() if value != _DEFAULT_MODE[name]}
-        return self._ask(
-            {"key": key, "lane": lane_number(), "case": fields, "mode": changed},
-            case.arrays,
-            self._limits.seconds,
+    def subject(self, load: Load) -> "RemoteSubject":
+        framework = FRAMEWORKS[load.framework]
+        self.preload(
+            [
+                load.subject_class.partition(":")[0],
+                *[framework.backend] * (self._confined and framework.optional),
+            ]
         )
+        return RemoteSubject(self, msgspec.structs.replace(load, key=next(self._keys)))
+
+    def load(self, load: Load) -> CodeError | None:
+        if load.key not in self._loaded:
+            self._loaded[load.key] = self.ask(load)[0].error
+        return self._loaded[load.key]
+
+    def ask(
+        self, order: Inspect | Load | Run, arrays: Mapping[str, Array] = {}
+    ) -> tuple[Reply, Mapping[str, Array]]:
+        worker = self._worker = self._worker or self._server.start(
+            f"{SUBJECT_WORKER}:serve", self._limits, self._readable, self._confined
+        )
+        try:
+            if self._spent + worker.charged > self._budget:
+                raise WorkerEnded(
+                    "timeout", f"ran past the limit of {self._budget:g} s for all its calls together", []
+                )
+            worker.send(msgspec.to_builtins(Order(order)), arrays)
+            if is_run := isinstance(order, Run):
+                give_way()
+            if worker is not self._worker:
+                raise WorkerEnded("exit", "ended during the call before this one", [])
+            header, results = worker.receive(self._limits.seconds * (1 if is_run else IMPORT_TIME))
+            return self._checked(header), results
+        except WorkerEnded:
+            self.close()
+            raise
 
     def close(self) -> None:
         if self._worker:
@@ -99,59 +102,32 @@ class SubjectWorker:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _ask(self, header: dict[str, Any], arrays: Mapping[str, Array], seconds: float) -> Observation:
-        worker = self._worker = self._worker or self._server.start(
-            f"{SUBJECT_WORKER}:serve", self._limits, self._readable, self._confined
-        )
+    def _checked(self, header: Mapping[str, object]) -> Reply:
         try:
-            if self._spent + worker.charged > self._budget:
-                raise WorkerEnded(
-                    "timeout", f"ran past the limit of {self._budget:g} s for all its calls together", []
-                )
-            worker.send(header, arrays)
-            if "lane" in header:
-                give_way()
-            if worker is not self._worker:
-                raise WorkerEnded("exit", "ended during the call before this one", [])
-            reply, results = worker.receive(seconds)
-            seen = Observation(results, *_parsed(reply))
-            if seen.problem:
-                self._end_if_fatal(seen.problem)
-        except WorkerEnded:
-            self.close()
-            raise
-        return seen
-
-    def _end_if_fatal(self, problem: CodeError) -> None:
-        """These arrive as exceptions, but are no refusal of an input, and leave the worker unfit."""
-        if "SystemExit" in problem.types:
-            raise WorkerEnded("exit", f"called sys.exit({problem.message})", list(problem.stack))
-        if "MemoryError" in problem.types or (problem.types and _OUT_OF_MEMORY.search(problem.message)):
+            reply = msgspec.convert(header, Reply)
+        except msgspec.ValidationError:
+            raise WorkerEnded("protocol", GARBLED, []) from None
+        # These arrive as exceptions, but are no refusal of an input, and leave the worker unfit.
+        if (error := reply.error) and "SystemExit" in error.types:
+            raise WorkerEnded("exit", f"called sys.exit({error.message})", list(error.stack))
+        if error and ("MemoryError" in error.types or (error.types and _OUT_OF_MEMORY.search(error.message))):
             limit = f": the limit is {self._limits.memory_mb} MB" if self._confined else ""
-            raise WorkerEnded("memory", f"ran out of memory{limit}", list(problem.stack))
+            raise WorkerEnded("memory", f"ran out of memory{limit}", list(error.stack))
+        return reply
 
 
 @dataclass(frozen=True)
 class RemoteSubject:
-    host: SubjectWorker
-    key: str
-    code: LoadRequest
+    """Answers as the LocalSubject in the worker does. Raises WorkerEnded if the code hangs or kills it."""
 
-    def load(self) -> Observation:
-        return self.host.load(self.key, self.code)
+    worker: SubjectWorker
+    code: Load
 
-    def run(self, case: Case, mode: CallStyle) -> Observation:
-        return self.host.run(self.key, self.code, case, mode)
+    def load(self) -> CodeError | None:
+        return self.worker.load(self.code)
 
-
-class _Reply(msgspec.Struct):
-    facts: dict[str, Any]
-    problem: CodeError | None
-
-
-def _parsed(reply: Mapping[str, Any]) -> tuple[dict[str, Any], CodeError | None]:
-    try:
-        parsed = msgspec.convert(reply, _Reply)
-        return parsed.facts, parsed.problem
-    except msgspec.ValidationError:
-        raise WorkerEnded("protocol", "wrote into the connection to the grader", []) from None
+    def run(self, case: Case, request: Request = ONE_CALL) -> Observation:
+        if error := self.load():
+            return Observation(error=error)
+        order = Run(self.code.key, lane_number(), request, case.sizes, case.options, case.dtype, case.seed)
+        return as_observation(*self.worker.ask(order, packed(array=case.arrays, upstream=case.upstream)))

@@ -1,30 +1,26 @@
 """Whether two pieces of code behave alike. Neither is right, so there is no error bound to go by."""
 
-from collections.abc import Mapping
-
 import numpy as np
 
-from harness.properties.capabilities import Capabilities
 from harness.properties.violation import Violation
-from harness.spec.case import GRAD, Case
+from harness.spec.capabilities import Capabilities
+from harness.spec.case import Case, Gradient, Results
 from harness.spec.precision import JUDGED_AS, Array
 
 
-def alike(
-    capabilities: Capabilities, case: Case, subject: Mapping[str, Array], other: Mapping[str, Array]
-) -> bool:
+def alike(capabilities: Capabilities, case: Case, subject: Results, other: Results) -> bool:
     """On all that the subject gives or should give. A missing gradient counts as zeros."""
-    names = {*subject, *(GRAD + name for name in capabilities.differentiable if GRAD + name in other)}
+    names = {*subject, *(key for key in map(Gradient, capabilities.differentiable) if key in other)}
     tolerance = 2e-4 + 16 * JUDGED_AS[case.dtype].storage
-    # A gradient that is 0 in theory is rounding noise in practice, so all share one floor.
-    floor = max((_size(array) for name, array in subject.items() if name.startswith(GRAD)), default=0.0)
+    # A gradient that is 0 in formula is rounding noise in practice, so all share one floor.
+    floor = max((_size(array) for name, array in subject.items() if isinstance(name, Gradient)), default=0.0)
     for name in names:
-        if name not in other and not name.startswith(GRAD):
+        if name not in other and not isinstance(name, Gradient):
             return False
         mine, theirs = (np.asarray(side.get(name, 0), np.float64) for side in (subject, other))
         if mine.ndim and theirs.ndim and mine.shape != theirs.shape:
             return False
-        size = max(_size(mine), floor if name.startswith(GRAD) else 0)
+        size = max(_size(mine), floor if isinstance(name, Gradient) else 0)
         with np.errstate(all="ignore"):
             close = np.abs(mine - theirs) <= tolerance * (np.abs(theirs) + size / 4)
         if not (close | (~np.isfinite(mine) & ~np.isfinite(theirs))).all():
@@ -33,11 +29,11 @@ def alike(
 
 
 def fail_alike(capabilities: Capabilities, subject: Violation, other: Violation) -> bool:
-    if subject.problem or other.problem:
-        return bool(subject.problem and other.problem)
+    if subject.error or other.error:
+        return bool(subject.error and other.error)
     if subject.got is None and subject.expected is None:
         return subject.message == other.message
-    if subject.name != other.name:
+    if subject.key != other.key:
         return False
     if subject.got is not None and other.got is not None and not np.isfinite(subject.got).all():
         # How far a NaN spreads from where it first shows is a matter of style.
@@ -48,7 +44,7 @@ def fail_alike(capabilities: Capabilities, subject: Violation, other: Violation)
 def is_distinctive(capabilities: Capabilities, violation: Violation) -> bool:
     """Any two exceptions are alike, and so are any two results that are all but right."""
     if violation.expected is None or violation.got is None:
-        return violation.problem is None
+        return violation.error is None
     return not alike(capabilities, violation.case, {"": violation.got}, {"": violation.expected})
 
 

@@ -1,24 +1,26 @@
 """Some bugs look just like a mistake in the binding. The run still fails, and names both causes."""
 
-import dataclasses
 import json
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from itertools import combinations
 
-from msgspec.structs import replace
+import msgspec
 
 from harness.base.errors import UsageError
-from harness.calling.binding import Binding, BindingError, Step
+from harness.calling.call_entries import ArrayEntry, Entry
+from harness.calling.call_spec import CallSpec
+from harness.calling.subject import CodeError
 from harness.engine.runner import CheckOutcome, Runner
 from harness.fuzzing.session import Session
-from harness.properties.capabilities import Capabilities
 from harness.properties.checks.values import shapes
-from harness.properties.inputs.cases import build_case
-from harness.properties.inputs.corpus import draw_recipes
+from harness.properties.family import Family
 from harness.sandbox.ending import WorkerEnded
-from harness.spec.case import CallStyle, Case, CodeError
-from harness.spec.signature import QUERIES, SOURCE
+from harness.spec.capabilities import Capabilities, Feature
+from harness.spec.case import Case
+from harness.spec.signature import BATCH, QUERIES, SOURCE
 
 
 def require_a_fit(session: Session, runner: Runner) -> dict[str, str]:
@@ -26,35 +28,33 @@ def require_a_fit(session: Session, runner: Runner) -> dict[str, str]:
 
     Gives a remark for `shapes` where calls work only with as many queries as positions.
     """
-    capabilities, signature = runner.capabilities, runner.theory.signature
-    if not (failure := _always_fails(runner, capabilities)):
+    capabilities, signature = runner.capabilities, runner.formula.signature
+    if not (failure := _always_fails(session.target.family, runner, capabilities)):
         return {}
     if QUERIES in signature.roles and not {QUERIES, SOURCE} & capabilities.fixed.keys():
-        square = dataclasses.replace(capabilities, fixed={**capabilities.fixed, QUERIES: SOURCE})
-        if not _always_fails(runner, square):
+        square = replace(capabilities, fixed={**capabilities.fixed, QUERIES: SOURCE})
+        if not _always_fails(session.target.family, runner, square):
             return {shapes.id: _either('should say `sizes = { T = "S" }`', "mixes up queries and keys")}
-    case, problem = failure
+    case, error = failure
     sizes = ", ".join(f"{axis}={size}" for axis, size in case.sizes.items())
-    keys = (
-        "`call`, `init` and `sizes`" if problem.kind == "raised" else "`returns`, and the layouts in `call`"
-    )
+    keys = "`call`, `init` and `sizes`" if error.kind == "raised" else "`returns`, and the layouts in `call`"
     raise UsageError(
         f"The binding {session.target.shown} does not fit the code. With {sizes}, "
-        f"{session.explained(problem)}. Check {keys}. If they are right, the code fails on plain input."
+        f"{session.explained(error)}. Check {keys}. If they are right, the code fails on plain input."
     )
 
 
-def _always_fails(runner: Runner, capabilities: Capabilities) -> tuple[Case, CodeError] | None:
-    law, theory = shapes.drawing(shapes=("different",)), runner.theory
+def _always_fails(
+    family: Family, runner: Runner, capabilities: Capabilities
+) -> tuple[Case, CodeError] | None:
     failure = None
-    for recipe in draw_recipes(theory, capabilities, law, 4):
-        case = build_case(theory, capabilities, law.draw, recipe)
+    for case in family.sample(shapes.drawing(shapes=("different",)), capabilities, 4):
         try:
-            if not (problem := runner.subject.run(case, CallStyle()).problem):
+            if not (error := runner.subject.run(case).error):
                 return None
         except WorkerEnded:
-            return None  # no binding makes code hang; the examination reports it
-        failure = failure or (case, problem)
+            return None  # no binding makes code hang; the checks report it
+        failure = failure or (case, error)
     return failure
 
 
@@ -63,81 +63,89 @@ def _either(mistake: str, bug: str) -> str:
 
 
 def both_causes(
-    session: Session, runner: Runner, binding: Binding, outcomes: Sequence[CheckOutcome]
+    session: Session, runner: Runner, spec: CallSpec, outcomes: Sequence[CheckOutcome]
 ) -> dict[str, str]:
     """A remark for the first failed check, if it would pass under a slightly different binding."""
     failed = next((outcome for outcome in outcomes if outcome.status == "failed"), None)
     if not failed:
         return {}
     # Every check counts: under the opposite polarity, say, one alone may pass for another reason.
-    trials = [(failed.law, case) for case, _ in failed.failures]
+    trials = [(failed.check, case) for case, _ in failed.failures]
     for outcome in (outcome for outcome in outcomes if outcome.status in ("passed", "failed", "blocked")):
         trials += [
-            (outcome.law, case) for case in [case for case, _ in outcome.failures[:2]] + outcome.passes[:2]
+            (outcome.check, case) for case in [case for case, _ in outcome.failures[:2]] + outcome.passes[:2]
         ]
-    for other, mistake, bug in _near_misses(binding):
+    for other, mistake, bug in _near_misses(spec):
         try:
-            rebound = runner.of(session.runner(other, course=False).subject)
-            if not any(rebound.violation(law, case) for law, case in trials):
-                return {failed.law.id: _either(mistake, bug)}
-        except (UsageError, BindingError, WorkerEnded):
+            rebound = runner.of(session.runner(other).subject)
+            if not any(rebound.violation(check, case) for check, case in trials):
+                return {failed.check.id: _either(mistake, bug)}
+        except (UsageError, WorkerEnded):
             continue  # that binding does not even fit
-    return _forgotten_option(runner, failed) if "mapped" in runner.capabilities else {}
+    return _forgotten_option(runner, failed) if Feature.ORACLE in runner.capabilities else {}
 
 
 def _forgotten_option(runner: Runner, failed: CheckOutcome) -> dict[str, str]:
-    theory, capabilities = runner.theory, runner.capabilities
+    formula, capabilities = runner.formula, runner.capabilities
     evidence = [case for case, _ in failed.failures] + failed.passes
     for name in (name for name, values in capabilities.options.items() if len(values) == 1):
         for value in (
-            value for value in theory.signature.options[name] if value not in capabilities.options[name]
+            value for value in formula.signature.options[name] if value not in capabilities.options[name]
         ):
-            cases = [dataclasses.replace(case, options={**case.options, name: value}) for case in evidence]
-            cases = [
-                case for case in cases if theory.admits(case, capabilities) and not theory.has_empty_row(case)
-            ]
+            cases = [case.with_options(**{name: value}) for case in evidence]
+            cases = [case for case in cases if formula.is_ordinary(case, capabilities)]
             with suppress(UsageError, WorkerEnded):
-                if len(cases) > len(evidence) / 2 and not any(runner.violation(failed.law, c) for c in cases):
+                if len(cases) > len(evidence) / 2 and not any(
+                    runner.violation(failed.check, c) for c in cases
+                ):
                     mistake = f"should say `{name} = {json.dumps(value)}` under [options]"
-                    return {failed.law.id: _either(mistake, f"has the wrong `{name}`")}
+                    return {failed.check.id: _either(mistake, f"has the wrong `{name}`")}
     return {}
 
 
-def _near_misses(binding: Binding) -> Iterator[tuple[Binding, str, str]]:
-    for written, opposite in (("keep_mask", "pad_mask"), ("pad_mask", "keep_mask")):
-        if (flipped := _swapped(binding, {written: opposite})) != binding:
-            yield (
-                flipped,
-                f"has the mask's polarity wrong and should say {opposite} for {written}",
-                "inverts its mask",
-            )
-    matrices = [name for name in binding.parameters if not name.startswith("b")]
+def _near_misses(spec: CallSpec) -> Iterator[tuple[CallSpec, str, str]]:
+    """Each binding that a slip would turn into this one, the slip, and the bug that looks like it."""
+    opposite = {"keep_mask": "pad_mask", "pad_mask": "keep_mask"}
+    for written in (name for name in opposite if name in spec.given):
+        flipped = _edited(spec, partial(_renamed, written, opposite[written]))
+        yield (
+            flipped,
+            f"has the mask's polarity wrong and should say {opposite[written]} for {written}",
+            "inverts its mask",
+        )
+    paths = spec.parameters
+    matrices = [name for name in paths if not name.startswith("b")]
     for names in [*([name] for name in matrices), matrices] if matrices else []:
-        turned = {
-            n: path[:-2] if path.endswith(".T") else f"{path}.T"
-            for n, path in binding.parameters.items()
-            if n in names
-        }
+        turned = {name: replace(paths[name], transposed=not paths[name].transposed) for name in names}
         listed = " and ".join(names)
-        other = replace(binding, parameters=binding.parameters | turned)
+        other = replace(spec, parameters=paths | turned)
         yield other, f"has `.T` wrong for the square matrix {listed}", f"uses {listed} transposed"
-    for at, first in enumerate(matrices):
-        for second in matrices[at + 1 :]:
-            paths = binding.parameters
-            other = replace(binding, parameters=paths | {first: paths[second], second: paths[first]})
-            yield other, f"has {first} and {second} the wrong way round", "swaps them"
+    for first, second in combinations(matrices, 2):
+        other = replace(spec, parameters=paths | {first: paths[second], second: paths[first]})
+        yield other, f"has {first} and {second} the wrong way round", "swaps them"
     yield (
-        _swapped(binding, {"B": "S", "S": "B"}),
+        _edited(spec, _time_major),
         "has the layout wrong, with B and S swapped",
         "takes its softmax over the batch",
     )
 
 
-def _swapped(binding: Binding, words: dict[str, str]) -> Binding:
-    pattern = re.compile(rf"\b({'|'.join(words)})\b(?!\s*=)")
+def _renamed(old: str, new: str, entry: ArrayEntry) -> ArrayEntry:
+    return msgspec.structs.replace(entry, name=new) if entry.name == old else entry
 
-    def swap(entries: list[str]) -> list[str]:
-        return [pattern.sub(lambda m: words[m[0]], e) if isinstance(e, str) else e for e in entries]
 
-    before = [Step(step.method, swap(step.call), swap(step.returns)) for step in binding.before]
-    return replace(binding, call=swap(binding.call), returns=swap(binding.returns), before=before)
+def _time_major(entry: ArrayEntry) -> ArrayEntry:
+    swap = {BATCH: SOURCE, SOURCE: BATCH} if entry.factors >= {BATCH, SOURCE} else {}
+    theirs = tuple(tuple(swap.get(factor, factor) for factor in axis) for axis in entry.layout.theirs)
+    return msgspec.structs.replace(entry, layout=replace(entry.layout, theirs=theirs))
+
+
+def _edited(spec: CallSpec, edit: Callable[[ArrayEntry], ArrayEntry]) -> CallSpec:
+    def entries(old: tuple[Entry, ...]) -> tuple[Entry, ...]:
+        return tuple(edit(entry) if isinstance(entry, ArrayEntry) else entry for entry in old)
+
+    *before, main = (
+        replace(call, arguments=entries(call.arguments), results=entries(call.results))
+        for call in (*spec.before, spec.main)
+    )
+    return replace(spec, before=before, main=main)

@@ -15,16 +15,20 @@ from harness.base.errors import UsageError
 from harness.base.saving import save
 from harness.base.text import read_text
 from harness.base.toml_file import convert
-from harness.reports.model import Number, Report
+from harness.reports.model import Number
+from harness.reports.report import Report
 from harness.spec.case import Case, Scalar
 from harness.spec.precision import Array
 
 FORMAT = 1
 MAX_BYTES = 20_000_000
+_UPSTREAM = "upstream:"  # starts the name of a gradient that is fed into an output
 
 
 @dataclass(frozen=True)
 class Origin:
+    """The code that a counterexample was found in, and how that was run."""
+
     target: str  # absolute
     graded: bool = False
     ref_deps: bool = False
@@ -32,12 +36,16 @@ class Origin:
 
 
 class StoredArray(msgspec.Struct):
+    """An array, flattened."""
+
     kind: Literal["float", "int", "bool"]
     shape: list[int]
     values: list[Number]
 
 
 class Counterexample(msgspec.Struct):
+    """A failing case, with the check that it fails."""
+
     format: int
     family: str
     check: str
@@ -49,7 +57,7 @@ class Counterexample(msgspec.Struct):
     dtype: Literal["float32", "float64", "float16", "bfloat16"] = "float32"
     seed: int = 0
     variant: str = ""
-    graded: bool = False  # found by `grade`, whose rules are the course's
+    graded: bool = False  # found by `grade`, whose rules are the assignment's
     flavour: str = ""
     ref_deps: bool = False
     device: str = "cpu"
@@ -62,7 +70,8 @@ class Counterexample(msgspec.Struct):
             .reshape(array.shape)
             for name, array in self.arrays.items()
         }
-        return Case(self.sizes, arrays, self.options, self.dtype, self.seed, self.variant)
+        upstream = {n.removeprefix(_UPSTREAM): arrays.pop(n) for n in list(arrays) if n.startswith(_UPSTREAM)}
+        return Case(self.sizes, arrays, self.options, self.dtype, self.seed, self.variant, upstream)
 
     def text(self) -> str:
         """JSON with an array to a line."""
@@ -74,22 +83,25 @@ class Counterexample(msgspec.Struct):
 
 def save_counterexamples(folder: Path, report: Report, cases: Mapping[str, Case], origin: Origin) -> None:
     """Records each file's path in its check. A folder that cannot be written costs only a note."""
-    for check in (check for check in report.checks if check.id in cases):
-        case = cases[check.id]
-        fields = {**vars(case), **vars(origin), "target": relocated(origin.target, folder)}
+    for result in (result for result in report.checks if result.id in cases):
+        case = cases[result.id]
+        arrays = {**case.arrays, **{_UPSTREAM + name: array for name, array in case.upstream.items()}}
+        fields = {name: getattr(case, name) for name in ("sizes", "options", "dtype", "seed")} | vars(origin)
         fields |= {
-            "arrays": {name: _stored(array) for name, array in case.arrays.items()},
+            "target": relocated(origin.target, folder),
+            "variant": case.scenario,
             "flavour": report.flavour,
         }
-        text = Counterexample(FORMAT, report.family, check.id, check.message, **fields).text()
+        fields["arrays"] = {name: _stored(array) for name, array in arrays.items()}
+        text = Counterexample(FORMAT, report.family, result.id, result.message, **fields).text()
         stem = re.sub(r"\W+", "-", Path(report.subject.partition(":")[0]).stem)[:40]
-        path = folder / f"{stem}-{check.id}-{hashlib.sha256(text.encode()).hexdigest()[:6]}.json"
+        path = folder / f"{stem}-{result.id}-{hashlib.sha256(text.encode()).hexdigest()[:6]}.json"
         try:
             save(path, text)
         except UsageError as error:
             report.notes.append(f"Counterexamples were not saved. {error}")
             return
-        check.saved = str(path)
+        result.saved = str(path)
 
 
 def parse_counterexample(text: str, source: str) -> Counterexample:

@@ -9,28 +9,34 @@ from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
-from harness import __version__
 from harness.base.errors import UsageError
+from harness.base.version import VERSION
+from harness.calling.backends import FRAMEWORKS
 from harness.engine.findings import findings_of
 from harness.engine.references import ReferencePool
 from harness.engine.runner import run_checks
-from harness.families.family import Family
 from harness.fuzzing.ambiguity import both_causes, require_a_fit
 from harness.fuzzing.counterexample import Origin, save_counterexamples
 from harness.fuzzing.session import open_session
 from harness.fuzzing.target import Target
-from harness.properties.capabilities import Capabilities
+from harness.mutants.catalogue import load_catalogue
 from harness.properties.check import Check
-from harness.reports.model import FAILING, Report, share_passed
+from harness.properties.family import Family
+from harness.reports.model import FAILING, share_passed
+from harness.reports.report import Report
 from harness.reports.words import has_own_cause, sentence
 from harness.sandbox.server import Server
+from harness.spec.capabilities import Capabilities, Feature
 from harness.spec.precision import JUDGED_AS
+from harness.spec.signature import BIAS, PAIR_MASK
 
 Progress = Callable[[int, int, str], None]  # checks done, checks in all, what just happened
 
 
 @dataclass(frozen=True)
 class FuzzSettings:
+    """The options of `harness fuzz`."""
+
     strict: bool = False
     examples: int | None = None
     seconds: float | None = None
@@ -40,8 +46,11 @@ class FuzzSettings:
     save: Path | None = None
 
 
-def fuzzed(family: Family) -> list[Check]:
-    return [law for law in family.checks if law.fuzzing != "off"]
+def fuzzed(family: Family, by_contract: bool) -> list[Check]:
+    """Code with a binding of its own was never meant to meet a contract, so those checks are not listed."""
+    return [
+        c for c in family.checks if c.fuzzing != "off" and (by_contract or Feature.CONTRACT not in c.needs)
+    ]
 
 
 def fuzz_target(
@@ -54,51 +63,53 @@ def fuzz_target(
     with open_session(target, settings.device, warm) as session:
         with ThreadPoolExecutor(1) as meanwhile:
             meanwhile.submit(import_module, "hypothesis.extra.numpy")  # while the worker imports the code
-            binding, course = session.binding()
+            spec = session.spec()
         from harness.engine.live_cases import LiveCases
 
-        runner = session.runner(binding, course, settings.dtypes)
-        laws = [law for law in fuzzed(family) if course or "course" not in law.needs]
-        progress(0, len(laws), f"seed {seed}")
-        remarks = require_a_fit(session, runner) if target.binding else {}
+        runner = session.runner(spec, settings.dtypes)
+        checks = fuzzed(family, bool(spec.contract))
+        progress(0, len(checks), f"seed {seed}")
+        remarks = require_a_fit(session, runner) if target.spec else {}
         outcomes = []
         for outcome in run_checks(
-            runner, laws, LiveCases(runner, laws, seed, settings.examples, settings.seconds)
+            runner,
+            checks,
+            LiveCases(family.builder, runner.capabilities, checks, seed, settings.examples, settings.seconds),
         ):
             outcomes.append(outcome)
-            progress(len(outcomes), len(laws), f"{outcome.law.id}: {outcome.status}")
-        remarks |= both_causes(session, runner, binding, outcomes) if target.binding else {}
-        with ReferencePool(family, family.catalogue(), session.server) as references:
-            findings = findings_of(runner, references, outcomes, session.locate, session.host.close)
-    for check in findings.checks:
-        if check.id in remarks and has_own_cause(check):
-            check.message = f"{sentence(check.message)} {remarks[check.id]}"
-        elif check.status == "crashed" and check.example and not course and not check.hint:
-            check.hint = (
+            progress(len(outcomes), len(checks), f"{outcome.check.id}: {outcome.status}")
+        remarks |= both_causes(session, runner, spec, outcomes) if target.spec else {}
+        with ReferencePool(family, load_catalogue(family), session.server) as references:
+            findings = findings_of(runner, references, outcomes, session.locate, session.worker.close)
+    for result in findings.checks:
+        if result.id in remarks and has_own_cause(result):
+            result.message = f"{sentence(result.message)} {remarks[result.id]}"
+        elif result.status == "crashed" and result.example and not spec.contract and not result.hint:
+            result.hint = (
                 'If the code only takes some sizes, say so in its binding: sizes = { S = "min(S, 512)" }.'
             )
     failing = (*FAILING, "hazard") if settings.strict else FAILING
     report = Report(
         command="fuzz",
-        passed=not any(check.status in failing for check in findings.checks),
+        passed=not any(result.status in failing for result in findings.checks),
         score=share_passed(findings.checks, failing),
         checks=findings.checks,
         diagnosis=findings.diagnosis,
         subject=target.shown,
         family=family.name,
-        flavour=binding.framework or "",
-        version=__version__,
+        flavour=session.framework.name,
+        version=VERSION,
         seed=seed,
         strict=settings.strict,
         worst_error=round(max(outcome.worst for outcome in outcomes), 3),
         not_tested=[
-            *_not_tested(family, runner.capabilities, course),
+            *_not_tested(runner.capabilities),
             f"sequences longer than {max(outcome.longest for outcome in outcomes)} (none was drawn)",
         ],
     )
-    if not report.passed and not course and not target.binding:
+    if not report.passed and not spec.contract and not target.spec:
         report.notes.append(
-            f"With no binding, the code was called as {json.dumps(binding.call)}, on all that this "
+            f"With no binding, the code was called as {json.dumps(spec.binding.call)}, on all that this "
             "convention allows. If it is meant to take less, such as T = S or boolean masks only, say so "
             f"in a binding: `harness bind {target.shown} --family {family.name}` drafts one."
         )
@@ -110,25 +121,25 @@ def fuzz_target(
     return report
 
 
-def _not_tested(family: Family, capabilities: Capabilities, course: bool) -> Iterator[str]:
-    signature, source = family.theory.signature, "the contract" if course else "the binding"
+def _not_tested(capabilities: Capabilities) -> Iterator[str]:
+    signature, by_contract = capabilities.signature, Feature.CONTRACT in capabilities
+    source, framework = "the contract" if by_contract else "the binding", FRAMEWORKS[capabilities.framework]
     if missing := [dtype for dtype in JUDGED_AS if dtype not in capabilities.dtypes]:
+        is_limited = set(missing) <= set(framework.dtypes)
         reason = (
             "the run is limited to the others"
-            if "torch" in capabilities
-            else "only torch is swept through every dtype"
+            if is_limited
+            else f"not all are tried on {framework.name} code"
         )
         yield f"{', '.join(missing)} ({reason})"
-    for name, choices in signature.options.items():
-        if len(capabilities.options[name]) == 1 < len(choices):
-            yield f"{name} other than {capabilities.options[name][0]} (the code is not passed that option)"
-    if absent := [
-        n
-        for n in (*signature.inputs, *signature.constants)
-        if n not in capabilities and not course and n in (*signature.optional, "pair_mask", "bias")
-    ]:
+    for name, values in capabilities.options.items():
+        if len(values) == 1 < len(signature.options[name]):
+            yield f"{name} other than {values[0]} (the code is not passed that option)"
+    optional = [*(name for name in signature.inputs if name in signature.optional), PAIR_MASK, BIAS]
+    known = {*signature.inputs, *signature.constants} - capabilities.arrays
+    if (absent := [name for name in optional if name in known]) and not by_contract:
         yield f"{', '.join(absent)} (the code takes no such argument)"
-    if "mask" in capabilities and "holes" not in capabilities:
+    if Feature.MASK in capabilities and Feature.HOLES not in capabilities:
         yield "masks with holes or left padding (the code takes lengths)"
     if capabilities.fixed:
         fixed = ", ".join(f"{axis} = {value}" for axis, value in capabilities.fixed.items())

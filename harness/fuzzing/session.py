@@ -1,128 +1,138 @@
-"""A target, loaded in a worker and ready to be examined."""
+"""A target, loaded in a worker and ready for checks."""
 
+import inspect
 import linecache
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from harness.base.errors import UsageError, nearest
-from harness.calling.binding import Binding
+from harness.calling import SUBJECT_WORKER
+from harness.calling.backends import FRAMEWORKS, Framework
+from harness.calling.call_spec import CallSpec, capabilities_of
 from harness.calling.inspection import CodeSummary
+from harness.calling.messages import Inspect, Load
+from harness.calling.parsing import parse_binding
+from harness.calling.subject import ONE_CALL, CodeError, Observation, Request, Subject
 from harness.engine.causes import cause_of
-from harness.engine.remote_subject import LoadRequest, SubjectWorker
+from harness.engine.remote_subject import SubjectWorker
 from harness.engine.runner import Runner
-from harness.families.family import folder_of
 from harness.fuzzing.target import Target
-from harness.properties.capabilities import capabilities_of
+from harness.impls import IMPLS
+from harness.properties.context import Rules
 from harness.properties.expectations.oracle_cache import OracleCache
-from harness.properties.theory import Subject
 from harness.reports.model import Location
 from harness.reports.words import place
-from harness.sandbox import SUBJECT_WORKER
 from harness.sandbox.ending import WorkerEnded
 from harness.sandbox.limits import Limits
 from harness.sandbox.server import Server
-from harness.spec.case import CallStyle, Case, CodeError, Observation
-from harness.spec.precision import JUDGED_AS
+from harness.spec.case import Case
 
 LIMITS = Limits(seconds=20)  # for one call; an import gets three times that
+_OURS = (IMPLS, Path(inspect.getfile(CallSpec)).resolve().parent)
 
 
 @contextmanager
 def open_session(target: Target, device: str = "cpu", warm: Server | None = None) -> Iterator["Session"]:
     """The code is the user's own, so it is not confined."""
-    family = target.family
-    adapters = [adapter.partition(":")[0] for adapter in (family.adapter, family.reference_adapter)]
     with (
         nullcontext(warm) if warm else Server([SUBJECT_WORKER]) as server,
-        SubjectWorker(server, LIMITS, confined=False, budgeted=False) as host,
+        SubjectWorker(server, LIMITS, confined=False, budgeted=False) as worker,
     ):
-        host.preload(adapters)
-        yield Session(target, server, host, device)
+        family = target.family
+        classes = family.subject_class, family.subject_class_for(family.reference_spec)
+        worker.preload([name.partition(":")[0] for name in classes])
+        yield Session(target, server, worker, device)
 
 
 @dataclass(frozen=True)
 class Session:
+    """The code that is being fuzzed, and the worker that it runs in."""
+
     target: Target
     server: Server
-    host: SubjectWorker
+    worker: SubjectWorker
     device: str
 
-    def survey(self, init: dict[str, Any] | None = None) -> CodeSummary:
-        target, course = self.target, self.target.family.course
-        names = [target.name] if target.name else [course.layout.class_name] if course else []
-        framework = target.binding and target.binding.framework
-        job = {"where": target.where, "names": names, "or_the_only_one": not target.name, "init": init}
+    @cached_property
+    def code(self) -> CodeSummary:
+        return self.inspect()
+
+    @property
+    def framework(self) -> Framework:
+        return FRAMEWORKS[self.code.framework]
+
+    def inspect(self, init: dict[str, Any] | None = None) -> CodeSummary:
+        target, ours = self.target, self.target.family.reference_spec
+        names = [target.name] if target.name else [ours.binding.target] if ours.contract else []
+        framework = target.spec.binding.framework if target.spec else None
         try:
-            seen = self.host.survey(job | {"framework": framework, "device": self.device})
+            reply = self.worker.ask(
+                Inspect(target.location, framework, self.device, names, not target.name, init)
+            )[0]
         except WorkerEnded as ended:
-            raise self._cannot_load(ended) from None
-        if seen.problem:
-            raise self._cannot_load(seen.problem)
-        found = msgspec.convert(seen.facts, CodeSummary)
-        if not found.name:
+            raise UsageError(f"Cannot load {target.shown}: {self.explained(ended)}") from None
+        if reply.error:
+            raise UsageError(f"Cannot load {target.shown}: {self.explained(reply.error)}")
+        assert reply.summary
+        if not (found := reply.summary).name:
             missing = (
                 f"has no `{target.name}`" if target.name else "does not say which class or function to test"
             )
-            key = " Correct the binding's `target`." if target.binding else " Name one, as in file.py:Name."
+            key = " Correct the binding's `target`." if target.spec else " Name one, as in file.py:Name."
             raise UsageError(
                 f"{target.shown}: the code {missing}.{key} {nearest(target.name, found.defined)}"
             )
         return found
 
-    def binding(self) -> tuple[Binding, bool]:
-        """How to call the target, and whether that is by the course's contract."""
-        target, family, found = self.target, self.target.family, self.survey()
-        if self.device != "cpu" and found.framework != "torch":
-            raise UsageError(f"--device is for torch, and this code uses {found.framework}. Leave it out.")
-        course = bool(
-            family.course and not target.binding and set(family.course.methods) <= set(found.methods)
+    def spec(self) -> CallSpec:
+        """How to call the target: by its binding, by the family's contract, or by a known convention."""
+        target, family, found = self.target, self.target.family, self.code
+        if self.device != "cpu" and not self.framework.has_devices:
+            able = " or ".join(name for name, each in FRAMEWORKS.items() if each.has_devices)
+            raise UsageError(f"--device is for {able}, and this code uses {found.framework}. Leave it out.")
+        if target.spec:
+            return target.spec
+        if (contract := family.reference_spec.contract) and set(contract.recognised_by) <= set(found.methods):
+            return family.reference_spec
+        required = {each.name: each.required for each in found.call}
+        if family.convention and not found.is_class and (binding := family.convention(found.name, required)):
+            return parse_binding(binding, family.formula.signature)
+        raise UsageError(
+            f"{target.shown} follows no calling convention that `{family.name}` knows, so it needs a "
+            f"binding. Draft one with `harness bind {target.shown}`, or name another --family."
         )
-        binding = target.binding or (family.binding if course else None)
-        if not binding and family.convention and not found.is_class:
-            binding = family.convention(found.name, {each.name: each.required for each in found.call})
-        if not binding:
-            raise UsageError(
-                f"{target.shown} follows no calling convention that `{family.name}` knows, so it needs a "
-                f"binding. Draft one with `harness bind {target.shown}`, or name another --family."
-            )
-        return msgspec.structs.replace(binding, target=found.name, framework=found.framework), course
 
-    def runner(self, binding: Binding, course: bool, dtypes: Sequence[str] = ()) -> Runner:
-        family, framework = self.target.family, binding.framework or ""
-        capabilities = (
-            family.reference_capabilities(framework)
-            if course
-            else capabilities_of(family.plan(binding), framework)
+    def runner(self, spec: CallSpec, dtypes: Sequence[str] = ()) -> Runner:
+        family, framework = self.target.family, self.framework
+        capabilities = capabilities_of(spec, framework)
+        capabilities = capabilities.in_dtypes(dtypes or capabilities.dtypes)
+        possible = (*framework.dtypes, *framework.further_dtypes)
+        for dtype in (dtype for dtype in capabilities.dtypes if dtype not in possible):
+            raise UsageError(f"{framework.name} code cannot be run in `{dtype}`. {nearest(dtype, possible)}")
+        spec = replace(spec, binding=msgspec.structs.replace(spec.binding, target=self.code.name))
+        load = Load(
+            self.target.location, framework.name, spec, family.subject_class_for(spec), device=self.device
         )
-        if dtypes:
-            capabilities = capabilities.in_dtypes(dtypes)
-        possible = [dtype for dtype in JUDGED_AS if framework == "torch" or dtype != "bfloat16"]
-        for dtype in capabilities.dtypes:
-            if dtype not in possible:
-                raise UsageError(f"{framework} code cannot be run in `{dtype}`. {nearest(dtype, possible)}")
-        adapter = family.reference_adapter if course else family.adapter
-        code = LoadRequest(self.target.where, binding, adapter, family.theory.signature, device=self.device)
-        subject = _TrustedBinding(self.host.subject(code), self.target.shown)
-        return Runner(family.theory, capabilities, subject, OracleCache(family.theory), grading=False)
+        subject = _TrustedBinding(self.worker.subject(load), self.target.shown)
+        return Runner.bounded(OracleCache(family.formula), capabilities, subject, Rules())
 
     def locate(self, stack: Sequence[tuple[str, int, str]]) -> Location | None:
         """The innermost line of the user's own."""
         for file, line, _ in reversed(stack):
-            if Path(file).resolve().is_relative_to(folder_of("impls")):
-                continue
-            for root in self.target.where["path"]:
-                if (
-                    Path(file).is_relative_to(root)
-                    and "site-packages" not in Path(file).relative_to(root).parts
-                ):
+            path = Path(file)
+            for root in (
+                self.target.location.path if not any(map(path.resolve().is_relative_to, _OURS)) else ()
+            ):
+                if path.is_relative_to(root) and "site-packages" not in path.relative_to(root).parts:
                     linecache.checkcache(file)
                     return Location(
-                        str(Path(file).relative_to(root)), str(line), linecache.getline(file, line).strip()
+                        str(path.relative_to(root)), str(line), linecache.getline(file, line).strip()
                     )
         return None
 
@@ -130,19 +140,16 @@ class Session:
         location = self.locate(event.stack)
         return cause_of(event)[0] + (f", at {place(location)}" if location else "")
 
-    def _cannot_load(self, event: CodeError | WorkerEnded) -> UsageError:
-        return UsageError(f"Cannot load {self.target.shown}: {self.explained(event)}")
-
 
 @dataclass(frozen=True)
 class _TrustedBinding:
-    """A mistake in the binding ends the run. It is never held against the code."""
+    """A subject on which a mistake in the binding ends the run, and is never held against the code."""
 
     subject: Subject
     shown: str
 
-    def run(self, case: Case, mode: CallStyle) -> Observation:
-        seen = self.subject.run(case, mode)
-        if seen.problem and seen.problem.kind == "binding":
-            raise UsageError(f"The binding {self.shown} does not fit the code: {seen.problem.message}")
+    def run(self, case: Case, request: Request = ONE_CALL) -> Observation:
+        seen = self.subject.run(case, request)
+        if seen.error and seen.error.kind == "binding":
+            raise UsageError(f"The binding {self.shown} does not fit the code: {seen.error.message}")
         return seen

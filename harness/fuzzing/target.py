@@ -3,25 +3,31 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from harness.base.errors import UsageError
 from harness.base.text import read_text
 from harness.base.toml_file import read_toml
-from harness.calling.binding import FORMAT, Binding, BindingError
-from harness.families import load_family
-from harness.families.family import Family
+from harness.calling.binding import FORMAT, Binding
+from harness.calling.call_spec import CallSpec
+from harness.calling.errors import BindingError
+from harness.calling.loading import CodeLocation
+from harness.calling.parsing import parse_binding
+from harness.grading.assignment_folder import built_in_folder
+from harness.properties.families import load_family
+from harness.properties.family import Family
 
 _DOTTED = re.compile(r"[^\W\d]\w*(\.\w+)*")
 
 
 @dataclass(frozen=True)
 class Target:
+    """The code to fuzz, with its family, and its binding if it has one."""
+
     shown: str
     family: Family
-    where: dict[str, Any]  # see `import_code`
+    location: CodeLocation
     name: str  # of the class or function; may be empty
-    binding: Binding | None
+    spec: CallSpec | None
     absolute: str  # the same target, from any folder
 
 
@@ -44,7 +50,7 @@ def read_target(text: str, family_name: str | None = None) -> Target:
         )
     try:
         family = load_family(binding.family or family_name)
-        family.plan(binding)
+        spec = parse_binding(binding, family.formula.signature)
     except (BindingError, UsageError) as error:
         raise UsageError(f"The binding {path} is wrong: {error}") from None
     where, name, _ = _code_at(binding.target, path.resolve().parent, family, f"{path}: `target`: ")
@@ -52,7 +58,7 @@ def read_target(text: str, family_name: str | None = None) -> Target:
         raise UsageError(
             f'{path}: `target` must name a class or function, as in "{binding.target}:Attention".'
         )
-    return Target(text, family, where, name, binding, str(path.resolve()))
+    return Target(text, family, where, name, spec, str(path.resolve()))
 
 
 def _is_binding(path: Path) -> bool:
@@ -62,7 +68,7 @@ def _is_binding(path: Path) -> bool:
     return renamed and re.search(r"^\s*target\s*=", read_text(path), re.MULTILINE) is not None
 
 
-def _code_at(text: str, base: Path, family: Family, context: str) -> tuple[dict[str, Any], str, str]:
+def _code_at(text: str, base: Path, family: Family, context: str) -> tuple[CodeLocation, str, str]:
     home, _, name = text.strip().rpartition(":")
     if not home or not _DOTTED.fullmatch(name):
         home, name = text.strip(), ""
@@ -71,29 +77,30 @@ def _code_at(text: str, base: Path, family: Family, context: str) -> tuple[dict[
     if file.is_file():
         return _where_is(file.resolve(), family), name, f"{file.resolve()}{suffix}"
     if _DOTTED.fullmatch(home) and name and not home.endswith(".py"):
-        return {"module": home, "path": list(dict.fromkeys([str(base), str(Path.cwd())]))}, name, text
+        return CodeLocation(home, path=_with_cwd(base)), name, text
     state = "is a folder" if file.is_dir() else "does not exist"
     raise UsageError(
         f"{context}{file} {state}. A target is file.py, file.py:Name, module:Name or a binding file."
     )
 
 
-def _where_is(file: Path, family: Family) -> dict[str, Any]:
+def _where_is(file: Path, family: Family) -> CodeLocation:
     """A file inside a package is imported as part of it, so that its relative imports work."""
     root = file.parent
     while (root / "__init__.py").is_file():
         root = root.parent
-    if (
-        family.course
-        and (parts := family.course.layout.course_folder.parts) == file.parent.parts[-len(parts) :]
-    ):
+    folder = built_in_folder(family.name)
+    if folder and (parts := folder.layout.course_folder.parts) == file.parent.parts[-len(parts) :]:
         root = file.parents[len(parts)]
-    path = list(dict.fromkeys(map(str, [root, Path.cwd()])))
     module = ".".join(file.relative_to(root).with_suffix("").parts)
     if (
         root == file.parent
         or not _DOTTED.fullmatch(module)
         or module.startswith(f"{__name__.partition('.')[0]}.")
     ):
-        return {"file": str(file), "path": list(dict.fromkeys([str(file.parent), str(Path.cwd())]))}
-    return {"module": module.removesuffix(".__init__"), "path": path}
+        return CodeLocation(file=str(file), path=_with_cwd(file.parent))
+    return CodeLocation(module.removesuffix(".__init__"), path=_with_cwd(root))
+
+
+def _with_cwd(folder: Path) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([str(folder), str(Path.cwd())]))

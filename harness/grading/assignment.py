@@ -8,18 +8,21 @@ import msgspec
 
 from harness.base.errors import UsageError, nearest
 from harness.base.toml_file import read_toml
-from harness.families import DEFAULT, family_names, load_family
-from harness.impls import STANDIN
+from harness.calling.backends import BUNDLED, FrameworkName
+from harness.grading.assignment_folder import AssignmentFolder, built_in_folder
+from harness.mutants.catalogue import load_catalogue
 from harness.mutants.mutant import TIERS, Tier
+from harness.properties.families import DEFAULT, family_names
 from harness.sandbox.limits import Limits
 
 FORMAT = 1
 Weight = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 Feedback = Literal["count", "hint", "name", "diff"]  # each reveals all that the ones before it do
-Flavour = Literal["tinyllm", "torch", "numpy"]
 
 
 class Weights(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Of the two parts of a grade."""
+
     code: Weight = 0.6
     tests: Weight = 0.4
 
@@ -41,12 +44,14 @@ class Tiers(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Assignment(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The keys of an assignment file, which docs/assignment.md explains."""
+
     format: Annotated[int, msgspec.Meta(ge=1)] = FORMAT
     family: str = DEFAULT
     title: str = "Attention"
     points: Annotated[float, msgspec.Meta(gt=0, le=1e6)] = 100.0
     canvas_id: int | None = None
-    flavour: Flavour | None = None  # by default, whichever the submission uses
+    flavour: FrameworkName | None = None  # by default, whichever the submission uses
     weights: Weights = Weights()
     checks: dict[str, Weight] = {}  # 1 by default; 0 leaves a check out
     threshold: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.8
@@ -55,7 +60,18 @@ class Assignment(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     seed: int | str = 0
     limits: Limits = Limits()
     feedback: Feedback = "name"
-    allowed_imports: tuple[str, ...] | None = None  # replaces the course's list
+    allowed_imports: tuple[str, ...] | None = None  # replaces the folder's list
+
+    @property
+    def folder(self) -> AssignmentFolder:
+        """The built-in one that is named after the family."""
+        if not (folder := built_in_folder(self.family)):
+            raise UsageError(f"`{self.family}` has no assignment to grade. Use `harness fuzz` for it.")
+        return folder
+
+    @property
+    def importable(self) -> tuple[str, ...]:
+        return self.folder.allowed_imports if self.allowed_imports is None else self.allowed_imports
 
 
 def load_assignment(path: Path | None) -> Assignment:
@@ -82,14 +98,14 @@ def _check_names(assignment: Assignment) -> None:
         raise UsageError(
             f"`family` cannot be {assignment.family!r}. {nearest(assignment.family, family_names())}"
         )
-    family = load_family(assignment.family)
-    checks = [law.id for law in family.graded]
+    family = assignment.folder.family
+    checks = [check.id for check in family.graded]
     for name in assignment.checks:
         if name not in checks:
             raise UsageError(f"unknown key `checks.{name}`. {nearest(name, checks)}")
     if not any(assignment.checks.get(name, 1) for name in checks):
         raise UsageError("every weight in `checks` is 0. To grade only tests, set `weights.code = 0`.")
-    catalogue = family.catalogue(assignment.mutants)
+    catalogue = load_catalogue(family, assignment.mutants)
     mutants = [*TIERS, *catalogue.files]
     placed: dict[str, str] = {}
     for tier, entries in msgspec.structs.asdict(assignment.tiers).items():
@@ -105,12 +121,15 @@ def _check_names(assignment: Assignment) -> None:
     tiers = {assignment.tiers.of(mutant.id, mutant.tier) for mutant in catalogue.mutants}
     if assignment.weights.tests and not tiers & {"required", "scored"}:
         raise UsageError("`tiers` leaves no mutant to count. To grade only code, set `weights.tests = 0`.")
-    if family.course:
-        _check_imports(assignment.allowed_imports or (), family.course.layout.course_module)
+    _check_imports(assignment.allowed_imports or (), assignment.folder.layout.course_module)
 
 
 def _check_imports(allowed: tuple[str, ...], graded_module: str) -> None:
-    files = [path.relative_to(STANDIN).with_suffix("").parts for path in STANDIN.rglob("*.py")]
+    files = [
+        path.relative_to(home).with_suffix("").parts
+        for home in BUNDLED.values()
+        for path in home.rglob("*.py")
+    ]
     modules = [*files, tuple(graded_module.split("."))]
     valid = {".".join(parts[: at + 1]) for parts in modules for at in range(len(parts))}
     for entry in allowed:

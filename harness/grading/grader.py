@@ -2,37 +2,43 @@
 
 import linecache
 import time
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Literal, Self
 
-import msgspec
-
-from harness import __version__
 from harness.base.errors import HarnessError, UsageError
+from harness.base.version import VERSION
+from harness.calling import SUBJECT_WORKER
+from harness.calling.backends import BUNDLED, FRAMEWORKS
+from harness.calling.call_spec import capabilities_of
+from harness.calling.loading import CodeLocation
+from harness.calling.messages import Load
+from harness.calling.subject import CodeError
+from harness.engine.causes import Locate
 from harness.engine.findings import Findings, describe_event, findings_of
 from harness.engine.frozen_cases import FrozenCases
 from harness.engine.references import ReferencePool
-from harness.engine.remote_subject import LoadRequest, SubjectWorker
+from harness.engine.remote_subject import RemoteSubject, SubjectWorker
 from harness.engine.runner import CheckOutcome, Runner
-from harness.families import load_family
 from harness.grading.assignment import Assignment
 from harness.grading.intake.submission import Submission, open_submission
-from harness.impls import STANDIN
+from harness.mutants.catalogue import load_catalogue
 from harness.reports import model
-from harness.reports.model import FAILING, CheckResult, Location, MutationResult, Report, share_passed
-from harness.sandbox import SUBJECT_WORKER
+from harness.reports.model import FAILING, CheckResult, Location, MutationResult, share_passed
+from harness.reports.report import Report
 from harness.sandbox.ending import WorkerEnded
 from harness.sandbox.protections import probe
 from harness.sandbox.server import Server
-from harness.spec.case import Case, CodeError
+from harness.spec.case import Case
 
 Part = Literal["code", "tests"]
 
 
 class Grader:
-    """Holds a warm server, so that it can grade one submission after another."""
+    """Grades one submission after another, on a warm server."""
 
     def __init__(
         self,
@@ -42,14 +48,12 @@ class Grader:
         server: Server | None = None,
     ) -> None:
         self.assignment, self._only, self._ref_deps = assignment, only, ref_deps
-        self.family = load_family(assignment.family)
-        if not self.family.course:
-            raise UsageError(f"`{self.family.name}` has no assignment to grade. Use `harness fuzz` for it.")
-        self._course = self.family.course
-        self._catalogue = self.family.catalogue(assignment.mutants)
+        self.folder = assignment.folder
+        self.family = self.folder.family
+        self._catalogue = load_catalogue(self.family, assignment.mutants)
         self._catalogue.require_applicable()
-        self._corpus = FrozenCases(self.family, assignment.seed)
-        self._laws = [law for law in self.family.graded if assignment.checks.get(law.id, 1)]
+        self._corpus = FrozenCases(self.family, self.folder.cases, assignment.seed)
+        self._checks = [check for check in self.family.graded if assignment.checks.get(check.id, 1)]
         self._exits = ExitStack()
         self.server = server or self._exits.enter_context(Server([SUBJECT_WORKER]))
         self.counterexamples: dict[str, Case] = {}  # of the latest submission, by check
@@ -60,9 +64,12 @@ class Grader:
     def __exit__(self, *_: object) -> None:
         self._exits.close()
 
+    def open(self, path: Path) -> AbstractContextManager[Submission]:
+        return open_submission(path, self.folder.layout, self.assignment.flavour)
+
     def grade(self, path: Path) -> Report:
         started = time.monotonic()
-        with open_submission(path, self._course.layout, self.assignment.flavour) as submission:
+        with self.open(path) as submission:
             parts = self._parts(submission)
             report = Report(
                 passed=False,
@@ -70,7 +77,7 @@ class Grader:
                 subject=submission.name,
                 family=self.family.name,
                 flavour=submission.flavour,
-                version=__version__,
+                version=VERSION,
                 corpus=self._corpus.hash,
                 protections=probe(self.server),
                 notes=list(submission.notes),
@@ -80,9 +87,7 @@ class Grader:
             if "tests" in parts:
                 from harness.grading.student_tests.grading import grade_suite
 
-                report.mutation = grade_suite(
-                    submission, self.family, self.assignment, self._catalogue, self.server
-                )
+                report.mutation = grade_suite(submission, self.assignment, self._catalogue, self.server)
         results: dict[Part, model.CodeResult | MutationResult | None] = {
             "code": report.code,
             "tests": report.mutation,
@@ -113,98 +118,74 @@ class Grader:
         }
         return {part: weight for part, weight in weights.items() if weight}
 
-    def code_of(self, submission: Submission) -> LoadRequest:
-        where = {
-            "module": submission.module_name,
-            "path": [str(root) for root in submission.import_roots],
-            "standin_first": self._ref_deps,
-        }
-        binding = msgspec.structs.replace(self.family.binding, framework=submission.flavour)
-        return LoadRequest(where, binding, self._course.adapter, self.family.theory.signature, sealed=True)
+    @contextmanager
+    def running(self, submission: Submission) -> Iterator[tuple[Runner, RemoteSubject]]:
+        """The submission's code, in a confined worker."""
+        path, spec = tuple(map(str, submission.import_roots)), self.folder.spec
+        location = CodeLocation(submission.module_name, path=path, bundled_first=self._ref_deps)
+        load = Load(location, submission.flavour, spec, self.family.subject_class_for(spec), sealed=True)
+        capabilities = capabilities_of(spec, FRAMEWORKS[submission.flavour])
+        with SubjectWorker(self.server, self.assignment.limits, [submission.root]) as worker:
+            subject = worker.subject(load)
+            yield Runner.bounded(self._corpus.oracle, capabilities, subject, self.folder.rules), subject
 
     def _grade_code(self, submission: Submission, report: Report) -> None:
+        locate = partial(locate_in, submission)
         with (
-            SubjectWorker(self.server, self.assignment.limits, [submission.root]) as host,
+            self.running(submission) as (runner, subject),
             ReferencePool(self.family, self._catalogue, self.server) as references,
         ):
-            subject = host.subject(self.code_of(submission))
-            runner = self._corpus.runner(subject, submission.flavour)
+            stopped: CodeError | WorkerEnded | None
             try:
-                stopped = (
-                    subject.load().problem if submission.entry else CodeError("returned", submission.problem)
-                )
+                stopped = subject.load() if submission.entry else CodeError("returned", submission.problem)
             except WorkerEnded as ended:
-                findings = self._nothing_ran(runner, submission, ended)
+                stopped = ended
+            if stopped:
+                findings = self._nothing_ran(runner, stopped, locate)
             else:
-                findings = (
-                    self._nothing_ran(runner, submission, stopped)
-                    if stopped
-                    else self._run_checks(runner, host, references, submission)
-                )
-        for check in findings.checks:
-            check.weight = self.assignment.checks.get(check.id, 1.0)
-        passed = not any(check.status in FAILING for check in findings.checks)
+                outcomes = self._corpus.run_checks(runner, self._checks)
+                _rule_out_our_fault(runner, references, submission.flavour, outcomes)
+                findings = findings_of(runner, references, outcomes, locate, subject.worker.close)
+        for result in findings.checks:
+            result.weight = self.assignment.checks.get(result.id, 1.0)
+        passed = not any(result.status in FAILING for result in findings.checks)
         report.code = model.CodeResult(share_passed(findings.checks), passed)
         report.checks, report.diagnosis = findings.checks, findings.diagnosis
         report.fingerprint, self.counterexamples = findings.fingerprint, findings.counterexamples
-        if not passed and not self._ref_deps and _brings_an_engine(submission):
+        if not passed and not self._ref_deps and (library := _own_library(submission)):
             report.notes.append(
-                "This ran on your own tinyllm modules. To rule them out, grade with --ref-deps."
+                f"This ran on your own {library} modules. To rule them out, grade with --ref-deps."
             )
 
-    def _run_checks(
-        self, runner: Runner, host: SubjectWorker, references: ReferencePool, submission: Submission
-    ) -> Findings:
-        outcomes = list(self._corpus.run_checks(runner, self._laws))
-        _rule_out_our_fault(runner, references, submission.flavour, outcomes)
-        return findings_of(
-            runner, references, outcomes, lambda stack: locate_in(submission, stack), host.close
-        )
-
-    def _nothing_ran(
-        self, runner: Runner, submission: Submission, event: CodeError | WorkerEnded
-    ) -> Findings:
+    def _nothing_ran(self, runner: Runner, event: CodeError | WorkerEnded, locate: Locate) -> Findings:
         timed_out = isinstance(event, WorkerEnded) and event.kind == "timeout"
         first = CheckResult(
             "import", "timeout" if timed_out else "crashed", 1, "", "The module can be imported."
         )
-        describe_event(first, event, lambda stack: locate_in(submission, stack))
-        checks = [first]
-        for law in self._laws:
-            if reason := law.why_skipped(runner.capabilities):
-                checks.append(CheckResult(law.id, "skipped", 0, reason, law.claim))
-            else:
-                checks.append(
-                    CheckResult(
-                        law.id,
-                        "blocked",
-                        0,
-                        "the module could not be imported",
-                        law.claim,
-                        blocked_by="import",
-                    )
-                )
-        return Findings(checks)
+        describe_event(first, event, locate)
+        results = [first]
+        for check in self._checks:
+            reason = check.why_skipped(runner.capabilities)
+            results.append(
+                CheckResult(check.id, "skipped", 0, reason or "the module could not be imported", check.claim)
+            )
+            if not reason:
+                results[-1].status, results[-1].blocked_by = "blocked", first.id
+        return Findings(results)
 
 
 def _rule_out_our_fault(
     runner: Runner, references: ReferencePool, flavour: str, outcomes: Sequence[CheckOutcome]
 ) -> None:
     """No one is accused on a case that our own reference fails."""
-    for outcome in outcomes:
-        if outcome.failures and outcome.status in ("failed", "crashed"):
-            try:
-                violation = runner.of(references.reference(flavour)).violation(
-                    outcome.law, outcome.failures[0][0]
-                )
-            except WorkerEnded as ended:
-                raise HarnessError(
-                    f"In the check `{outcome.law.id}`, the {flavour} reference {ended}."
-                ) from None
-            if violation:
-                raise HarnessError(
-                    f"The {flavour} reference fails the check `{outcome.law.id}`: {violation.message}"
-                )
+    for outcome in (o for o in outcomes if o.failures and o.status in ("failed", "crashed")):
+        ours, check = runner.of(references[references.family.references[flavour]]), outcome.check
+        try:
+            violation = ours.violation(check, outcome.failures[0][0])
+        except WorkerEnded as ended:
+            raise HarnessError(f"In the check `{check.id}`, the {flavour} reference {ended}.") from None
+        if violation:
+            raise HarnessError(f"The {flavour} reference fails the check `{check.id}`: {violation.message}")
 
 
 def locate_in(submission: Submission, stack: Sequence[tuple[str, int, str]]) -> Location | None:
@@ -219,7 +200,10 @@ def locate_in(submission: Submission, stack: Sequence[tuple[str, int, str]]) -> 
     return None
 
 
-def _brings_an_engine(submission: Submission) -> bool:
-    ours = {path.relative_to(STANDIN): path for path in STANDIN.rglob("*.py")}
-    theirs = ((root / name, path) for root in submission.import_roots for name, path in ours.items())
-    return any(own.is_file() and own.read_bytes() != path.read_bytes() for own, path in theirs)
+def _own_library(submission: Submission) -> str:
+    """The bundled framework, if any, of which the submission brings its own version."""
+    for name, home in BUNDLED.items():
+        for ours, root in product(home.rglob("*.py"), submission.import_roots):
+            if (own := root / ours.relative_to(home)).is_file() and own.read_bytes() != ours.read_bytes():
+                return name
+    return ""

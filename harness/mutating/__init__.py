@@ -1,1 +1,1 @@
-"""Tools for writing an assignment: its mutants and its starter files."""
+"""Tools for mutants: listing them, writing them, generating them, and seeing which checks kill them."""

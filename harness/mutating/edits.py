@@ -5,7 +5,7 @@ import builtins
 import io
 import re
 import tokenize
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from difflib import SequenceMatcher
 from itertools import product
 from pathlib import Path
@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from harness.base.errors import UsageError
 from harness.base.text import decode_source, read_bytes
+from harness.mutants.catalogue import References
 from harness.mutants.mutant import DoesNotApply, Edit, apply_edits
 
 MAX_BYTES = 100_000
@@ -32,26 +33,29 @@ class _Statement(NamedTuple):
     meaning: tuple[int, str]  # the same however it is laid out
 
 
-def edits_from_copy(path: Path, references: Mapping[str, str]) -> list[Edit]:
-    """For the reference that the file is closest to, and for each other one that they fit too."""
+def edits_from_copy(path: Path, *pools: References) -> tuple[list[Edit], References]:
+    """The edits for the closest reference, and for each other of its pool that they fit; and that pool."""
     copy = _read_copy(path)
-    likeness = {
-        flavour: SequenceMatcher(None, text.split(), copy.split(), autojunk=False).ratio()
-        for flavour, text in references.items()
-    }
-    closest = max(likeness, key=likeness.__getitem__)
-    if likeness[closest] < SIMILAR:
+    likeness, closest, pool = max(
+        (
+            (SequenceMatcher(None, each.source.split(), copy.split(), autojunk=False).ratio(), each, pool)
+            for pool in pools
+            for each in pool.values()
+        ),
+        key=lambda found: found[0],
+    )
+    if likeness < SIMILAR:
+        start = f"harness mutants show --reference {next(iter(pools[0]))}"
+        raise UsageError(f"{path} is not an edited copy of a reference. Start from `{start}`.")
+    if not (edits := derive_edits(closest.source, copy)):
         raise UsageError(
-            f"{path} is not an edited copy of a reference. "
-            f"Start from `harness mutants show --reference {closest}`."
+            f"{path} has the same code as the {closest.flavour} reference. Put the fault in first."
         )
-    if not (edits := derive_edits(references[closest], copy)):
-        raise UsageError(f"{path} has the same code as the {closest} reference. Put the fault in first.")
-    fitting = [f for f, text in references.items() if f == closest or _fits(edits, references[closest], text)]
-    return for_flavours(dict.fromkeys(fitting, edits), references)
+    fitting = [f for f, each in pool.items() if each is closest or _fits(edits, closest.source, each.source)]
+    return for_flavours(dict.fromkeys(fitting, edits), pool), pool
 
 
-def for_flavours(edits: Mapping[str, list[Edit]], references: Mapping[str, str]) -> list[Edit]:
+def for_flavours(edits: Mapping[str, list[Edit]], references: Collection[str]) -> list[Edit]:
     """Each edit names its reference, unless all the references take the same ones."""
     first = next(iter(edits.values()))
     if all(edits.get(flavour) == first for flavour in references):

@@ -4,19 +4,19 @@ import ast
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from importlib.util import find_spec
+from dataclasses import replace
 from typing import NamedTuple
 
-from harness.engine.references import ReferencePool, framework_of
+from harness.engine.references import ReferencePool
 from harness.engine.similarity import fail_alike
-from harness.families.family import Family
 from harness.mutants.mutant import Mutant
 from harness.mutating.edits import derive_edits, for_flavours
 from harness.mutating.kills import KillFinder, KillRecord
 from harness.mutating.operators import SourceChange, changes_of
+from harness.properties.reference import Reference
 from harness.sandbox.ending import WorkerEnded
 
-# The checks that a suite written to the chapter has too: values, gradients and parameters on valid input.
+# The checks that a thorough student's suite has too: values, gradients and parameters on valid input.
 # A mutant that one of them kills is scored. What is left touches validation, rng or proj, and is stretch.
 SCORED_BY = ("length-mask", "parameters", "masked-weights", "formula", "gradients", "empty-row")
 MESSAGE, CRASH, EQUIVALENT, REPEAT = (
@@ -36,21 +36,23 @@ class _Candidate(NamedTuple):
 
 
 class MutantFilter:
-    def __init__(self, family: Family, references: ReferencePool) -> None:
-        self._family, self._catalogue = family, references.catalogue
-        self._finder = KillFinder(family, references)
+    """Keeps the mutations that run, are killed, and differ from every known mutant."""
+
+    def __init__(self, references: ReferencePool) -> None:
+        self._family, self._catalogue = references.family, references.catalogue
+        self._finder = KillFinder(references)
         self.dropped: Counter[str] = Counter()  # mutations, by the reason
         self.tried = 0
         self._repeats: set[Wording] = set()  # costly to find, and the same in the next reference
         self.flavours = [
-            name for name in family.mutated if framework_of(name) != "torch" or find_spec("torch")
+            flavour for flavour, each in self._catalogue.references.items() if each.framework.installed
         ]
 
     def mutants(self, tracked: Callable[[list[SourceChange], str], Iterable[SourceChange]]) -> list[Mutant]:
         """Twin mutations of different references become one mutant. `tracked` may show progress."""
         groups: list[dict[str, _Candidate]] = []
         for flavour in self.flavours:
-            changes = list(changes_of(self._catalogue.references[flavour]))
+            changes = list(changes_of(self._catalogue.references[flavour].source))
             self.tried += len(changes)
             for find in self._distinct(tracked(changes, flavour), flavour):
                 lacking = (group for group in groups if flavour not in group)
@@ -64,17 +66,15 @@ class MutantFilter:
         catalogue, finder = self._catalogue, self._finder
         reference = catalogue.references[flavour]
         variants = (variant for mutant in catalogue.mutants for variant in mutant.variants)
-        known = [source for variant in variants if (source := catalogue.source([variant], flavour))]
+        known = [source for variant in variants if (source := catalogue.mutated([variant], flavour))]
         for change in changes:
-            wording = change.function, *_smallest_difference(reference, change.source)
-            if _without_messages(change.source) == _without_messages(reference):
+            wording = change.function, *_smallest_difference(reference.source, change.source)
+            mutated = replace(reference, source=change.source)
+            if _without_messages(change.source) == _without_messages(reference.source):
                 reason = MESSAGE
             elif wording in self._repeats:
                 reason = REPEAT
-            elif (
-                self._crashes_at_once(change, flavour)
-                or (record := finder.record(change.source, flavour)).crash
-            ):
+            elif self._crashes_at_once(mutated) or (record := finder.record(mutated)).crash:
                 reason = CRASH  # a test with no assertion would kill it
             elif not record.kills:
                 reason = EQUIVALENT
@@ -82,20 +82,20 @@ class MutantFilter:
                 reason = REPEAT
                 self._repeats.add(wording)
             else:
-                known.append(change.source)
+                known.append(mutated)
                 yield _Candidate(wording, record)
                 continue
             self.dropped[reason] += 1
 
-    def _crashes_at_once(self, change: SourceChange, flavour: str) -> bool:
-        """Most do, and one case of each law finds that out at a small part of the cost."""
-        runner = self._finder.runner(change.source, flavour)
-        for law in self._finder.laws(flavour):
+    def _crashes_at_once(self, mutated: Reference) -> bool:
+        """Most do, and one case of each check finds that out at a small part of the cost."""
+        runner = self._finder.runner(mutated)
+        for check in self._finder.checks(mutated):
             try:
-                violation = runner.violation(law, self._finder.cases(law, flavour)[0])
+                violation = runner.violation(check, self._finder.cases(check, mutated)[0])
             except WorkerEnded:
                 return True
-            if violation and violation.problem and violation.problem.kind != "misshapen":
+            if violation and violation.error and violation.error.kind != "misshapen":
                 return True
         return False
 
@@ -103,11 +103,11 @@ class MutantFilter:
         if one.wording == other.wording:
             return True
         for mine, theirs in ((one.record, other.record), (other.record, one.record)):
-            runner = self._finder.runner(theirs.source, theirs.flavour)
-            for law in self._finder.laws(theirs.flavour):
-                if law.id in mine.kills:
-                    case, violation = mine.kills[law.id]
-                    found = runner.violation(law, case)
+            runner = self._finder.runner(theirs.mutated)
+            for check in self._finder.checks(theirs.mutated):
+                if check.id in mine.kills:
+                    case, violation = mine.kills[check.id]
+                    found = runner.violation(check, case)
                     if not found or not fail_alike(runner.capabilities, violation, found):
                         return False
         return True
@@ -115,20 +115,22 @@ class MutantFilter:
     def _mutant(self, group: dict[str, _Candidate]) -> Mutant:
         references = self._catalogue.references
         (function, before, after), record = next(iter(group.values()))
-        killers = [law for law in self._finder.laws(record.flavour) if law.id in record.kills]
-        telling = min(killers, key=lambda law: law.id not in SCORED_BY)
+        killers = [check for check in self._finder.checks(record.mutated) if check.id in record.kills]
+        telling = min(killers, key=lambda check: check.id not in SCORED_BY)
         scored, symptom = (
             telling.id in SCORED_BY,
             f" With this mutant, {record.kills[telling.id][1].message}.",
         )
-        digest = hashlib.sha256(f"{record.flavour} {before} {after}".encode()).hexdigest()[:4]
+        digest = hashlib.sha256(f"{record.mutated.flavour} {before} {after}".encode()).hexdigest()[:4]
         edits = {
-            flavour: derive_edits(references[flavour], find.record.source) for flavour, find in group.items()
+            flavour: derive_edits(references[flavour].source, find.record.mutated.source)
+            for flavour, find in group.items()
         }
         return Mutant(
             id=f"{function.strip('_').replace('_', '-')}-{digest}",
             title=f"in {function}, `{before}` becomes `{after}`",
             edits=tuple(for_flavours(edits, references)),
+            format=self._catalogue.format,
             family=self._family.name,
             tier="scored" if scored else "stretch",
             test_hint=f"Test this: {telling.claim}{'' if scored else symptom}",

@@ -1,36 +1,37 @@
-"""Finds out which of our own properties kill a mutant. A kill is a failed comparison, never an exception."""
+"""Finds out which of our own checks kill a mutant. A kill is a failed comparison, never an exception."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from itertools import chain
+from itertools import chain, islice
 from typing import Literal
 
 from harness.base.errors import HarnessError
+from harness.calling.call_spec import CallSpec
 from harness.engine.causes import cause_of
 from harness.engine.examples import example_of, smallest
-from harness.engine.references import ReferencePool, framework_of
+from harness.engine.frozen_cases import FrozenCases
+from harness.engine.references import ReferencePool
 from harness.engine.runner import CheckOutcome, Runner
 from harness.engine.similarity import fail_alike
-from harness.families.family import Family
+from harness.grading.assignment_folder import built_in_folder
 from harness.properties.check import Check
+from harness.properties.context import Rules
 from harness.properties.expectations.oracle_cache import OracleCache
-from harness.properties.inputs.cases import build_case
-from harness.properties.inputs.corpus import draw_recipes, read_corpus
+from harness.properties.reference import Reference
 from harness.properties.violation import Violation
 from harness.reports.model import Example
 from harness.sandbox.ending import WorkerEnded
 from harness.spec.case import Case
 
-FIRST_PASS = 6  # cases of each law. The rest are tried only on a mutant that is still alive.
+FIRST_PASS = 6  # cases of each check. The rest are tried only on a mutant that is still alive.
 
 
 @dataclass
 class KillRecord:
-    """Of one mutated source."""
+    """Which checks kill one mutated reference."""
 
-    source: str
-    flavour: str
-    kills: dict[str, tuple[Case, Violation]] = field(default_factory=dict)  # the first, for each law
+    mutated: Reference
+    kills: dict[str, tuple[Case, Violation]] = field(default_factory=dict)  # the first, for each check
     crash: str = ""  # the first time that it gave no answer
 
     @property
@@ -39,81 +40,82 @@ class KillRecord:
 
 
 class KillFinder:
-    """Uses a course's frozen corpus, and for other families cases drawn from a fixed seed."""
+    """Runs checks on mutants: on an assignment's stored cases, or else on cases drawn from a fixed seed."""
 
-    def __init__(self, family: Family, references: ReferencePool) -> None:
-        self._family, self._references = family, references
-        self._answers = OracleCache(family.theory)
-        self._answers.keeping = True
-        self._recipes = read_corpus(family.course.corpus) if family.course else {}
-        self._cases: dict[tuple[str, str, int], list[Case]] = {}
-        self._laws: dict[str, list[Check]] = {}
+    def __init__(self, references: ReferencePool) -> None:
+        self._family, self._references = references.family, references
+        folder = built_in_folder(self._family.name)
+        self._frozen = FrozenCases(self._family, folder.cases) if folder else None
+        self._rules = folder.rules if folder else Rules()
+        self._oracle = OracleCache(self._family.formula)
+        self._oracle.keeping = True
+        self._cases: dict[tuple[CallSpec, str, str, int], list[Case]] = {}
+        self._checks: dict[Reference, list[Check]] = {}
 
-    def laws(self, flavour: str) -> list[Check]:
+    def checks(self, mutated: Reference) -> list[Check]:
         """Those that apply to the reference. A hazard that it has itself cannot tell a mutant from it."""
-        if flavour not in self._laws:
-            family, capabilities = self._family, self._family.reference_capabilities(framework_of(flavour))
-            laws = family.graded if family.course else [law for law in family.checks if law.fuzzing != "off"]
-            runner = self.runner(self._references.catalogue.references[flavour], flavour)
-            self._laws[flavour] = []
-            for law in (law for law in laws if not law.why_skipped(capabilities)):
-                found = (runner.violation(law, case) for case in self.cases(law, flavour))
+        family, graded = self._family, self._rules.graded
+        pool = family.references if mutated.spec is family.reference_spec else family.released
+        if (reference := pool[mutated.flavour]) not in self._checks:
+            runner, self._checks[reference] = self.runner(reference), []
+            for check in (
+                family.graded if graded else [each for each in family.checks if each.fuzzing != "off"]
+            ):
+                if check.why_skipped(reference.capabilities):
+                    continue
+                found = (runner.violation(check, case) for case in self.cases(check, reference))
                 if not (violation := next(filter(None, found), None)):
-                    self._laws[flavour].append(law)
-                elif family.course or not (violation.hazard or law.fuzzing == "hazard"):
+                    self._checks[reference].append(check)
+                elif graded or not (violation.hazard or check.fuzzing == "hazard"):
                     raise HarnessError(
-                        f"The {flavour} reference fails the check `{law.id}`: {violation.message}"
+                        f"The {reference.flavour} reference fails the check `{check.id}`: {violation.message}"
                     )
-        return self._laws[flavour]
+        return self._checks[reference]
 
-    def cases(self, law: Check, flavour: str, every: bool = False) -> list[Case]:
+    def cases(self, check: Check, reference: Reference, every: bool = False) -> list[Case]:
         """Those of the first pass, or `every` one."""
-        count = law.trials if every else min(law.trials, max(FIRST_PASS, len(law.draw.variants)))
-        key = (law.id, framework_of(flavour), count)
-        if key not in self._cases:
-            theory, capabilities = self._family.theory, self._family.reference_capabilities(key[1])
-            recipes = self._recipes.get(law.id, [])[:count] or draw_recipes(theory, capabilities, law, count)
-            self._cases[key] = [build_case(theory, capabilities, law.draw, recipe) for recipe in recipes]
+        count = check.trials if every else min(check.trials, max(FIRST_PASS, len(check.inputs.scenarios)))
+        if (key := (reference.spec, reference.framework.name, check.id, count)) not in self._cases:
+            stored = islice(self._frozen.cases(check, reference.capabilities), count) if self._frozen else ()
+            self._cases[key] = list(stored) or self._family.sample(check, reference.capabilities, count)
         return self._cases[key]
 
-    def runner(self, source: str, flavour: str) -> Runner:
-        family, subject = self._family, self._references.of_source(source, flavour)
-        capabilities = family.reference_capabilities(framework_of(flavour))
-        return Runner(family.theory, capabilities, subject, self._answers, grading=bool(family.course))
+    def runner(self, reference: Reference) -> Runner:
+        return Runner.bounded(self._oracle, reference.capabilities, self._references[reference], self._rules)
 
-    def record(
-        self, source: str, flavour: str, every_law: bool = True, likely: Sequence[str] = ()
-    ) -> KillRecord:
-        """Without `every_law` it stops at the first kill, and tries the `likely` laws first."""
-        record, runner = KillRecord(source, flavour), self.runner(source, flavour)
-        laws = sorted(self.laws(flavour), key=lambda law: law.id not in likely)
+    def record(self, mutated: Reference, every_check: bool = True, likely: Sequence[str] = ()) -> KillRecord:
+        """Without `every_check` it stops at the first kill, and tries the `likely` checks first."""
+        record, runner = KillRecord(mutated), self.runner(mutated)
+        checks = sorted(self.checks(mutated), key=lambda check: check.id not in likely)
         try:
             for every in (False, True):
-                for law in laws if not record.kills else ():
-                    for case, violation in self._violations(runner, law, self.cases(law, flavour, every)):
-                        if not (problem := violation.problem) or problem.kind == "misshapen":
-                            record.kills[law.id] = (case, violation)
+                for check in checks if not record.kills else ():
+                    for case in self.cases(check, mutated, every):
+                        if not (violation := runner.violation(check, case)):
+                            continue
+                        if not violation.error or violation.error.kind == "misshapen":
+                            record.kills[check.id] = (case, violation)
                             break
-                        record.crash = record.crash or cause_of(problem)[0]
-                    if record.kills and not every_law:
+                        record.crash = record.crash or cause_of(violation.error)[0]
+                    if record.kills and not every_check:
                         break
         except WorkerEnded as ended:
             record.crash = cause_of(ended)[0]
         return record
 
-    def behaves_like(self, record: KillRecord, source: str) -> bool:
-        """Whether another source fails where the mutant does, in the same way, and nowhere else."""
-        other, mine = self.runner(source, record.flavour), self.runner(record.source, record.flavour)
-        laws = {law.id: law for law in self.laws(record.flavour)}
-        kills = ((laws[name], case, violation) for name, (case, violation) in record.kills.items())
+    def behaves_like(self, record: KillRecord, other: Reference) -> bool:
+        """Whether another mutant fails where this one does, in the same way, and nowhere else."""
+        mine, checks = self.runner(record.mutated), {check.id: check for check in self.checks(record.mutated)}
+        theirs = mine.of(self._references[other])
+        kills = ((checks[name], case, violation) for name, (case, violation) in record.kills.items())
         rest = (
-            (law, case, mine.violation(law, case))
-            for law in laws.values()
-            for case in self.cases(law, record.flavour)
+            (check, case, mine.violation(check, case))
+            for check in checks.values()
+            for case in self.cases(check, record.mutated)
         )
         try:
-            for law, case, first in chain(kills, rest):
-                second = other.violation(law, case)
+            for check, case, first in chain(kills, rest):
+                second = theirs.violation(check, case)
                 if (first or second) and not (
                     first and second and fail_alike(mine.capabilities, first, second)
                 ):
@@ -123,12 +125,8 @@ class KillFinder:
         return True
 
     def smallest_input(self, record: KillRecord) -> tuple[str, Example]:
-        """The message and the example of the first law that kills the mutant."""
-        law = next(law for law in self.laws(record.flavour) if law.id in record.kills)
-        runner = self.runner(record.source, record.flavour)
-        violation = smallest(runner, CheckOutcome(law, failures=[record.kills[law.id]]))[1]
+        """The message and the example of the first check that kills the mutant."""
+        check = next(check for check in self.checks(record.mutated) if check.id in record.kills)
+        runner = self.runner(record.mutated)
+        violation = smallest(runner, CheckOutcome(check, failures=[record.kills[check.id]]))[1]
         return violation.message, example_of(runner, violation)
-
-    @staticmethod
-    def _violations(runner: Runner, law: Check, cases: Sequence[Case]) -> Iterator[tuple[Case, Violation]]:
-        return ((case, violation) for case in cases if (violation := runner.violation(law, case)))

@@ -24,8 +24,10 @@ def mutant_lines(catalogue: Catalogue, mutant_id: str) -> Iterator[str]:
     }
     yield from (f"{label}: {text}" for label, text in facts.items() if text)
     for variant in mutant.variants:
-        for flavour, reference in catalogue.references.items():
-            if source := catalogue.source([variant], flavour):
+        for flavour, reference in catalogue.references_of(mutant).items():
+            if mutated := catalogue.mutated([variant], flavour):
                 yield f"\n{variant.label} on the {flavour} reference:"
-                lines = difflib.unified_diff(reference.splitlines(), source.splitlines(), lineterm="")
+                lines = difflib.unified_diff(
+                    reference.source.splitlines(), mutated.source.splitlines(), lineterm=""
+                )
                 yield from list(lines)[2:]  # without the files' names

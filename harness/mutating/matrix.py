@@ -1,16 +1,15 @@
 """The kill matrix: whether each mutant applies, runs, is killed, and differs from the others."""
 
-import importlib.util
 from collections.abc import Collection, Iterator
 from typing import Literal
 
 import msgspec
 
 from harness.engine.references import ReferencePool
-from harness.families.family import Family
 from harness.mutants.catalogue import Catalogue
 from harness.mutants.mutant import Mutant, Tier, Variant
 from harness.mutating.kills import KillFinder, KillRecord
+from harness.properties.family import Family
 from harness.reports import words
 from harness.reports.model import SCHEMA, Example
 from harness.reports.text import example_lines
@@ -18,6 +17,8 @@ from harness.sandbox.server import Server
 
 
 class MatrixRow(msgspec.Struct):
+    """One mutant's results."""
+
     id: str
     tier: Tier
     status: Literal["killed", "survived", "error"]
@@ -29,11 +30,15 @@ class MatrixRow(msgspec.Struct):
 
 
 class MatrixRows(msgspec.Struct):
+    """The mutants, under the keys that a grade's report has for them."""
+
     score: float
     mutants: list[MatrixRow]
 
 
 class KillMatrix(msgspec.Struct, kw_only=True):
+    """The result of `harness mutants check`, and its JSON."""
+
     schema: int = SCHEMA
     passed: bool
     family: str
@@ -46,43 +51,39 @@ def kill_matrix(
     family: Family, catalogue: Catalogue, server: Server, own: Collection[str] = ()
 ) -> KillMatrix:
     """If `own` names some mutants, those are looked at in depth, and the rest only until they are killed."""
-    flavours = [name for name in family.mutated if name != "torch" or importlib.util.find_spec("torch")]
     with ReferencePool(family, catalogue, server) as references:
-        finder = KillFinder(family, references)
-        rows = [_row(finder, catalogue, mutant, flavours, own) for mutant in catalogue.mutants]
-        checks = [law.id for law in finder.laws(flavours[0])]
+        finder = KillFinder(references)
+        rows = [_row(finder, catalogue, mutant, own) for mutant in catalogue.mutants]
+        checks = [check.id for check in finder.checks(family.references[family.mutated[0]])]
     killed = sum(row.status == "killed" for row in rows)
-    notes = [
-        f"{name} is not installed, so its reference was not run."
-        for name in family.mutated
-        if name not in flavours
-    ]
+    absent = [flavour for flavour, each in catalogue.references.items() if not each.framework.installed]
+    notes = [f"{flavour} is not installed, so its reference was not run." for flavour in absent]
     mutation = MatrixRows(round(killed / max(len(rows), 1), 4), rows)
     return KillMatrix(
         passed=killed == len(rows), family=family.name, checks=checks, mutation=mutation, notes=notes
     )
 
 
-def _row(
-    finder: KillFinder, catalogue: Catalogue, mutant: Mutant, flavours: list[str], own: Collection[str]
-) -> MatrixRow:
+def _row(finder: KillFinder, catalogue: Catalogue, mutant: Mutant, own: Collection[str]) -> MatrixRow:
     row = MatrixRow(mutant.id, mutant.tier, "killed")
     if reason := catalogue.why_not_applicable(mutant):
         return MatrixRow(mutant.id, mutant.tier, "error", message=f"it does not apply: {reason}")
     in_depth = mutant.id in own or not own
     for variant in mutant.variants:
-        sources = {
-            name: source for name in flavours if (source := catalogue.source([variant], name)) is not None
-        }
-        if not sources:
+        edited = [
+            each
+            for flavour in catalogue.references_of(mutant)
+            if (each := catalogue.mutated([variant], flavour))
+        ]
+        if not (runnable := [each for each in edited if each.framework.installed]):
+            name = edited[0].framework.name
             return MatrixRow(
-                mutant.id, mutant.tier, "error", message='it needs torch: `pip install ".[torch]"`'
+                mutant.id, mutant.tier, "error", message=f'it needs {name}: `pip install ".[{name}]"`'
             )
         first: KillRecord | None = None
-        for flavour, source in list(sources.items())[: None if in_depth else 1]:
-            record = finder.record(
-                source, flavour, in_depth and not first, list(first.kills) if first else []
-            )
+        for mutated in runnable[: None if in_depth else 1]:
+            flavour = mutated.flavour
+            record = finder.record(mutated, in_depth and not first, list(first.kills) if first else [])
             first = first or record
             row.references += [flavour] * (flavour not in row.references)
             if record.status != "killed":
@@ -105,7 +106,7 @@ def _twins(finder: KillFinder, catalogue: Catalogue, variant: Variant, record: K
     others = (
         other for mutant in catalogue.mutants if mutant is not variant.mutant for other in mutant.variants
     )
-    sources = ((other, catalogue.source([other], record.flavour)) for other in others)
+    sources = ((other, catalogue.mutated([other], record.mutated.flavour)) for other in others)
     return [other.label for other, source in sources if source and finder.behaves_like(record, source)]
 
 

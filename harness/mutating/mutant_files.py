@@ -2,7 +2,6 @@
 
 import ast
 import re
-from collections.abc import Mapping
 from pathlib import Path
 
 import msgspec
@@ -10,10 +9,10 @@ import tomlkit
 
 from harness.base.errors import UsageError
 from harness.base.saving import save_new
-from harness.families.family import Family
-from harness.mutants.catalogue import Catalogue
+from harness.mutants.catalogue import Catalogue, References
 from harness.mutants.mutant import Edit, Mutant, why_not_an_id
 from harness.mutating.edits import derive_edits, edits_from_copy, for_flavours
+from harness.properties.family import Family
 
 
 def draft(mutant_id: str, family: Family, catalogue: Catalogue, copy: Path | None) -> Mutant:
@@ -23,12 +22,14 @@ def draft(mutant_id: str, family: Family, catalogue: Catalogue, copy: Path | Non
     if mutant_id in catalogue.files:
         raise UsageError(f"The id `{mutant_id}` is taken by {catalogue.files[mutant_id]}. Choose another.")
     if copy:
-        edits = edits_from_copy(copy, catalogue.references)
-        return Mutant(mutant_id, re.sub("[-_]", " ", mutant_id), tuple(edits), family=family.name)
+        edits, pool = edits_from_copy(copy, catalogue.references, catalogue.released)
+        version = catalogue.format if pool is catalogue.references else 1
+        return Mutant(mutant_id, re.sub("[-_]", " ", mutant_id), tuple(edits), version, family.name)
     return Mutant(
         mutant_id,
         "the result is halved",
-        tuple(_halving(catalogue.references, family.binding.target)),
+        tuple(_halving(catalogue.references, family.reference_spec.binding.target)),
+        catalogue.format,
         family=family.name,
         hint="Look for a stray factor in what you return.",
         test_hint="Compare the result with your own formula.",
@@ -42,10 +43,11 @@ def save_mutant(mutant: Mutant, folder: Path) -> Path:
     return path
 
 
-def _halving(references: Mapping[str, str], target: str) -> list[Edit]:
+def _halving(references: References, target: str) -> list[Edit]:
     """Halves what the target returns: it is a function, or a class with a `forward`."""
     edits = {}
-    for flavour, source in references.items():
+    for flavour, reference in references.items():
+        source = reference.source
         entry = _named(ast.parse(source).body, target)
         entry = _named(entry.body, "forward") if isinstance(entry, ast.ClassDef) else entry
         last = entry.body[-1]

@@ -11,6 +11,8 @@ from mutmut.mutation.file_mutation import create_mutations, deep_replace
 
 
 class SourceChange(NamedTuple):
+    """One of mutmut's mutations."""
+
     source: str  # the whole text, changed
     function: str
     line: int

@@ -12,7 +12,7 @@ import jinja2
 from markupsafe import Markup
 
 from harness.reports import words
-from harness.reports.model import HeatMap, MutationResult, Number, Report
+from harness.reports.model import HeatMap, MutationResult, Number, ReportData
 
 BINS = 10
 CAUGHT = ("killed", "timeout")
@@ -21,12 +21,12 @@ VISIBLE_GAP = 1e-3  # between two weights; a smaller one does not show in a heat
 
 class ClassEntry(NamedTuple):
     submission: str
-    report: Report | None
+    report: ReportData | None
     cause: str = ""  # why there is no report
     link: str | None = None  # the path of the student's page from the class page, not yet quoted
 
 
-def report_page(report: Report) -> str:
+def report_page(report: ReportData) -> str:
     return _templates().get_template("report.jinja").render(report=report)
 
 

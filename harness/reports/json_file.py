@@ -7,7 +7,8 @@ import msgspec
 
 from harness.base.errors import UsageError
 from harness.base.text import read_text
-from harness.reports.model import SCHEMA, Report
+from harness.reports.model import SCHEMA
+from harness.reports.report import Report
 
 MAX_BYTES = 50_000_000
 

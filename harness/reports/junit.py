@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
 from harness.reports import words
-from harness.reports.model import CheckResult, MutationResult, Report
+from harness.reports.model import CheckResult, MutationResult, ReportData
 
 Kind = Literal["failure", "error", "skipped"]
 _KINDS: dict[str, Kind] = {
@@ -26,7 +26,7 @@ class _Case(NamedTuple):
     detail: str = ""
 
 
-def report_junit(report: Report) -> str:
+def report_junit(report: ReportData) -> str:
     root = ElementTree.Element("testsuites")
     if report.checks:
         untested = [_Case("not tested", "skipped", line) for line in report.not_tested]
@@ -37,7 +37,7 @@ def report_junit(report: Report) -> str:
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
 
 
-def _add_suite(root: ElementTree.Element, report: Report, part: str, cases: list[_Case]) -> None:
+def _add_suite(root: ElementTree.Element, report: ReportData, part: str, cases: list[_Case]) -> None:
     kinds = Counter(case.kind for case in cases)
     suite = ElementTree.SubElement(
         root,
@@ -61,7 +61,7 @@ def _add_suite(root: ElementTree.Element, report: Report, part: str, cases: list
             outcome.text = words.plain(case.detail or case.message)
 
 
-def _check(report: Report, check: CheckResult) -> _Case:
+def _check(report: ReportData, check: CheckResult) -> _Case:
     if check.status == "passed":
         return _Case(check.id)
     kind = _KINDS.get(check.status, "failure" if report.strict else "skipped")  # the default is a hazard's
@@ -69,7 +69,7 @@ def _check(report: Report, check: CheckResult) -> _Case:
     return _Case(check.id, kind, message, "\n".join(_detail(report, check)))
 
 
-def _detail(report: Report, check: CheckResult) -> Iterator[str]:
+def _detail(report: ReportData, check: CheckResult) -> Iterator[str]:
     yield check.claim
     yield words.sentence(check.message)
     if check.location:

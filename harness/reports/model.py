@@ -103,7 +103,9 @@ class CodeResult(msgspec.Struct):
     passed: bool
 
 
-class Report(msgspec.Struct, kw_only=True):
+class ReportData(msgspec.Struct, kw_only=True):
+    """The keys of a report's JSON, which every rendering reads."""
+
     schema: int = SCHEMA
     passed: bool
     score: float
@@ -126,11 +128,6 @@ class Report(msgspec.Struct, kw_only=True):
     # The same for submissions whose wrong outputs are the same; empty if every failure has a name.
     fingerprint: str = ""
     seconds: float = 0.0
-
-    def __str__(self) -> str:
-        from harness.reports.text import report_text  # which imports this module
-
-        return report_text(self)
 
 
 def share_passed(checks: Sequence[CheckResult], failing: Sequence[str] = FAILING) -> float:

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 import click
 
 from harness.reports import words
-from harness.reports.model import CheckResult, Example, MutationResult, Report
+from harness.reports.model import CheckResult, Example, MutationResult, ReportData
 
 WIDTH = 100
 _COLOURS = {"PASSED": "green", "HAZARD": "yellow"}
 
 
-def report_text(report: Report, colour: bool = False) -> str:
+def report_text(report: ReportData, colour: bool = False) -> str:
     lines = [f"{report.subject}: {report.family} attention, {report.flavour}"]
     lines += [line for note in report.notes for line in _wrapped(f"Note: {words.sentence(note)}", "")]
     for check in filter(words.has_own_cause, report.checks):
@@ -25,7 +25,7 @@ def report_text(report: Report, colour: bool = False) -> str:
     return "".join(_styled(line, colour) + "\n" for line in words.plain("\n".join(lines)).split("\n"))
 
 
-def check_text(report: Report, check: CheckResult) -> str:
+def check_text(report: ReportData, check: CheckResult) -> str:
     return words.plain("\n".join(_failure(report, check)))
 
 
@@ -51,7 +51,7 @@ def _wrapped(text: str, indent: str = "  ", hanging: str = "") -> list[str]:
     ]
 
 
-def _failure(report: Report, check: CheckResult) -> Iterator[str]:
+def _failure(report: ReportData, check: CheckResult) -> Iterator[str]:
     yield from _wrapped(f"{check.status.upper()} {check.id}: {check.claim}", "")
     yield from _wrapped(words.sentence(check.message))
     if check.location:
@@ -87,7 +87,7 @@ def _table(rows: list[tuple[str, str]]) -> Iterator[str]:
         yield from _wrapped(f"{name:{width}}  {value}", "    ", " " * (width + 6))
 
 
-def _tally(report: Report) -> Iterator[str]:
+def _tally(report: ReportData) -> Iterator[str]:
     passed = [check.id for check in report.checks if check.status == "passed"]
     counted = sum(check.status not in ("skipped", "inconclusive") for check in report.checks)
     trials = sum(check.trials for check in report.checks)
@@ -133,7 +133,7 @@ def _mutation(mutation: MutationResult) -> Iterator[str]:
         yield from _wrapped(line, "  ", "    ")
 
 
-def _closing(report: Report) -> str:
+def _closing(report: ReportData) -> str:
     if report.command == "grade":
         return f"{words.verdict(report)} with a score of {report.score:.2f}"
     if report.command == "replay":

@@ -4,7 +4,7 @@ import unicodedata
 
 import numpy as np
 
-from harness.reports.model import CheckResult, Grid, Location, MutationResult, Number, Report
+from harness.reports.model import CheckResult, Grid, Location, MutationResult, Number, ReportData
 
 UNNAMED = "No known pitfall matches."
 
@@ -19,9 +19,7 @@ def plain(text: str) -> str:
 
 def sentence(text: str) -> str:
     """A name from the code keeps its case."""
-    starts_with_name = not text.partition(" ")[0].rstrip(",").isalpha() or text.startswith(
-        ("weights", "context", "rng")
-    )
+    starts_with_name = not text.partition(" ")[0].rstrip(",").isalpha()
     text = text if starts_with_name else text[:1].upper() + text[1:]
     return text if text.endswith((".", "?", "!")) else text + "."
 
@@ -51,13 +49,13 @@ def has_own_cause(check: CheckResult) -> bool:
     return check.status in ("failed", "crashed", "timeout", "hazard") and not check.blocked_by
 
 
-def also_affected(report: Report, check: CheckResult) -> str:
+def also_affected(report: ReportData, check: CheckResult) -> str:
     """The checks that lost their credit to the same cause."""
     blocked = (other for other in report.checks if other.blocked_by == check.id)
     return ", ".join(other.id for other in blocked if other.status != "skipped")
 
 
-def pitfall_lines(report: Report, check: CheckResult) -> list[str]:
+def pitfall_lines(report: ReportData, check: CheckResult) -> list[str]:
     """What a failure behaves like, and what to try."""
     named = [pitfall for pitfall in report.diagnosis if pitfall.id in check.pitfalls]
     lines = [f"It behaves like {pitfall.id}: {pitfall.title}. {pitfall.symptom}".strip() for pitfall in named]
@@ -72,7 +70,7 @@ def pitfall_lines(report: Report, check: CheckResult) -> list[str]:
     return lines + [f"Hint: {hint}" for hint in hints if hint]
 
 
-def verdict(report: Report) -> str:
+def verdict(report: ReportData) -> str:
     return "PASSED" if report.passed else "FAILED"
 
 
@@ -81,7 +79,7 @@ def mutation_summary(mutation: MutationResult) -> str:
     return f"{mutation.killed} of {mutation.counted} mutants killed; {needed}"
 
 
-def protection_notice(report: Report) -> str:
+def protection_notice(report: ReportData) -> str:
     if missing := ", ".join(name for name, holds in report.protections.items() if not holds):
         return f"The code was not confined ({missing}): on this system the limits contain accidents only."
     return ""

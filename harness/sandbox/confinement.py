@@ -73,7 +73,7 @@ if sys.platform != "win32":
             resource.RLIMIT_NOFILE: MAX_OPEN_FILES,
         }
         with suppress(OSError):
-            # The budget comes on top of what the libraries have mapped, which is gigabytes with torch.
+            # The budget comes on top of what the libraries have mapped, which is gigabytes with some.
             pages = Path("/proc/self/statm").read_bytes().split()
             for kind, used in ((resource.RLIMIT_AS, pages[0]), (resource.RLIMIT_DATA, pages[5])):
                 limits[kind] = int(used) * resource.getpagesize() + (memory_mb << 20)

@@ -35,7 +35,7 @@ class FileRules:
         libraries = (*SYSTEM, f"{sys.prefix}/lib", f"{sys.base_prefix}/lib", *sys.path)
         roots = {Path(path).resolve() for path in libraries}
         outermost = [root for root in roots if roots.isdisjoint(root.parents)]
-        self._common = [*_readable([*outermost, _package("harness.impls") / "standin"]), (os.devnull, DEVICE)]
+        self._common = [*_readable(outermost), (os.devnull, DEVICE)]
 
     def apply(self, scratch: str, readable: Iterable[str]) -> None:
         own = [

@@ -5,8 +5,6 @@ import os
 import sys
 from pathlib import Path
 
-import harness
-
 INHERITED = (
     "PATH",
     "LD_LIBRARY_PATH",
@@ -32,7 +30,12 @@ pkgutil.resolve_name(settings["main"])()
 
 def command(main: str, **settings: object) -> list[str]:
     """`main` is "module:function". It finds the settings, as JSON, in `sys.argv[1]`."""
-    settings |= {"main": main, "path": _search_path(), "package": harness.__file__, "parent": os.getpid()}
+    settings |= {
+        "main": main,
+        "path": _search_path(),
+        "package": sys.modules["harness"].__file__,
+        "parent": os.getpid(),
+    }
     return [sys.executable, "-P", "-c", BOOT, json.dumps(settings)]
 
 

@@ -20,7 +20,7 @@ from harness.sandbox.worker import Process, Worker, crash_file_of
 if TYPE_CHECKING:
     from harness.sandbox.limits import Limits
 
-START_SECONDS = 120.0  # a spawned worker may have to import torch from a cold disk
+START_SECONDS = 120.0  # a spawned worker may have to import a framework from a cold disk
 
 
 class Server:
@@ -117,8 +117,10 @@ class Server:
             return
         # Forgetting them lets the next submission do without, and makes one that needs them fail again.
         self._preloaded = [module for module in self._preloaded if module not in answer["failed"]]
-        if answer["missing"] == "torch":
+        from importlib.metadata import metadata  # late, since it is slow to import
+
+        if (name := answer["missing"]) in metadata("attention-harness").get_all("Provides-Extra", []):
             raise UsageError(
-                'This needs torch, which is not installed. Install it with `pip install ".[torch]"`.'
+                f'This needs {name}, which is not installed. Install it with `pip install ".[{name}]"`.'
             )
         raise HarnessError(f"A worker could not import {', '.join(answer['failed'])}: {answer['error']}")

@@ -1,1 +1,1 @@
-"""Additive attention in the three flavours of the course contract. Mutants are edits of these files."""
+"""Additive attention in the three flavours of its contract. Mutants are edits of these files."""

@@ -1,1 +1,1 @@
-"""Laws that more than one family obeys. They find their way about a case by its signature's axes."""
+"""The checks, a topic to a file. Each finds its way about a case by the signature's axes."""

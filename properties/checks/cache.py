@@ -6,11 +6,13 @@ import numpy as np
 
 from harness.properties.check import Check, check
 from harness.properties.checks import gradients as shared
+from harness.properties.compare import without_nan
 from harness.properties.context import CheckContext
 from harness.properties.inputs.recipe import SMALL_SHAPES, InputSpace
 from harness.properties.violation import Violation
-from harness.spec.case import GRAD, Case
-from harness.spec.families.decode import CHUNK_STARTS
+from harness.spec.blocks.cache import CHUNK_STARTS
+from harness.spec.capabilities import Feature
+from harness.spec.case import Case, Gradient
 
 _TAKES_A_PREFILL = {"chunks": lambda chunks: chunks != "single"}
 
@@ -25,29 +27,29 @@ def _in_one_call(case: Case) -> Case:
     why="A model is trained on full passes, and generates through its cache.",
     hint="A new token stands after all earlier ones, evicted or not, and reads the cached ones too. If the "
     'code is meant for one prefill and then single tokens, set chunks = "prefill" under [options].',
-    draw=InputSpace(regimes=("unit",), least={"S": 4}, options=_TAKES_A_PREFILL),
+    inputs=InputSpace(regimes=("unit",), least={"S": 4}, options=_TAKES_A_PREFILL),
     explained_by=("deterministic",),
     needs_to_run=("shapes",),
     trials=110,
 )
 def schedule(ctx: CheckContext, case: Case) -> None:
-    expected = ctx.rerun_bounds(case, ctx.without_nan(ctx.run(_in_one_call(case))))
+    expected = ctx.expect.rerun_bounds(case, without_nan(ctx.run(_in_one_call(case))))
     lengths = np.diff([0, *1 + np.flatnonzero(case.arrays[CHUNK_STARTS][1:]), case.sizes["S"]]).tolist()
-    ctx.close(expected, ctx.run(case), f"in chunks of {lengths} against one full pass, ")
+    ctx.compare.close(expected, ctx.run(case), f"in chunks of {lengths} against one full pass, ")
 
 
 def _of_a_full_pass(claim: Check) -> Check:
     """Code that is written for inference alone refuses a backward pass, or cuts the values off from it."""
 
-    def check(ctx: CheckContext, case: Case) -> None:
+    def test(ctx: CheckContext, case: Case) -> None:
         try:
-            claim.check(ctx, _in_one_call(case))
+            claim.test(ctx, _in_one_call(case))
         except Violation as violation:
-            values = GRAD + ("Wv" if "Wv" in ctx.capabilities else "values")
+            values = Gradient("Wv" if "Wv" in ctx.capabilities.arrays else "values")
             violation.hazard |= not np.any(violation.seen.get(values, 0))
             raise
 
-    return replace(claim.drawing(options=_TAKES_A_PREFILL), check=check)
+    return replace(claim.drawing(options=_TAKES_A_PREFILL), test=test)
 
 
 gradients = replace(
@@ -62,7 +64,7 @@ cached_gradients = replace(
     claim="Gradients flow back through the cache as they do in one full pass.",
     why="It matters only for training in chunks. A cache that serves inference may be detached.",
     hint="To train through the cache, extend it with cat: do not detach it or write into it in place.",
-    needs=("autograd", "mapped"),
+    needs=(Feature.AUTOGRAD, Feature.ORACLE),
     explained_by=("gradients",),
     trials=30,
     fuzzing="hazard",

@@ -3,6 +3,7 @@
 import numpy as np
 
 from harness.properties.check import check
+from harness.properties.compare import without_nan
 from harness.properties.context import CheckContext
 from harness.properties.inputs.recipe import InputSpace
 from harness.properties.violation import NotApplicable
@@ -15,28 +16,28 @@ from harness.spec.signature import QUERIES, SOURCE
     claim="The future never changes the past.",
     why="A model that sees the next token trains to a low loss, and cannot generate.",
     hint="Check which triangle the causal mask keeps, and whether True means read or hide.",
-    draw=InputSpace(regimes=("unit",), least={QUERIES: 2, SOURCE: 2}, options={"causal": bool}),
+    inputs=InputSpace(regimes=("unit",), least={QUERIES: 2, SOURCE: 2}, options={"causal": bool}),
     explained_by=("deterministic", "masked-weights", "formula"),
     needs_to_run=("shapes",),
 )
 def future(ctx: CheckContext, case: Case) -> None:
-    signature, readable = ctx.signature, ctx.theory.readable(case)
+    signature, readable = ctx.signature, ctx.formula.readable(case)
     reads = readable.reshape(-1, *readable.shape[-2:]).any(0)  # [T, S]
     last_read = np.where(reads, np.arange(reads.shape[1]), -1).max(1)
-    if ctx.theory.reads_itself(case):
+    if ctx.formula.reads_itself(case):
         last_read = np.maximum(last_read, np.arange(reads.shape[0]))
     if not len(ends := last_read[last_read < reads.shape[1] - 1]):
         raise NotApplicable
     end = ends[case.seed % len(ends)]
     changed = {}
     for name in signature.inputs.keys() & case.arrays.keys():
-        for axis in set(ctx.theory.source_axes(case)).intersection(signature.axes(name)):
+        for axis in set(ctx.formula.source_axes(case)).intersection(signature.axes(name)):
             later = signature.spread(np.arange(case.sizes[axis]) > end, (axis,), signature.axes(name))
             changed[name] = np.where(later, -case.arrays[name], case.arrays[name])
-    expected = ctx.rerun_bounds(case, ctx.without_nan(ctx.run(case)))
-    seen = ctx.without_nan(ctx.run(case.with_arrays(changed)))
-    for name, ball in expected.items():
+    expected = ctx.baseline(case)
+    seen = without_nan(ctx.run(case.with_arrays(changed)))
+    for key, ball in expected.items():
         along = QUERIES if QUERIES in signature.roles else SOURCE
-        past = signature.spread(last_read <= end, (along,), signature.axes(name))
-        np.copyto(ball.value, seen[name], where=~past)
-    ctx.close(expected, seen, f"against the same input with the signs flipped after position {end}, ")
+        past = signature.spread(last_read <= end, (along,), signature.axes(key))
+        np.copyto(ball.value, seen[key], where=~past)
+    ctx.compare.close(expected, seen, f"against the same input with the signs flipped after position {end}, ")

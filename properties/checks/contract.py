@@ -1,24 +1,21 @@
-"""The course's contract: length_mask, the parameters, the worked example and what must be refused."""
+"""Additive attention's contract: length_mask, the parameters, a worked example, what must be refused."""
 
 from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
+from harness.calling.subject import Construct, Forward, Function, Request, Verbatim
 from harness.properties.check import check
 from harness.properties.context import CheckContext
-from harness.properties.inputs.recipe import SMALL_SHAPES, InputSpace
+from harness.properties.inputs.recipe import SMALL, InputSpace
 from harness.properties.violation import NotApplicable, Violation
-from harness.spec.case import CallStyle, Case
+from harness.spec.capabilities import Feature
+from harness.spec.case import Case, Key
 from harness.spec.precision import Array
 
-LENGTH_MASK, CONSTRUCT, VERBATIM = (
-    CallStyle(action="length_mask"),
-    CallStyle(action="construct"),
-    CallStyle(verbatim=True),
-)
-_COURSE = ("course",)
-_SIZES_ONLY = InputSpace(shapes=SMALL_SHAPES, regimes=("unit",), shrink="sizes")
+LENGTH_MASK = Function("length_mask")
+_SIZES_ONLY = replace(SMALL, shrink="sizes")
 
 
 def lengths_case(case: Case, lengths: Array) -> Case:
@@ -34,28 +31,27 @@ def _constructor_case(case: Case, **changes: int) -> Case:
     claim="length_mask gives a boolean [B, S] array that is True exactly where s < length.",
     why="It is the only place where lengths enter attention.",
     hint="Compare arange(S) with each length, using <.",
-    draw=InputSpace(
+    inputs=InputSpace(
         regimes=("unit",),
         rows="any",
         placements=("right",),
-        variants=("int64", "int32", "list"),
+        scenarios=("int64", "int32", "list"),
         shrink="sizes",
     ),
-    needs=_COURSE,
+    needs=(Feature.CONTRACT,),
     trials=165,
 )
 def length_mask(ctx: CheckContext, case: Case) -> None:
     expected = case.arrays["mask"]
-    lengths = expected.sum(1, dtype=np.int32 if case.variant == "int32" else np.int64)
-    mode = replace(LENGTH_MASK, lists=case.variant == "list" and "tinyllm" in ctx.capabilities)
-    seen = ctx.run(lengths_case(case, lengths), mode)
-    got = seen["mask"]
+    lengths = expected.sum(1, dtype=np.int32 if case.scenario == "int32" else np.int64)
+    as_list = case.scenario == "list" and Feature.LIST_MASKS in ctx.capabilities
+    seen = ctx.observe(lengths_case(case, lengths), Function(LENGTH_MASK.name, as_list))
+    got = seen.results["mask"]
     if got.shape != expected.shape or got.dtype != bool:
         found = f"{got.dtype} {list(got.shape)}, and should be bool {list(expected.shape)}"
         ctx.fail(f"the mask is {found}", "mask", expected, got)
-    ctx.equal("mask", expected, got)
-    if not np.array_equal(lengths, seen["after:lengths"]):
-        ctx.fail("the call changed its argument `lengths`", "lengths", lengths, seen["after:lengths"])
+    ctx.compare.equal("mask", expected, got)
+    ctx.compare.unchanged(seen)
 
 
 @check(
@@ -64,12 +60,12 @@ def length_mask(ctx: CheckContext, case: Case) -> None:
     'and query_from is "previous".',
     why="These are the keys of a checkpoint, and the decoder reads query_from.",
     hint="Assign the layers query, key and v in that order. Only key has a bias.",
-    draw=_SIZES_ONLY,
-    needs=_COURSE,
+    inputs=_SIZES_ONLY,
+    needs=(Feature.CONTRACT,),
     trials=12,
 )
 def parameters(ctx: CheckContext, case: Case) -> None:
-    seen = ctx.observe(replace(_constructor_case(case), variant="default"), CONSTRUCT)
+    seen = ctx.observe(_constructor_case(case), Construct(seeded=False))
     d_query, d_key, d_attn = (case.sizes[axis] for axis in ("Dq", "Dk", "A"))
     shapes = {
         "query.weight": [d_attn, d_query],
@@ -77,13 +73,13 @@ def parameters(ctx: CheckContext, case: Case) -> None:
         "key.bias": [d_attn],
         "v.weight": [1, d_attn],
     }
-    if (names := list(seen.arrays)) != list(shapes):
+    if (names := list(map(str, seen.results))) != list(shapes):
         ctx.fail(f"the parameters are [{', '.join(names[:12])}], and should be [{', '.join(shapes)}]")
-    for name, array in seen.arrays.items():
+    for name, array in zip(names, seen.results.values(), strict=True):
         if list(array.shape) != shapes[name] or array.dtype != np.float32:
             ctx.fail(f"{name} is {array.dtype} {list(array.shape)}, and should be float32 {shapes[name]}")
-    if seen.facts["query_from"] != repr("previous"):
-        ctx.fail(f"query_from is {seen.facts['query_from']}, and should be 'previous'")
+    if seen.attributes["query_from"] != repr("previous"):
+        ctx.fail(f"query_from is {seen.attributes['query_from']}, and should be 'previous'")
 
 
 @check(
@@ -91,27 +87,27 @@ def parameters(ctx: CheckContext, case: Case) -> None:
     claim="The same seed gives the same first weights, and each layer gets numbers of its own.",
     why="Runs must be repeatable, and layers that start out equal learn alike.",
     hint="Hand the one rng to all three layers. If it is None, make one generator and share that.",
-    draw=replace(_SIZES_ONLY, least={"Dq": 2, "A": 2}, shrink="nothing"),
-    needs=_COURSE,
+    inputs=replace(_SIZES_ONLY, least={"Dq": 2, "A": 2}, shrink="nothing"),
+    needs=(Feature.CONTRACT,),
     needs_to_run=("parameters",),
     trials=4,
     fuzzing="hazard",
 )
 def seeded_start(ctx: CheckContext, case: Case) -> None:
     case = _constructor_case(case, Dk=case.sizes["Dq"])
-    first, again, other = (ctx.run(replace(case, seed=case.seed + n), CONSTRUCT) for n in (0, 0, 1))
+    first, again, other = (ctx.run(replace(case, seed=case.seed + n), Construct()) for n in (0, 0, 1))
     drawn = [name for name, array in first.items() if (array != array.ravel()[:1]).any()]
+    name: Key
     for name in ("query.weight", "key.weight"):
         if name in first and first[name].size > 1 and name not in drawn:
             ctx.fail(f"every element of {name} starts out the same, so the hidden units learn alike")
     for name in first:
         if not np.array_equal(first[name], again.get(name, np.nan)):
             ctx.fail(f"two modules built from the same seed differ in {name}")
-    # torch's contract lets a module ignore rng, and seed itself as it likes.
-    for name in drawn if "torch" not in ctx.capabilities else ():
+    for name in drawn if Feature.USES_RNG in ctx.capabilities else ():
         if np.array_equal(first[name], other.get(name, np.nan)):
-            ctx.fail(f"rng is not used: two different seeds give the same {name}")
-    for how, start in (("no rng", ctx.run(replace(case, variant="default"), CONSTRUCT)), ("an rng", first)):
+            ctx.fail(f"`rng` is not used: two different seeds give the same {name}")
+    for how, start in (("no rng", ctx.run(case, Construct(seeded=False))), ("an rng", first)):
         if "query.weight" in drawn and np.array_equal(
             start.get("query.weight", 0), start.get("key.weight", 1)
         ):
@@ -123,8 +119,8 @@ def seeded_start(ctx: CheckContext, case: Case) -> None:
     claim="With W = U = v = 1, b = q = 0 and keys (0, 1, padding 2), the weights are (0.3183, 0.6817, 0).",
     why="It can be checked with a calculator.",
     hint="The scores are tanh 0, tanh 1 and tanh 2. Mask the third, take the softmax, and average the keys.",
-    draw=InputSpace(shapes=("ones",), regimes=("unit",), shrink="nothing"),
-    needs=_COURSE,
+    inputs=InputSpace(shapes=("ones",), regimes=("unit",), shrink="nothing"),
+    needs=(Feature.CONTRACT,),
     explained_by=("deterministic", "scores", "masked-weights"),
     needs_to_run=("shapes",),
     trials=1,
@@ -134,7 +130,7 @@ def worked_example(ctx: CheckContext, case: Case) -> None:
     arrays = {"query": np.zeros((1, 1, 1)), "keys": np.arange(3.0).reshape(1, 3, 1), "W": one, "U": one}
     arrays |= {"b": np.zeros(1), "v": one[0], "mask": np.array([[True, True, False]])}
     example = Case(dict.fromkeys(case.sizes, 1) | {"S": 3}, arrays)
-    ctx.match_oracle(example, ctx.run(example), ctx.capabilities.outputs)
+    ctx.match_oracle(example, ctx.run(example))
 
 
 @check(
@@ -143,14 +139,14 @@ def worked_example(ctx: CheckContext, case: Case) -> None:
     "In tinyllm, a mask may be a list.",
     why="A refusal is seen at once, and a wrong answer never.",
     hint="Convert the mask with np.asarray, and to bool before inverting it.",
-    draw=replace(
+    inputs=replace(
         _SIZES_ONLY,
-        variants=("int64", "list", "uint8", "no source", "boolean lengths"),
+        scenarios=("int64", "list", "uint8", "no source", "boolean lengths"),
         rows="padded",
         least={"S": 2},
         shrink="values",
     ),
-    needs=_COURSE,
+    needs=(Feature.CONTRACT,),
     explained_by=("formula", "length-mask", "masked-weights"),
     needs_to_run=("shapes",),
     trials=15,
@@ -159,23 +155,23 @@ def worked_example(ctx: CheckContext, case: Case) -> None:
 def unusual_input(ctx: CheckContext, case: Case) -> None:
     ctx.run(case)  # code that refuses everything has earned nothing
     mask, outputs = case.arrays["mask"], ctx.capabilities.outputs
-    if case.variant == "boolean lengths":
+    if case.scenario == "boolean lengths":
         seen = ctx.attempt(lengths_case(case, mask[:, 0]), LENGTH_MASK)
         expected = np.arange(case.sizes["S"]) < mask[:, :1]
-        if not seen.problem and not np.array_equal(seen.arrays["mask"], expected):
-            ctx.fail("boolean lengths give a wrong mask", "mask", expected, seen.arrays["mask"])
-    elif case.variant == "no source":
+        if not seen.error and not np.array_equal(seen.results["mask"], expected):
+            ctx.fail("boolean lengths give a wrong mask", "mask", expected, seen.results["mask"])
+    elif case.scenario == "no source":
         seen = ctx.attempt(ctx.signature.take(case, "S", []))
-        if not seen.problem:
-            ctx.equal("context", np.zeros(()), seen.arrays["context"], "with S = 0, ")
-    elif case.variant == "list" and "tinyllm" in ctx.capabilities:
-        ctx.match_oracle(case, ctx.run(case, CallStyle(lists=True)), outputs)
+        if not seen.error:
+            ctx.compare.equal("context", np.zeros(()), seen.results["context"], "with S = 0, ")
+    elif case.scenario == "list" and Feature.LIST_MASKS in ctx.capabilities:
+        ctx.match_oracle(case, ctx.run(case, Forward(lists=True)), outputs)
     else:
-        seen = ctx.attempt(case.with_arrays({"mask": mask.astype(case.variant.replace("list", "int32"))}))
-        if not seen.problem:
-            ctx.match_oracle(case, seen.arrays, outputs, "with a mask of 0 and 1, ")
-        elif seen.problem.kind != "raised":
-            ctx.fail(f"with a mask of 0 and 1, {seen.problem.message}")
+        seen = ctx.attempt(case.with_arrays({"mask": mask.astype(case.scenario.replace("list", "int32"))}))
+        if not seen.error:
+            ctx.match_oracle(case, seen.results, outputs, "with a mask of 0 and 1, ")
+        elif seen.error.kind != "raised":
+            ctx.fail(f"with a mask of 0 and 1, {seen.error.message}")
 
 
 def _wider(array: Array, axis: int = -1) -> Array:
@@ -223,48 +219,44 @@ _REFUSALS = (*_BAD_ARGUMENTS, *_BAD_LENGTHS, *_BAD_SIZES)
     claim="Wrong shapes, a mask of floats, lengths outside [0, S] and sizes below 1 raise ValueError.",
     why="Broadcasting turns a wiring mistake into a model that trains badly.",
     hint="Compare each argument's whole shape with what it should be, before any arithmetic.",
-    draw=replace(
+    inputs=replace(
         _SIZES_ONLY,
         shapes=("different", "equal"),
-        variants=_REFUSALS,
+        scenarios=_REFUSALS,
         least=dict.fromkeys(("B", "S", "Dq", "A"), 2),
     ),
-    needs=_COURSE,
+    needs=(Feature.CONTRACT,),
     needs_to_run=("shapes", "length-mask", "parameters"),
     trials=2 * len(_REFUSALS),
     fuzzing="hazard",
 )
 def validation(ctx: CheckContext, case: Case) -> None:
     lengths = case.arrays["mask"].sum(1)
-    if case.variant in _BAD_SIZES:
-        good, bad, mode = (
-            _constructor_case(case),
-            _constructor_case(case, **_BAD_SIZES[case.variant]),
-            CONSTRUCT,
-        )
-    elif case.variant in _BAD_LENGTHS:
-        spoilt = _BAD_LENGTHS[case.variant](lengths, case.sizes["S"])
-        good, bad, mode = lengths_case(case, lengths), lengths_case(case, spoilt), LENGTH_MASK
+    request: Request
+    if case.scenario in _BAD_SIZES:
+        good, request = _constructor_case(case), Construct()
+        bad = _constructor_case(case, **_BAD_SIZES[case.scenario])
+    elif case.scenario in _BAD_LENGTHS:
+        spoilt = _BAD_LENGTHS[case.scenario](lengths, case.sizes["S"])
+        good, bad, request = lengths_case(case, lengths), lengths_case(case, spoilt), LENGTH_MASK
     else:
-        name, spoil = _BAD_ARGUMENTS[case.variant]
+        name, spoil = _BAD_ARGUMENTS[case.scenario]
         arrays = {"query": case.arrays["query"][:, 0]}
         arrays |= {"proj": np.zeros(ctx.signature.shape("proj", case.sizes))} if name == "proj" else {}
-        good, mode = case.with_arrays(arrays), VERBATIM
-        bad = good.with_arrays({name: spoil(good.arrays[name])})
-        if (bad.arrays[name].shape, bad.arrays[name].dtype) == (
-            good.arrays[name].shape,
-            good.arrays[name].dtype,
-        ):
+        good, request = case.with_arrays(arrays), Verbatim()
+        right, spoilt = good.arrays[name], spoil(good.arrays[name])
+        bad = good.with_arrays({name: spoilt})
+        if (spoilt.shape, spoilt.dtype) == (right.shape, right.dtype):
             raise NotApplicable
-    problem = ctx.attempt(bad, mode).problem
-    if problem and "ValueError" in problem.types:
+    error = ctx.attempt(bad, request).error
+    if error and "ValueError" in error.types:
         return
-    ctx.run(good, mode)  # if this fails too, it is not the validation that is wrong
-    outcome = f"raises {problem.types[0]}" if problem and problem.types else "is accepted"
+    ctx.run(good, request)  # if this fails too, it is not the validation that is wrong
+    outcome = f"raises {error.types[0]}" if error and error.types else "is accepted"
     shapes = {
         name: np.zeros_like(array)
         for name, array in bad.arrays.items()
         if name not in ctx.signature.parameters
     }
-    shown = replace(bad, arrays=bad.arrays if mode is LENGTH_MASK else shapes)
-    raise Violation(f"{case.variant} {outcome}, and should raise ValueError", shown)
+    shown = replace(bad, arrays=bad.arrays if request is LENGTH_MASK else shapes)
+    raise Violation(f"{case.scenario} {outcome}, and should raise ValueError", shown)

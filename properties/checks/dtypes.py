@@ -2,23 +2,24 @@
 
 from dataclasses import replace
 
+from harness.calling.subject import Forward
 from harness.properties.check import check
 from harness.properties.checks.values import UNMAPPED_SCALE
-from harness.properties.context import Arrays, CheckContext
-from harness.properties.inputs.recipe import SMALL_SHAPES, InputSpace
+from harness.properties.context import CheckContext
+from harness.properties.inputs.recipe import SMALL, SMALL_SHAPES, InputSpace
 from harness.properties.violation import NotApplicable, Violation
-from harness.spec.case import CallStyle, Case
+from harness.spec.capabilities import Feature
+from harness.spec.case import Case, Results
 from harness.spec.precision import BEYOND_SINGLE, HALF_DTYPES
 
 
-def _right_in_its_dtype(ctx: CheckContext, case: Case, when: str) -> Arrays:
+def _right_in_its_dtype(ctx: CheckContext, case: Case, when: str) -> Results:
     """Without an oracle, the code's own result in its main dtype stands in."""
-    names = [*ctx.capabilities.outputs, *ctx.gradient_names(case)]
-    if "mapped" in ctx.capabilities:
-        expected = {name: ctx.oracle(case)[name] for name in names}
+    if Feature.ORACLE in ctx.capabilities:
+        expected = {name: ctx.expect.truth(case)[name] for name in ctx.capabilities.result_keys(case)}
     else:
-        expected = ctx.rerun_bounds(case, ctx.run(replace(case, dtype=ctx.capabilities.dtypes[0])))
-    ctx.close(expected, seen := ctx.run(case), when)
+        expected = ctx.expect.rerun_bounds(case, ctx.run(replace(case, dtype=ctx.capabilities.dtypes[0])))
+    ctx.compare.close(expected, seen := ctx.run(case), when)
     return seen
 
 
@@ -27,23 +28,25 @@ def _right_in_its_dtype(ctx: CheckContext, case: Case, when: str) -> Arrays:
     claim="With float64 inputs and parameters the results are right, and keep their precision.",
     why="Gradient checks run in float64. Lost precision is only a hazard.",
     hint="Look for a cast to float32, or a constant or new tensor that is made in float32.",
-    draw=InputSpace(shapes=SMALL_SHAPES, regimes=("unit",), dtypes=("float64",), gradients="also"),
-    needs=("float64",),
+    inputs=replace(SMALL, dtypes=("float64",), gradients="also"),
+    needs=(Feature.FLOAT64,),
     explained_by=("formula", "gradients", "deterministic", "masked-weights"),
     needs_to_run=("shapes",),
     trials=12,
 )
 def float64(ctx: CheckContext, case: Case) -> None:
     seen = _right_in_its_dtype(ctx, case, "in float64, ")
-    if "mapped" in ctx.capabilities:
-        oracle, worst = ctx.oracle(case, BEYOND_SINGLE), ctx.worst
+    if Feature.ORACLE in ctx.capabilities:
+        oracle, worst = ctx.expect.truth(case, BEYOND_SINGLE), ctx.compare.worst
         try:
-            ctx.close({name: oracle[name] for name in ctx.capabilities.outputs}, seen, "precision is lost: ")
+            ctx.compare.close(
+                {name: oracle[name] for name in ctx.capabilities.outputs}, seen, "precision is lost: "
+            )
         except Violation as violation:
             violation.hazard = True
             raise
         finally:
-            ctx.worst = worst
+            ctx.compare.worst = worst
 
 
 @check(
@@ -51,8 +54,10 @@ def float64(ctx: CheckContext, case: Case) -> None:
     claim="In float16 and bfloat16 the results are right, within those formats' rounding.",
     why="Models are trained and served in half precision. An overflow or a refusal is only a hazard.",
     hint="Take a mask's fill from torch.finfo(dtype), make no float32 tensors, and accumulate in float32.",
-    draw=InputSpace(shapes=(*SMALL_SHAPES, "edges"), regimes=("unit",), dtypes=HALF_DTYPES, gradients="also"),
-    needs=("half",),
+    inputs=InputSpace(
+        shapes=(*SMALL_SHAPES, "edges"), regimes=("unit",), dtypes=HALF_DTYPES, gradients="also"
+    ),
+    needs=(Feature.HALF,),
     explained_by=("formula", "gradients", "deterministic", "masked-weights"),
     needs_to_run=("shapes",),
     trials=40,
@@ -67,13 +72,13 @@ def half_precision(ctx: CheckContext, case: Case) -> None:
     claim="What is finite in float32 is finite in half precision, with large scores and empty rows too.",
     why="float16 ends at 65504: exp overflows at 11, and its minimum plus a negative score is -inf.",
     hint="Replace masked scores, do not add to them, and subtract the maximum before exp.",
-    draw=InputSpace(
+    inputs=InputSpace(
         shapes=SMALL_SHAPES,
         regimes=("offset", "sharp", "offset"),
         rows="empty",
         dtypes=("float16", "float16", "bfloat16"),
     ),
-    needs=("half",),
+    needs=(Feature.HALF,),
     explained_by=("half-precision", "deterministic"),
     needs_to_run=("shapes",),
     trials=60,
@@ -81,9 +86,9 @@ def half_precision(ctx: CheckContext, case: Case) -> None:
     fuzzing="hazard",
 )
 def half_overflow(ctx: CheckContext, case: Case) -> None:
-    mode = CallStyle(parameter_scale=UNMAPPED_SCALE)
+    request = Forward(parameter_scale=UNMAPPED_SCALE)
     try:
-        ctx.finite(ctx.run(replace(case, dtype="float32"), mode))
+        ctx.compare.finite(ctx.run(replace(case, dtype="float32"), request))
     except Violation:
         raise NotApplicable from None
-    ctx.finite(ctx.run(case, mode), f"in {case.dtype}, ")
+    ctx.compare.finite(ctx.run(case, request), f"in {case.dtype}, ")

@@ -1,12 +1,17 @@
 """Everything learns, and by the right amount."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from harness.calling.subject import Forward
 from harness.properties.check import check
 from harness.properties.context import CheckContext
-from harness.properties.inputs.recipe import SMALL_SHAPES, InputSpace
+from harness.properties.inputs.recipe import SMALL, InputSpace
+from harness.properties.labels import label
 from harness.properties.violation import Inconclusive
-from harness.spec.case import GRAD, UPSTREAM, CallStyle, Case
+from harness.spec.capabilities import Feature
+from harness.spec.case import Case, Gradient
 from harness.spec.precision import Array
 
 FINE_STEP, COARSE_STEP = 1e-6, 1e-3
@@ -17,16 +22,16 @@ FINE_STEP, COARSE_STEP = 1e-6, 1e-3
     claim="The gradient of every input and parameter equals the analytic one, through every output.",
     why="A detached tensor gives right outputs, and part of the model silently stops learning.",
     hint="Look for detach(), .data, numpy() or a rebuilt tensor between that array and the outputs.",
-    draw=InputSpace(gradients="yes"),
-    needs=("gradients", "mapped"),
+    inputs=InputSpace(gradients="yes"),
+    needs=(Feature.GRADIENTS, Feature.ORACLE),
     explained_by=("formula", "inputs-unmodified"),
     trials=88,
 )
 def gradients(ctx: CheckContext, case: Case) -> None:
     # A backward function that is written by hand has arguments of its own to leave alone.
-    seen = ctx.observe(case, CallStyle(watch="autograd" not in ctx.capabilities))
-    ctx.match_oracle(case, seen.arrays, ctx.gradient_names(case))
-    ctx.unchanged(seen)
+    seen = ctx.observe(case, Forward(watch=Feature.AUTOGRAD not in ctx.capabilities))
+    ctx.match_oracle(case, seen.results, ctx.capabilities.gradient_keys(case))
+    ctx.compare.unchanged(seen)
 
 
 @check(
@@ -34,28 +39,27 @@ def gradients(ctx: CheckContext, case: Case) -> None:
     claim="In float64, each gradient agrees with central differences of the code's own outputs.",
     why="It needs no oracle, so it checks the backward pass of whatever the forward pass computes.",
     hint=gradients.hint,
-    draw=InputSpace(
-        shapes=SMALL_SHAPES,
-        regimes=("unit",),
+    inputs=replace(
+        SMALL,
         gradients="yes",
         dtypes=("float64",),
         least={"S": 2},
         shrink="sizes",
     ),
-    needs=("gradients", "float64"),
+    needs=(Feature.GRADIENTS, Feature.FLOAT64),
     explained_by=("gradients", "deterministic", "float64"),
     needs_to_run=("shapes",),
     trials=3,
 )
 def finite_differences(ctx: CheckContext, case: Case) -> None:
-    if not ctx.grading and ctx.attempt(case.forward_only()).problem:
+    if not ctx.rules.graded and ctx.attempt(case.forward_only()).error:
         raise Inconclusive("the code did not run on a float64 input")
     seen = ctx.run(case)
     random = np.random.RandomState(case.seed)
     too_coarse = False
     for name in ctx.capabilities.differentiable:
         direction = random.standard_normal(case.arrays[name].shape)
-        claimed = float((ctx.filled(case, GRAD + name, seen) * direction).sum())
+        claimed = float((ctx.signature.filled(case, Gradient(name), seen) * direction).sum())
         fine = _slope(ctx, case, name, direction, FINE_STEP)
         scale = max(1.0, abs(fine))
         if abs(claimed - fine) <= 1e-6 * scale:
@@ -66,10 +70,15 @@ def finite_differences(ctx: CheckContext, case: Case) -> None:
             too_coarse = True
             continue
         ctx.run(case)
-        if GRAD + name not in seen:
-            ctx.fail(f"no gradient reaches {ctx.label(name)}, though the outputs depend on it", GRAD + name)
-        slopes = f"the slope is {coarse:.5g}, and {ctx.label(GRAD + name)} says {claimed:.5g}"
-        ctx.fail(f"along a random direction {slopes}", GRAD + name, got=seen[GRAD + name])
+        if Gradient(name) not in seen:
+            ctx.fail(
+                f"no gradient reaches {label(ctx.capabilities, name)}, though the outputs depend on it",
+                Gradient(name),
+            )
+        slopes = (
+            f"the slope is {coarse:.5g}, and {label(ctx.capabilities, Gradient(name))} says {claimed:.5g}"
+        )
+        ctx.fail(f"along a random direction {slopes}", Gradient(name), got=seen[Gradient(name)])
     if too_coarse:
         raise Inconclusive("the outputs are noisy or lose float64 precision, so differences say nothing")
 
@@ -77,6 +86,6 @@ def finite_differences(ctx: CheckContext, case: Case) -> None:
 def _slope(ctx: CheckContext, case: Case, name: str, direction: Array, step: float) -> float:
     def loss(move: float) -> float:
         seen = ctx.run(case.forward_only().with_arrays({name: case.arrays[name] + move * direction}))
-        return sum(float((seen[out] * case.arrays[UPSTREAM + out]).sum()) for out in ctx.capabilities.outputs)
+        return sum(float((seen[out] * case.upstream[out]).sum()) for out in ctx.capabilities.outputs)
 
     return (loss(step) - loss(-step)) / (2 * step)

@@ -1,4 +1,4 @@
-"""Laws of attention with several heads."""
+"""Checks of attention with several heads."""
 
 from dataclasses import replace
 
@@ -7,8 +7,9 @@ import numpy as np
 from harness.properties.check import check
 from harness.properties.checks.symmetry import shuffled, taken
 from harness.properties.context import CheckContext
-from harness.properties.inputs.recipe import SMALL_SHAPES, InputSpace
+from harness.properties.inputs.recipe import SMALL
 from harness.properties.violation import NotApplicable
+from harness.spec.capabilities import Feature
 from harness.spec.case import Case
 
 
@@ -17,8 +18,8 @@ from harness.spec.case import Case
     claim="Grouped heads give the same as keys and values that are repeated for each query head.",
     why="Checkpoints assume that neighbouring query heads share a key head.",
     hint="Repeat each key head in place, as repeat_interleave does. repeat and tile give another order.",
-    draw=InputSpace(shapes=SMALL_SHAPES, regimes=("unit",), least={"Hkv": 2, "G": 2, "S": 2}),
-    needs=("mapped",),
+    inputs=replace(SMALL, least={"Hkv": 2, "G": 2, "S": 2}),
+    needs=(Feature.ORACLE,),
     explained_by=("deterministic", "masked-weights", "formula"),
     needs_to_run=("shapes",),
     trials=20,
@@ -26,7 +27,7 @@ from harness.spec.case import Case
 def grouped_heads(ctx: CheckContext, case: Case) -> None:
     signature, shared, group = ctx.signature, case.sizes["Hkv"], case.sizes["G"]
     sizes = signature.with_products({**case.sizes, "Hkv": shared * group, "G": 1})
-    if group == 1 or ctx.capabilities.resolve(signature, sizes) != sizes:
+    if group == 1 or ctx.capabilities.resolve(sizes) != sizes:
         raise NotApplicable
     repeated = {
         name: signature.take_array(name, array, case.sizes, "Hkv", np.arange(shared).repeat(group))
@@ -34,7 +35,9 @@ def grouped_heads(ctx: CheckContext, case: Case) -> None:
         if "G" not in signature.factors(signature.axes(name))
     }
     ungrouped = ctx.run(replace(case.with_arrays(repeated), sizes=sizes))
-    ctx.close(ctx.rerun_bounds(case, ungrouped), ctx.run(case), "against repeated keys and values, ")
+    ctx.compare.close(
+        ctx.expect.rerun_bounds(case, ungrouped), ctx.run(case), "against repeated keys and values, "
+    )
 
 
 @check(
@@ -42,14 +45,14 @@ def grouped_heads(ctx: CheckContext, case: Case) -> None:
     claim="Reordering the heads, with their weights, changes nothing.",
     why="Each head must own one block of each projection, or a checkpoint means something else.",
     hint="Reshape to [B, T, H, D] and then swap T with H. Merge the heads by the same steps backwards.",
-    draw=InputSpace(shapes=SMALL_SHAPES, regimes=("unit",), least={"H": 2, "S": 2}),
-    needs=("mapped",),
+    inputs=replace(SMALL, least={"H": 2, "S": 2}),
+    needs=(Feature.ORACLE,),
     explained_by=("deterministic", "masked-weights", "formula"),
     needs_to_run=("shapes",),
     trials=24,
 )
 def head_order(ctx: CheckContext, case: Case) -> None:
     order = shuffled(case, case.sizes["H"])
-    expected = taken(ctx, case, ctx.rerun_bounds(case, ctx.run(case)), "H", order)
+    expected = taken(ctx, case, ctx.expect.rerun_bounds(case, ctx.run(case)), "H", order)
     seen = ctx.run(ctx.signature.take(case, "H", order))
-    ctx.close(expected, seen, f"against the same heads in the order {np.argsort(order).tolist()}, ")
+    ctx.compare.close(expected, seen, f"against the same heads in the order {np.argsort(order).tolist()}, ")

@@ -4,13 +4,16 @@ from dataclasses import replace
 
 import numpy as np
 
+from harness.calling.subject import Forward
 from harness.properties.check import check
-from harness.properties.context import Arrays, CheckContext
-from harness.properties.inputs.cases import padding_of, zero_padded
+from harness.properties.context import CheckContext
+from harness.properties.inputs.cases import padded_with, padding_of
 from harness.properties.inputs.recipe import SMALL_SHAPES, InputSpace
+from harness.properties.labels import element
 from harness.properties.violation import NotApplicable
 from harness.spec.ball import RADII_ALLOWED, Ball
-from harness.spec.case import GRAD, UPSTREAM, CallStyle, Case
+from harness.spec.capabilities import Feature
+from harness.spec.case import Case, Gradient, Key
 from harness.spec.precision import JUDGED_AS, Array
 from harness.spec.signature import MASK, QUERIES, WEIGHTS
 
@@ -24,8 +27,8 @@ def rows_sum_to_one(ctx: CheckContext, case: Case, weights: Array, score_size: f
     radius = (weights.shape[-1] + 24) * precision.unit + 4 * precision.storage + 2 * step * score_size
     if not (good := np.abs(sums - 1) <= RADII_ALLOWED * radius).all():
         at = int(good.argmin())
-        row = ctx.element(WEIGHTS, sums, at).removesuffix("0]")
-        expected = ctx.oracle(case)[WEIGHTS].value if "mapped" in ctx.capabilities else None
+        row = element(ctx.capabilities, WEIGHTS, sums, at).removesuffix("0]")
+        expected = ctx.expect.truth(case)[WEIGHTS].value if Feature.ORACLE in ctx.capabilities else None
         ctx.fail(f"{row}:] sums to {sums.flat[at]:.7g}, and should sum to 1", WEIGHTS, expected, weights)
 
 
@@ -34,38 +37,34 @@ def rows_sum_to_one(ctx: CheckContext, case: Case, weights: Array, score_size: f
     claim="Masked positions get weight exactly 0, the others a positive weight, and each row sums to 1.",
     why="Any weight on padding makes a sentence's result depend on its batch.",
     hint="Set the scores to -inf where the position may not be read, then take the softmax along the source.",
-    needs=(WEIGHTS,),
+    needs=(Feature.WEIGHTS,),
     explained_by=("deterministic",),
     needs_to_run=("shapes",),
     trials=154,
 )
 def masked_weights(ctx: CheckContext, case: Case) -> None:
-    weights, readable = ctx.run(case)[WEIGHTS], ctx.theory.readable(case)
-    ctx.zero(WEIGHTS, weights, ~readable, "at a masked position, ")
-    rows_sum_to_one(ctx, case, weights, ctx.score_size(case))
+    weights, readable = ctx.run(case)[WEIGHTS], ctx.formula.readable(case)
+    ctx.compare.zero(WEIGHTS, weights, ~readable, "at a masked position, ")
+    rows_sum_to_one(ctx, case, weights, ctx.expect.score_size(case))
     positive = weights >= 0
-    if "mapped" in ctx.capabilities and not (weights > 0)[readable].all():
-        ball = ctx.oracle(case)[WEIGHTS]
+    if Feature.ORACLE in ctx.capabilities and not (weights > 0)[readable].all():
+        ball = ctx.expect.truth(case)[WEIGHTS]
         positive &= (weights > 0) | (
             ball.value - RADII_ALLOWED * ball.radius < max(1e-30, ball.precision.tiny)
         )
     if not positive.all():
         at = int(positive.argmin())
-        ctx.fail(
-            f"{ctx.element(WEIGHTS, weights, at)} is {weights.flat[at]:.4g}, and should be positive",
-            WEIGHTS,
-            got=weights,
-        )
+        place = element(ctx.capabilities, WEIGHTS, weights, at)
+        ctx.fail(f"{place} is {weights.flat[at]:.4g}, and should be positive", WEIGHTS, got=weights)
 
 
-def without_padded_queries(ctx: CheckContext, case: Case, arrays: Arrays) -> dict[str, Array]:
+def _at_real_queries(ctx: CheckContext, case: Case, name: Key, array: Array) -> Array:
     """In self-attention, what a padded position itself asks for is nobody's business."""
-    kept = dict(arrays)
-    if ctx.theory.reads_itself(case):
-        for name in kept.keys() & {prefix + n for n in ctx.capabilities.outputs for prefix in ("", UPSTREAM)}:
-            padding = ctx.signature.spread(~case.arrays[MASK], ("B", QUERIES), ctx.signature.axes(name))
-            kept[name] = np.where(padding, 0, kept[name])
-    return kept
+    if name not in ctx.capabilities.outputs or not ctx.formula.reads_itself(case):
+        return array
+    return np.where(
+        ctx.signature.spread(case.arrays[MASK], ("B", QUERIES), ctx.signature.axes(name)), array, 0
+    )
 
 
 @check(
@@ -73,22 +72,24 @@ def without_padded_queries(ctx: CheckContext, case: Case, arrays: Arrays) -> dic
     claim="What padded positions hold changes no output and no gradient, and their own gradient is 0.",
     why="Padding holds whatever the encoder made of it.",
     hint="Padding must take no part in the maximum, the sum or the read. Check which way round the mask is.",
-    draw=InputSpace(rows="padded", garbage=("3", "30"), gradients="also", least=_TWO_POSITIONS),
-    needs=(MASK,),
+    inputs=InputSpace(rows="padded", garbage=("3", "30"), gradients="also", least=_TWO_POSITIONS),
+    needs=(Feature.MASK,),
     explained_by=("deterministic", "masked-weights", "formula"),
     trials=22,
 )
 def padding_content(ctx: CheckContext, case: Case) -> None:
     if case.arrays[MASK].all():
         raise NotApplicable  # and so no shrinking turns garbage into real input
-    case = replace(case, arrays=without_padded_queries(ctx, case, case.arrays))
-    clean = zero_padded(ctx.theory, case)
-    first = without_padded_queries(ctx, case, ctx.run(clean))
-    seen = without_padded_queries(ctx, case, ctx.run(case))
+    case = replace(case, upstream={n: _at_real_queries(ctx, case, n, a) for n, a in case.upstream.items()})
+    clean = padded_with(ctx.formula, case, np.zeros)
+    first, seen = (
+        {key: _at_real_queries(ctx, case, key, a) for key, a in ctx.run(each).items()}
+        for each in (clean, case)
+    )
     ctx.same(clean, first, seen, "against the same input with zeros in its padding, ")
     for name in ctx.signature.inputs:
-        if GRAD + name in seen and (padding := padding_of(ctx.theory, case, name)) is not None:
-            ctx.zero(GRAD + name, seen[GRAD + name], padding, "at a padded position, ")
+        if Gradient(name) in seen and (padding := padding_of(ctx.formula, case, name)) is not None:
+            ctx.compare.zero(Gradient(name), seen[Gradient(name)], padding, "at a padded position, ")
 
 
 huge_padding = replace(
@@ -121,13 +122,13 @@ non_finite_padding = replace(
     claim="A row with nothing to read gets zero weights and a zero read, and sends back no gradient.",
     why="One empty source in a batch would read padding, or turn every parameter into NaN.",
     hint="Find the rows with no real position, keep their -inf out of the softmax, and give them zeros.",
-    draw=InputSpace(
+    inputs=InputSpace(
         shapes=(*SMALL_SHAPES, "different", "batch", "edges"),
         regimes=("unit",),
         rows="empty",
         gradients="also",
     ),
-    needs=(MASK,),
+    needs=(Feature.MASK,),
     explained_by=("deterministic", "inputs-unmodified", "masked-weights", "formula", "padding-content"),
     trials=42,
     fuzzing="hazard",
@@ -135,26 +136,28 @@ non_finite_padding = replace(
 def empty_row(ctx: CheckContext, case: Case) -> None:
     if not (empty := case.arrays[MASK].sum(-1) == 0).any():
         raise NotApplicable
-    watched = ctx.observe(case, CallStyle(watch=True))
-    ctx.unchanged(watched)
-    seen = watched.arrays
-    outputs = {name: seen[name] for name in ctx.capabilities.outputs}
-    ctx.finite(outputs, "an empty row gives NaN or inf: ")
+    watched = ctx.observe(case, Forward(watch=True))
+    ctx.compare.unchanged(watched)
+    seen = watched.results
+    outputs = ctx.capabilities.outputs
+    ctx.compare.finite({name: seen[name] for name in outputs}, "an empty row gives NaN or inf: ")
 
     def rows(name: str) -> Array:
         return ctx.signature.spread(empty, ("B",), ctx.signature.axes(name))
 
     for name in (name for name in outputs if name in (WEIGHTS, "context")):
-        ctx.zero(name, seen[name], rows(name), "an empty row reads padding: ")
-    if "mapped" in ctx.capabilities:
+        ctx.compare.zero(name, seen[name], rows(name), "an empty row reads padding: ")
+    if Feature.ORACLE in ctx.capabilities:
         ctx.match_oracle(case, seen, outputs, "in a batch with an empty row, ")
-    elif not ctx.theory.reads_itself(case):
-        clean = zero_padded(ctx.theory, case.forward_only())
-        ctx.close(ctx.rerun_bounds(clean, ctx.run(clean)), ctx.run(case), "an empty row reads padding: ")
-    ctx.finite(seen, "an empty row poisons the backward pass: ")
+    elif not ctx.formula.reads_itself(case):
+        clean = padded_with(ctx.formula, case.forward_only(), np.zeros)
+        ctx.compare.close(
+            ctx.expect.rerun_bounds(clean, ctx.run(clean)), ctx.run(case), "an empty row reads padding: "
+        )
+    ctx.compare.finite(seen, "an empty row poisons the backward pass: ")
     for name in ctx.signature.inputs:
-        if GRAD + name in seen and not ctx.theory.bypasses_the_read(name, ctx.capabilities):
-            ctx.zero(GRAD + name, seen[GRAD + name], rows(name), "for an empty row, ")
+        if Gradient(name) in seen and not ctx.formula.bypasses_the_read(name, ctx.capabilities):
+            ctx.compare.zero(Gradient(name), seen[Gradient(name)], rows(name), "for an empty row, ")
 
 
 @check(
@@ -162,22 +165,22 @@ def empty_row(ctx: CheckContext, case: Case) -> None:
     claim="A row with one readable position gives it weight exactly 1.",
     why="It shows a guard in the denominator that is too large, which leaks from every row.",
     hint="After the maximum is subtracted the sum is at least 1, so only an empty row needs a guard.",
-    draw=InputSpace(shapes=SMALL_SHAPES, regimes=("unit", "tiny"), rows="single"),
-    needs=(WEIGHTS,),
+    inputs=InputSpace(shapes=SMALL_SHAPES, regimes=("unit", "tiny"), rows="single"),
+    needs=(Feature.WEIGHTS,),
     explained_by=("masked-weights", "formula"),
     trials=32,
 )
 def single_position(ctx: CheckContext, case: Case) -> None:
-    readable = ctx.theory.readable(case)
+    readable = ctx.formula.readable(case)
     if not (single := readable.sum(-1, keepdims=True) == 1).any():
         raise NotApplicable
     seen, when = ctx.run(case), "in a row with one readable position, "
     expected = np.where(single, readable, seen[WEIGHTS])
-    if ctx.grading:
-        ctx.equal(WEIGHTS, expected, seen[WEIGHTS], when)
-        key = ctx.oracle(case)["context"].value
-        ctx.equal("context", np.where(single, key, seen["context"]), seen["context"], when)
+    if ctx.rules.exact:
+        ctx.compare.equal(WEIGHTS, expected, seen[WEIGHTS], when)
+        key = ctx.expect.truth(case)["context"].value
+        ctx.compare.equal("context", np.where(single, key, seen["context"]), seen["context"], when)
         return
     precision = JUDGED_AS[case.dtype]
-    radius = (4 + ctx.score_size(case)) * (precision.unit + precision.storage)
-    ctx.close({WEIGHTS: Ball(expected, np.full(expected.shape, radius), precision)}, seen, when)
+    radius = (4 + ctx.expect.score_size(case)) * (precision.unit + precision.storage)
+    ctx.compare.close({WEIGHTS: Ball(expected, np.full(expected.shape, radius), precision)}, seen, when)

@@ -4,28 +4,32 @@ from dataclasses import replace
 
 import numpy as np
 
+from harness.calling.subject import ONE_CALL, Forward, ForwardAfter, Method
 from harness.properties.check import check
+from harness.properties.compare import without_nan
 from harness.properties.context import CheckContext
-from harness.properties.inputs.recipe import SMALL_SHAPES, InputSpace
-from harness.spec.case import CallStyle, Case
+from harness.properties.inputs.recipe import SMALL
+from harness.spec.capabilities import Feature
+from harness.spec.case import Case
 from harness.spec.precision import rounded
+from harness.spec.signature import MASK
 
-_WITH_PROJ = CallStyle(action="forward-with-proj")
+_WITH_PROJ = ForwardAfter(method="project_keys")
 
 
 @check(
     "scores",
     claim="project_keys gives U k + b, and scores gives v . tanh(W q + U k + b), not masked.",
-    why="The decoder caches the first, and later chapters reuse the second.",
+    why="The decoder caches the first, and other attention layers reuse the second.",
     hint="Compare each step with v . tanh(W q + U k + b): one tanh, one bias, and no scaling.",
-    needs=("course",),
+    needs=(Feature.CONTRACT,),
     needs_to_run=("parameters",),
     trials=33,
 )
 def scores(ctx: CheckContext, case: Case) -> None:
-    case = replace(case, arrays={name: array for name, array in case.arrays.items() if name != "mask"})
-    for action, name in (("project_keys", "proj"), ("scores", "scores")):
-        ctx.match_oracle(case, ctx.run(case, CallStyle(action=action)), [name])
+    case = case.without(MASK)
+    for method, name in (("project_keys", "proj"), ("scores", "scores")):
+        ctx.match_oracle(case, ctx.run(case, Method(method)), [name])
 
 
 @check(
@@ -33,13 +37,13 @@ def scores(ctx: CheckContext, case: Case) -> None:
     claim="Passing project_keys(keys) as proj gives exactly what recomputing it gives.",
     why="The decoder passes it at every step.",
     hint="Compute a missing proj with project_keys, and from there on use one path.",
-    needs=("course",),
+    needs=(Feature.CONTRACT,),
     explained_by=("deterministic", "formula"),
     needs_to_run=("shapes", "scores"),
     trials=22,
 )
 def proj_equality(ctx: CheckContext, case: Case) -> None:
-    first, second = (ctx.without_nan(ctx.run(case, mode)) for mode in (CallStyle(), _WITH_PROJ))
+    first, second = (without_nan(ctx.run(case, request)) for request in (ONE_CALL, _WITH_PROJ))
     ctx.same(case, first, second, "with proj passed, ")
 
 
@@ -48,8 +52,8 @@ def proj_equality(ctx: CheckContext, case: Case) -> None:
     claim="A passed proj is what gets scored, is left as it was, and is not remembered.",
     why="Code that projects again is right and slow. Code that writes into proj breaks the second step.",
     hint="Project the keys only when proj is None, hand proj on to scores, and add the query out of place.",
-    draw=InputSpace(shapes=SMALL_SHAPES, regimes=("unit",), least={"S": 2}),
-    needs=("course",),
+    inputs=replace(SMALL, least={"S": 2}),
+    needs=(Feature.CONTRACT,),
     explained_by=("formula", "proj-equality", "inputs-unmodified", "no-stale-state"),
     trials=8,
 )
@@ -57,12 +61,12 @@ def proj_used(ctx: CheckContext, case: Case) -> None:
     other_keys = 1 - case.arrays["keys"]
     proj = rounded(np.einsum("bsk,ak->bsa", other_keys, case.arrays["U"]) + case.arrays["b"], case.dtype)
     passed, when = case.with_arrays({"proj": proj}), "given the projection of other keys, "
-    seen = ctx.observe(passed, CallStyle(watch=True))
-    ctx.unchanged(seen)
-    ctx.match_oracle(passed, seen.arrays, ctx.capabilities.outputs, when)
-    again = ctx.run(case, CallStyle(reuse=True))
-    ctx.match_oracle(case, again, ctx.capabilities.outputs, "after a call that was given a proj, ")
-    ctx.match_oracle(passed, ctx.run(passed, CallStyle(action="scores")), ["scores"], when)
+    seen = ctx.observe(passed, Forward(watch=True))
+    ctx.compare.unchanged(seen)
+    ctx.match_oracle(passed, seen.results, when=when)
+    again = ctx.run(case, Forward(reuse=True))
+    ctx.match_oracle(case, again, when="after a call that was given a proj, ")
+    ctx.match_oracle(passed, ctx.run(passed, Method("scores")), ["scores"], when)
 
 
 @check(
@@ -70,10 +74,12 @@ def proj_used(ctx: CheckContext, case: Case) -> None:
     claim="Gradients flow through a passed proj to U, b and the keys.",
     why="On the decoder's path that is the only way in which U and b learn.",
     hint="Use proj as it is given, without detach(), .data or a new Tensor.",
-    draw=InputSpace(shapes=SMALL_SHAPES, regimes=("unit",), gradients="yes", least={"S": 2}),
-    needs=("course", "autograd"),
+    inputs=replace(SMALL, gradients="yes", least={"S": 2}),
+    needs=(Feature.CONTRACT, Feature.AUTOGRAD),
     explained_by=("gradients", "proj-equality"),
     trials=16,
 )
 def proj_gradients(ctx: CheckContext, case: Case) -> None:
-    ctx.match_oracle(case, ctx.run(case, _WITH_PROJ), ctx.gradient_names(case), "with proj passed, ")
+    ctx.match_oracle(
+        case, ctx.run(case, _WITH_PROJ), ctx.capabilities.gradient_keys(case), "with proj passed, "
+    )

@@ -5,14 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from harness.calling.subject import Forward
 from harness.properties.check import check
 from harness.properties.checks import dtypes
 from harness.properties.context import CheckContext
-from harness.properties.inputs.recipe import SMALL_SHAPES, InputSpace
+from harness.properties.inputs.recipe import SMALL, InputSpace
 from harness.properties.violation import NotApplicable, Violation
 from harness.spec.ball import Ball, einsum
-from harness.spec.case import CallStyle, Case
-from harness.spec.families.rope import ROUNDED_FREQUENCIES
+from harness.spec.blocks.rotary import ROUNDED_FREQUENCIES
+from harness.spec.case import Case
 
 _SHIFTS = (1, 2, 7, 30)
 
@@ -22,7 +23,7 @@ _SHIFTS = (1, 2, 7, 30)
     claim="Every vector keeps its length.",
     why="A rotation that stretches some positions makes them win or lose every softmax.",
     hint="Both channels of a pair need the same angle, and exactly one of their two sines a minus sign.",
-    draw=InputSpace(regimes=("unit",)),
+    inputs=InputSpace(regimes=("unit",)),
     explained_by=("deterministic",),
     needs_to_run=("shapes",),
     trials=60,
@@ -30,8 +31,8 @@ _SHIFTS = (1, 2, 7, 30)
 def norms(ctx: CheckContext, case: Case) -> None:
     seen = ctx.run(case)
     for output in ctx.capabilities.outputs:
-        name, ball = f"the squared norm of {output}", ctx.oracle(case)[output]
-        ctx.close({name: (ball * ball).sum(-1)}, {name: np.square(seen[output], dtype=float).sum(-1)})
+        name, ball = f"the squared norm of {output}", ctx.expect.truth(case)[output]
+        ctx.compare.close({name: (ball * ball).sum(-1)}, {name: np.square(seen[output], dtype=float).sum(-1)})
 
 
 def _shifted(ctx: CheckContext, case: Case, shift: int) -> Case:
@@ -40,10 +41,10 @@ def _shifted(ctx: CheckContext, case: Case, shift: int) -> Case:
     if "positions" in case.arrays:
         moved = case.with_arrays({"positions": case.arrays["positions"] + shift})
     elif len(ctx.capabilities.options["offset"]) > 1:
-        moved = replace(case, options={**case.options, "offset": case.option("offset") + shift})
+        moved = case.with_options(offset=case.option("offset") + shift)
     else:
-        moved = ctx.theory.resized(case, ctx.capabilities, "S", [*[0] * shift, *range(case.sizes["S"])])
-    if moved is None or not ctx.theory.admits(moved, ctx.capabilities):
+        moved = ctx.formula.resized(case, ctx.capabilities, "S", [*[0] * shift, *range(case.sizes["S"])])
+    if moved is None or not ctx.formula.admits(moved, ctx.capabilities):
         raise NotApplicable
     return moved
 
@@ -53,7 +54,7 @@ def _shifted(ctx: CheckContext, case: Case, shift: int) -> Case:
     claim="Moving every position by the same amount keeps the dot product of any two rotated vectors.",
     why="This is what a rotary embedding is for: a score sees only how far apart two tokens are.",
     hint="Each angle must be the position times a fixed frequency, the same for the queries and the keys.",
-    draw=InputSpace(shapes=SMALL_SHAPES, regimes=("unit",), least={"S": 2}),
+    inputs=replace(SMALL, least={"S": 2}),
     explained_by=("deterministic", "norms"),
     needs_to_run=("shapes",),
     trials=60,
@@ -63,7 +64,7 @@ def position_shift(ctx: CheckContext, case: Case) -> None:
 
     def scores(run: Case) -> Ball:
         """Of the first head, from the code's own results, with the radii of right ones."""
-        seen, oracle = ctx.run(run), ctx.oracle(run)
+        seen, oracle = ctx.run(run), ctx.expect.truth(run)
         query, keys = (
             replace(oracle[name], value=seen[name].astype(float))[:, 0, -length:]
             for name in (ctx.capabilities.outputs[0], ctx.capabilities.outputs[-1])
@@ -72,7 +73,7 @@ def position_shift(ctx: CheckContext, case: Case) -> None:
 
     moved = _shifted(ctx, case, shift)
     before, after = scores(case), scores(moved)
-    ctx.close(
+    ctx.compare.close(
         {"score": replace(before, radius=before.radius + after.radius)},
         {"score": after.value},
         f"against the same vectors {shift} position(s) earlier, ",
@@ -84,7 +85,7 @@ def position_shift(ctx: CheckContext, case: Case) -> None:
     claim="A module that is called again at other positions uses those.",
     why="A decoder calls it with the same length, and a new position, at every step.",
     hint="Look for cosines and sines that are kept for as long as the length stays the same.",
-    draw=InputSpace(shapes=SMALL_SHAPES, regimes=("unit",)),
+    inputs=SMALL,
     explained_by=("deterministic", "formula", "no-stale-state"),
     needs_to_run=("shapes",),
     trials=16,
@@ -92,19 +93,19 @@ def position_shift(ctx: CheckContext, case: Case) -> None:
 def new_positions(ctx: CheckContext, case: Case) -> None:
     moved = _shifted(ctx, case, _SHIFTS[case.seed % len(_SHIFTS)])
     ctx.run(case)
-    seen = ctx.run(moved, CallStyle(reuse=True))
-    ctx.match_oracle(moved, seen, ctx.capabilities.outputs, "after a call at earlier positions, ")
+    seen = ctx.run(moved, Forward(reuse=True))
+    ctx.match_oracle(moved, seen, when="after a call at earlier positions, ")
 
 
 def _right_in_half_precision(ctx: CheckContext, case: Case) -> None:
     """Casting a module rounds a buffer of frequencies. The code itself is right, so that is a hazard."""
     try:
-        dtypes.half_precision.check(ctx, case)
+        dtypes.half_precision.test(ctx, case)
     except Violation as violation:
-        cast = replace(case, options={**case.options, ROUNDED_FREQUENCIES: True})
-        if violation.problem is None:
+        cast = case.with_options(**{ROUNDED_FREQUENCIES: True})
+        if violation.error is None:
             with suppress(Violation):
-                ctx.match_oracle(cast, violation.seen, [*ctx.capabilities.outputs, *ctx.gradient_names(case)])
+                ctx.match_oracle(cast, violation.seen, ctx.capabilities.result_keys(case))
                 violation.hazard = True
                 violation.message += f", as if the frequencies had been cast to {case.dtype} with the module"
         raise
@@ -112,6 +113,6 @@ def _right_in_half_precision(ctx: CheckContext, case: Case) -> None:
 
 half_precision = replace(
     dtypes.half_precision.drawing(shapes=("different", "long", "small", "edges", "long", "wide")),
-    check=_right_in_half_precision,
+    test=_right_in_half_precision,
     hint="Keep frequencies, positions and angles in float32, and cast only the cosines and sines.",
 )

@@ -1,4 +1,4 @@
-"""Laws of attention with one head and no output layer, whose context is a plain average of the values."""
+"""Checks of attention with one head and no output layer, whose context is a plain average of the values."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from harness.properties.check import check
 from harness.properties.context import CheckContext
 from harness.properties.inputs.recipe import InputSpace
 from harness.spec.ball import Ball, einsum
+from harness.spec.capabilities import Feature
 from harness.spec.case import Case
 from harness.spec.precision import JUDGED_AS
 from harness.spec.signature import WEIGHTS
@@ -16,8 +17,8 @@ from harness.spec.signature import WEIGHTS
     claim="The context is the average of the values under the weights.",
     why="It needs no parameter map. If the weights are not returned, it still shows that they sum to 1.",
     hint="Check the axes of the softmax and of the product with the values.",
-    draw=InputSpace(regimes=("unit",), least={"S": 2}),
-    needs=("context",),
+    inputs=InputSpace(regimes=("unit",), least={"S": 2}),
+    needs=(Feature.CONTEXT,),
     explained_by=("deterministic", "masked-weights", "formula"),
     needs_to_run=("shapes",),
     trials=33,
@@ -25,12 +26,12 @@ from harness.spec.signature import WEIGHTS
 )
 def weighted_read(ctx: CheckContext, case: Case) -> None:
     name, precision = "values" if "values" in case.arrays else "keys", JUDGED_AS[case.dtype]
-    if WEIGHTS in ctx.capabilities:
+    if Feature.WEIGHTS in ctx.capabilities:
         seen = ctx.run(case)
         # The returned weights may be a rounded copy of those that were used.
         weights = Ball.exact(seen[WEIGHTS], precision) * 1.0 * 1.0
         expected = einsum("bts,bsd->btd", weights, Ball.exact(case.arrays[name], precision))
-        ctx.close(
+        ctx.compare.close(
             {"context": Ball(expected.value, 8 * expected.radius, precision)},
             seen,
             "by the returned weights, ",
@@ -39,6 +40,8 @@ def weighted_read(ctx: CheckContext, case: Case) -> None:
     values = case.arrays[name].copy()
     values[..., 0] = 1
     seen = ctx.run(case := case.with_arrays({name: values}))
-    around = ctx.rerun_bounds(case, {"context": np.nan_to_num(seen["context"])})
+    around = ctx.expect.rerun_bounds(case, {"context": np.nan_to_num(seen["context"])})
     around["context"].value[..., 0] = 1
-    ctx.close(around, seen, "the weights do not sum to 1: with 1 in the first channel of every value, ")
+    ctx.compare.close(
+        around, seen, "the weights do not sum to 1: with 1 in the first channel of every value, "
+    )

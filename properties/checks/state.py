@@ -2,15 +2,18 @@
 
 from dataclasses import replace
 
+from harness.calling.subject import Forward
 from harness.properties.check import check
+from harness.properties.compare import without_nan
 from harness.properties.context import CheckContext
-from harness.properties.inputs.recipe import SMALL_SHAPES, InputSpace
+from harness.properties.inputs.recipe import SMALL, SMALL_SHAPES
 from harness.properties.violation import Violation
-from harness.spec.case import CallStyle, Case
+from harness.spec.capabilities import Feature
+from harness.spec.case import Case
 from harness.spec.precision import rounded
 from harness.spec.signature import BATCH, MASK, SOURCE
 
-_SMALL = InputSpace(shapes=SMALL_SHAPES, regimes=("unit",), least={"S": 2})
+_SMALL = replace(SMALL, least={"S": 2})
 _WITH_GRADIENTS = replace(_SMALL, gradients="also")
 
 
@@ -19,12 +22,12 @@ _WITH_GRADIENTS = replace(_SMALL, gradients="also")
     claim="The same input gives the same output.",
     why="Dropout that stays on outside training makes every evaluation noisy.",
     hint="Look for dropout or noise that does not ask whether the module is training.",
-    draw=replace(_SMALL, shrink="nothing"),
+    inputs=replace(_SMALL, shrink="nothing"),
     needs_to_run=("shapes",),
     trials=8,
 )
 def deterministic(ctx: CheckContext, case: Case) -> None:
-    first, second = (ctx.without_nan(ctx.run(case)) for _ in range(2))
+    first, second = (without_nan(ctx.run(case)) for _ in range(2))
     ctx.same(case, first, second, "on a second run, ")
 
 
@@ -33,12 +36,12 @@ def deterministic(ctx: CheckContext, case: Case) -> None:
     claim="A call leaves its arguments as they were.",
     why="A decoder passes the same keys and mask at every step.",
     hint="Look for +=, item assignment, out= or a method that ends in _ on an argument or a view of one.",
-    draw=replace(_SMALL, shapes=(*SMALL_SHAPES, "different"), rows="padded"),
+    inputs=replace(_SMALL, shapes=(*SMALL_SHAPES, "different"), rows="padded"),
     needs_to_run=("shapes",),
     trials=20,
 )
 def inputs_unmodified(ctx: CheckContext, case: Case) -> None:
-    ctx.unchanged(ctx.observe(case, CallStyle(watch=True)))
+    ctx.compare.unchanged(ctx.observe(case, Forward(watch=True)))
 
 
 @check(
@@ -46,18 +49,18 @@ def inputs_unmodified(ctx: CheckContext, case: Case) -> None:
     claim="A module that has been called before gives the same as a new one, whatever has changed since.",
     why="Training calls one module again and again, with new weights and new batches.",
     hint="Look for anything that a call stores on the module and a later call reads.",
-    draw=_WITH_GRADIENTS,
+    inputs=_WITH_GRADIENTS,
     explained_by=("deterministic", "inputs-unmodified", "formula"),
     needs_to_run=("shapes",),
     trials=4,
 )
 def no_stale_state(ctx: CheckContext, case: Case) -> None:
     steps = _one_change_at_a_time(ctx, case)
-    fresh = [ctx.rerun_bounds(step, ctx.without_nan(ctx.run(step))) for _, step in steps]
+    fresh = [ctx.baseline(step) for _, step in steps]
     ctx.run(case.forward_only())
     for (change, step), expected in zip(steps, fresh, strict=True):
-        ctx.close(
-            expected, ctx.without_nan(ctx.run(step, CallStyle(reuse=True))), f"called again with {change}, "
+        ctx.compare.close(
+            expected, without_nan(ctx.run(step, Forward(reuse=True))), f"called again with {change}, "
         )
 
 
@@ -70,16 +73,16 @@ def _one_change_at_a_time(ctx: CheckContext, case: Case) -> list[tuple[str, Case
             step.with_arrays({n: rounded(a, case.dtype) for n, a in halved.items()}), seed=case.seed // 2 + 1
         )
         steps.append(("new parameters", step))
-    for name in (name for name in signature.inputs if name in ctx.capabilities):
+    for name in (name for name in signature.inputs if name in ctx.capabilities.arrays):
         step = step.with_arrays({name: -step.arrays[name]})
         steps.append((f"new {name}", step))
     if MASK in step.arrays:
         steps.append(("a new mask", step := step.with_arrays({MASK: step.arrays[MASK] | True})))
     for axis in (SOURCE, BATCH):
-        longer = ctx.theory.resized(step, ctx.capabilities, axis, [*range(step.sizes[axis]), 0])
-        if longer and not ctx.theory.has_empty_row(longer):
+        longer = ctx.formula.resized(step, ctx.capabilities, axis, [*range(step.sizes[axis]), 0])
+        if longer and not ctx.formula.has_empty_row(longer):
             steps.append((f"a larger {axis}", step := longer))
-    return steps + [("the first input and a backward pass", case)] * (2 if case.wants_gradients else 0)
+    return steps + [("the first input and a backward pass", case)] * (2 if case.upstream else 0)
 
 
 @check(
@@ -87,13 +90,13 @@ def _one_change_at_a_time(ctx: CheckContext, case: Case) -> list[tuple[str, Case
     claim="A second call disturbs neither the outputs nor the backward pass of the first.",
     why="A decoder makes all its steps before the one backward pass.",
     hint="Look for an output buffer that is reused, or for values that backward reads from the module.",
-    draw=_WITH_GRADIENTS,
+    inputs=_WITH_GRADIENTS,
     explained_by=("deterministic", "inputs-unmodified", "formula", "no-stale-state"),
     needs_to_run=("shapes",),
     trials=6,
 )
 def overlapping_calls(ctx: CheckContext, case: Case) -> None:
-    _same_in(ctx, case, CallStyle(interrupted=True), "after a second call on other inputs, ")
+    _same_in(ctx, case, Forward(interrupted=True), "after a second call on other inputs, ")
 
 
 @check(
@@ -101,17 +104,17 @@ def overlapping_calls(ctx: CheckContext, case: Case) -> None:
     claim="The outputs are the same with and without gradient recording.",
     why="Evaluation often takes a fast path that training never runs.",
     hint="Look for code that asks for requires_grad, the grad mode or `training`.",
-    draw=replace(_SMALL, gradients="also"),
-    needs=("autograd",),
+    inputs=replace(_SMALL, gradients="also"),
+    needs=(Feature.AUTOGRAD,),
     explained_by=("deterministic", "formula"),
     needs_to_run=("shapes",),
     trials=8,
 )
 def grad_mode(ctx: CheckContext, case: Case) -> None:
     plain = case.forward_only()
-    expected = ctx.rerun_bounds(plain, ctx.without_nan(ctx.run(case)))
-    ctx.close(
-        expected, ctx.without_nan(ctx.run(plain, CallStyle(inference=True))), "without gradient recording, "
+    expected = ctx.expect.rerun_bounds(plain, without_nan(ctx.run(case)))
+    ctx.compare.close(
+        expected, without_nan(ctx.run(plain, Forward(inference=True))), "without gradient recording, "
     )
 
 
@@ -120,7 +123,7 @@ def grad_mode(ctx: CheckContext, case: Case) -> None:
     claim="Inputs and upstream gradients that are not contiguous give the same results.",
     why="Transposed and sliced tensors are what real models pass.",
     hint="Use reshape in place of view, and do not assume how an array lies in memory.",
-    draw=replace(_WITH_GRADIENTS, variants=("rows", "all", "rows")),
+    inputs=replace(_WITH_GRADIENTS, scenarios=("rows", "all", "rows")),
     explained_by=("deterministic", "formula"),
     needs_to_run=("shapes",),
     trials=24,
@@ -128,13 +131,15 @@ def grad_mode(ctx: CheckContext, case: Case) -> None:
 )
 def non_contiguous(ctx: CheckContext, case: Case) -> None:
     try:
-        _same_in(ctx, case, CallStyle(strided=case.variant), "with strided tensors, ")
+        _same_in(
+            ctx, case, Forward(strided="all" if case.scenario == "all" else "rows"), "with strided tensors, "
+        )
     except Violation as violation:
         # Fused kernels commonly refuse a last axis that is not dense, which is no wrong answer.
-        violation.hazard |= case.variant == "all" and violation.problem is not None
+        violation.hazard |= case.scenario == "all" and violation.error is not None
         raise
 
 
-def _same_in(ctx: CheckContext, case: Case, mode: CallStyle, when: str) -> None:
-    expected = ctx.rerun_bounds(case, ctx.without_nan(ctx.run(case)))
-    ctx.close(expected, ctx.without_nan(ctx.run(case, mode)), when)
+def _same_in(ctx: CheckContext, case: Case, request: Forward, when: str) -> None:
+    expected = ctx.baseline(case)
+    ctx.compare.close(expected, without_nan(ctx.run(case, request)), when)

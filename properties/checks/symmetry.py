@@ -5,14 +5,16 @@ from functools import partial
 import numpy as np
 
 from harness.properties.check import check
+from harness.properties.compare import without_nan
 from harness.properties.context import CheckContext
 from harness.properties.violation import NotApplicable
-from harness.spec.ball import Ball
+from harness.spec.capabilities import Feature
 from harness.spec.case import Case
+from harness.spec.formula import Balls
 from harness.spec.signature import BATCH, MASK, SOURCE
 
 
-def taken(ctx: CheckContext, case: Case, balls: dict[str, Ball], axis: str, at: list[int]) -> dict[str, Ball]:
+def taken(ctx: CheckContext, case: Case, balls: Balls, axis: str, at: list[int]) -> Balls:
     """Results, indexed as `Signature.take` indexes a case."""
     take = partial(ctx.signature.take_array, sizes=case.sizes, axis=axis, at=np.array(at))
     return {name: ball.moved(partial(take, name)) for name, ball in balls.items()}
@@ -38,13 +40,15 @@ def shuffled(case: Case, count: int) -> list[int]:
 def permutation(ctx: CheckContext, case: Case) -> None:
     source = case.sizes[SOURCE]
     movable = (
-        source if "holes" in ctx.capabilities or MASK not in case.arrays else case.arrays[MASK].sum(-1).min()
+        source
+        if Feature.HOLES in ctx.capabilities or MASK not in case.arrays
+        else case.arrays[MASK].sum(-1).min()
     )
     order = shuffled(case, movable) + list(range(movable, source))
-    expected, moved = ctx.rerun_bounds(case, ctx.run(case)), case
-    for axis in ctx.theory.source_axes(case):
+    expected, moved = ctx.expect.rerun_bounds(case, ctx.run(case)), case
+    for axis in ctx.formula.source_axes(case):
         expected, moved = taken(ctx, case, expected, axis, order), ctx.signature.take(moved, axis, order)
-    ctx.close(
+    ctx.compare.close(
         expected, ctx.run(moved), f"against the same source in the order {np.argsort(order)[:8].tolist()}, "
     )
 
@@ -60,15 +64,15 @@ def permutation(ctx: CheckContext, case: Case) -> None:
 )
 def row_independence(ctx: CheckContext, case: Case) -> None:
     row = case.seed % case.sizes[BATCH]
-    alone = ctx.theory.resized(case, ctx.capabilities, BATCH, [row])
+    alone = ctx.formula.resized(case, ctx.capabilities, BATCH, [row])
     if alone is None or case.sizes[BATCH] == 1:
         raise NotApplicable
-    by_itself = ctx.rerun_bounds(alone, ctx.run(alone))
+    by_itself = ctx.expect.rerun_bounds(alone, ctx.run(alone))
     seen = ctx.run(case)
-    expected = ctx.rerun_bounds(case, ctx.without_nan(seen))
+    expected = ctx.expect.rerun_bounds(case, without_nan(seen))
     for name, ball in expected.items():
         ball.value[row] = by_itself[name].value[0]
-    ctx.close(expected, seen, f"against row {row} alone, ")
+    ctx.compare.close(expected, seen, f"against row {row} alone, ")
 
 
 @check(
@@ -76,24 +80,24 @@ def row_independence(ctx: CheckContext, case: Case) -> None:
     claim="More padding changes nothing.",
     why="The same sentence is padded differently in each batch.",
     hint="Look for a use of the padded length S where the real length belongs.",
-    needs=(MASK,),
+    needs=(Feature.MASK,),
     explained_by=("deterministic", "masked-weights", "formula", "padding-content"),
     trials=22,
 )
 def wider_padding(ctx: CheckContext, case: Case) -> None:
     source, extra = case.sizes[SOURCE], 1 + case.seed % 5
-    wider = ctx.theory.resized(case, ctx.capabilities, SOURCE, [*range(source), *[0] * extra])
+    wider = ctx.formula.resized(case, ctx.capabilities, SOURCE, [*range(source), *[0] * extra])
     if wider is None:
         raise NotApplicable
     wider = wider.with_arrays({MASK: wider.arrays[MASK] & (np.arange(source + extra) < source)})
-    if ctx.theory.has_empty_row(wider) or not ctx.theory.admits(wider, ctx.capabilities):
+    if not ctx.formula.is_ordinary(wider, ctx.capabilities):
         raise NotApplicable
-    readable = ctx.theory.readable(case)
-    if (ctx.theory.readable(wider)[tuple(map(slice, readable.shape))] != readable).any():
+    readable = ctx.formula.readable(case)
+    if (ctx.formula.readable(wider)[tuple(map(slice, readable.shape))] != readable).any():
         raise NotApplicable  # causality that is aligned to the last position moves with it
     narrow = ctx.run(case)
     seen = ctx.run(wider)
-    expected = ctx.rerun_bounds(wider, ctx.without_nan(seen))
+    expected = ctx.expect.rerun_bounds(wider, without_nan(seen))
     for name, ball in expected.items():
         ball.value[tuple(slice(size) for size in narrow[name].shape)] = narrow[name]
-    ctx.close(expected, seen, f"against the same input without its last {extra} padded position(s), ")
+    ctx.compare.close(expected, seen, f"against the same input without its last {extra} padded position(s), ")

@@ -2,12 +2,14 @@
 
 import numpy as np
 
+from harness.calling.subject import Forward
 from harness.properties.check import check
 from harness.properties.checks.masking import rows_sum_to_one
 from harness.properties.context import CheckContext
 from harness.properties.inputs.recipe import SMALL_SHAPES, InputSpace
 from harness.properties.violation import NotApplicable
-from harness.spec.case import CallStyle, Case
+from harness.spec.capabilities import Feature
+from harness.spec.case import Case
 from harness.spec.precision import Array
 from harness.spec.signature import MASK, PAIR_MASK, QUERIES, SOURCE, WEIGHTS
 
@@ -19,7 +21,7 @@ UNMAPPED_SCALE = 30.0  # of drawn parameters, to make scores extreme
     claim="The call runs and returns arrays of the right shapes, also when an axis has size 1.",
     why="The last batch of an epoch and the first step of decoding have axes of size 1.",
     hint="Name the axis in each squeeze, and check the order of the results.",
-    draw=InputSpace(shapes=("different", "ones", "equal", "ones"), regimes=("unit",)),
+    inputs=InputSpace(shapes=("different", "ones", "equal", "ones"), regimes=("unit",)),
     needs_to_run=("parameters",),
     trials=24,
 )
@@ -32,13 +34,13 @@ def shapes(ctx: CheckContext, case: Case) -> None:
     claim="Every output equals the float64 formula, within rounding.",
     why="This is the specification. Wrong attention usually still trains, only worse.",
     hint="Work the smallest input by hand, and print each step of the code beside it.",
-    needs=("mapped",),
+    needs=(Feature.ORACLE,),
     explained_by=("deterministic", "masked-weights"),
     needs_to_run=("shapes",),
     trials=154,
 )
 def formula(ctx: CheckContext, case: Case) -> None:
-    ctx.match_oracle(case, ctx.run(case), ctx.capabilities.outputs)
+    ctx.match_oracle(case, ctx.run(case))
 
 
 @check(
@@ -46,7 +48,7 @@ def formula(ctx: CheckContext, case: Case) -> None:
     claim="Scores in the hundreds, of either sign, still give the right weights and finite gradients.",
     why="Scores grow in training. exp overflows at 89 in float32, and a whole row can underflow.",
     hint="Mask first, then subtract each row's own largest real score before exp.",
-    draw=InputSpace(
+    inputs=InputSpace(
         shapes=(*SMALL_SHAPES, "different"), regimes=("sharp", "offset"), gradients="also", least={"S": 2}
     ),
     explained_by=("formula", "masked-weights", "deterministic"),
@@ -54,12 +56,12 @@ def formula(ctx: CheckContext, case: Case) -> None:
     fuzzing="hazard",
 )
 def large_scores(ctx: CheckContext, case: Case) -> None:
-    seen = ctx.run(case, CallStyle(parameter_scale=UNMAPPED_SCALE))
-    if "mapped" in ctx.capabilities:
-        ctx.match_oracle(case, seen, ctx.capabilities.outputs)
+    seen = ctx.run(case, Forward(parameter_scale=UNMAPPED_SCALE))
+    if Feature.ORACLE in ctx.capabilities:
+        ctx.match_oracle(case, seen)
     elif WEIGHTS in seen:
         rows_sum_to_one(ctx, case, seen[WEIGHTS], UNMAPPED_SCALE * 30)
-    ctx.finite(seen)
+    ctx.compare.finite(seen)
 
 
 @check(
@@ -67,7 +69,7 @@ def large_scores(ctx: CheckContext, case: Case) -> None:
     claim="Another query gives other outputs.",
     why="Without a nonlinearity the query adds the same to every score, and the softmax removes it.",
     hint="Check that the query reaches the scores, and that the activation comes after it is added.",
-    draw=InputSpace(shapes=("different",), regimes=("unit",), least={"S": 5, "A": 5}, shrink="nothing"),
+    inputs=InputSpace(shapes=("different",), regimes=("unit",), least={"S": 5, "A": 5}, shrink="nothing"),
     explained_by=("formula", "masked-weights"),
     needs_to_run=("shapes",),
     trials=6,
@@ -75,7 +77,7 @@ def large_scores(ctx: CheckContext, case: Case) -> None:
 )
 def query_dependence(ctx: CheckContext, case: Case) -> None:
     case = case.with_arrays({n: np.ones_like(a) for n, a in case.arrays.items() if a.dtype == bool})
-    if ctx.theory.readable(case).sum(-1).max() < 2:
+    if ctx.formula.readable(case).sum(-1).max() < 2:
         raise NotApplicable
     name = ctx.capabilities.outputs[0]
     first = ctx.run(case)[name]
@@ -84,7 +86,7 @@ def query_dependence(ctx: CheckContext, case: Case) -> None:
         query = random.randint(-8, 9, case.arrays["query"].shape) / 4
         if not (np.abs(ctx.run(case.with_arrays({"query": query}))[name] - first) < 1e-5).all():
             return
-    ctx.fail(f"{name} is the same for 17 different queries", name, got=first)
+    ctx.fail(f"`{name}` is the same for 17 different queries", name, got=first)
 
 
 @check(
@@ -92,7 +94,7 @@ def query_dependence(ctx: CheckContext, case: Case) -> None:
     claim="What another readable position holds changes a query's output.",
     why="It needs no parameter map, and code in which positions never mix obeys every other law.",
     hint="Check that the softmax and the read run along the source, and that each argument is used.",
-    draw=InputSpace(
+    inputs=InputSpace(
         shapes=("different",), regimes=("unit",), least={"S": 4, "D": 4, "E": 4}, shrink="nothing"
     ),
     explained_by=("formula", "deterministic"),
@@ -103,7 +105,7 @@ def query_dependence(ctx: CheckContext, case: Case) -> None:
 def source_dependence(ctx: CheckContext, case: Case) -> None:
     signature, output = ctx.signature, ctx.capabilities.outputs[-1]
     case = case.with_arrays({n: a | True for n, a in case.arrays.items() if n in (MASK, PAIR_MASK)})
-    readable = ctx.theory.readable(case)[..., -1, :].reshape(-1, case.sizes[SOURCE]).all(0)
+    readable = ctx.formula.readable(case)[..., -1, :].reshape(-1, case.sizes[SOURCE]).all(0)
     if len(positions := np.flatnonzero(readable)) < 2:
         raise NotApplicable
     others = [p for p in positions if p != case.sizes[SOURCE] - 1]
@@ -115,7 +117,7 @@ def source_dependence(ctx: CheckContext, case: Case) -> None:
     def last_query(case: Case) -> Array:
         return ctx.run(case)[output].take([-1], along(output, QUERIES))
 
-    given = [name for name in signature.inputs if name in ctx.capabilities]
+    given = [name for name in signature.inputs if name in ctx.capabilities.arrays]
     sources = [name for name in given if SOURCE in signature.axes(name) and name != "query"] or given
     first, random = last_query(case), np.random.RandomState(case.seed)
     for name in (name for name in sources if (name, output) != ("values", WEIGHTS)):

@@ -1,45 +1,51 @@
-"""The oracle's answers, remembered, and for a frozen corpus kept on disk."""
+"""The oracle's answers, remembered, and for frozen cases kept on disk."""
 
-import contextlib
 import hashlib
 import json
-import os
-import zlib
+from contextlib import suppress
 from pathlib import Path
+from zipfile import BadZipFile
 
 import numpy as np
 
-from harness.properties.theory import Theory
+from harness.base.saving import replacing
 from harness.spec.ball import Ball
-from harness.spec.case import Case
+from harness.spec.case import Case, Gradient
+from harness.spec.formula import Balls, Formula
 from harness.spec.precision import Array, Precision
 
-_Place = tuple[str, list[int], int]  # name, shape, offset
+_Place = tuple[str, bool, list[int], int]  # name, whether it is a gradient, shape, offset
 
 
 class OracleCache:
-    """Answers are filed under a hash of the case, so a stale file can be useless but never wrong."""
+    """Calls a formula's oracle once for each case. Answers are filed under a hash of the case."""
 
-    def __init__(self, theory: Theory, file: Path | None = None) -> None:
-        self._theory = theory
+    def __init__(self, formula: Formula, file: Path | None = None) -> None:
+        self.formula = formula
+        self.keeping = False  # whether new answers are worth saving
         self._file = file
+        # Thousands of small arrays are stored as one, since each member of an archive is slow to open.
         self._index: dict[str, list[_Place]] = {}
         self._numbers: Array = np.empty(0)
-        self._fresh: dict[str, dict[str, Ball]] = {}
-        self.keeping = False  # whether new answers are worth saving
+        self._fresh: dict[str, Balls] = {}
         if file:
-            self._read(file)
+            with suppress(OSError, ValueError, EOFError, KeyError, BadZipFile), np.load(file) as stored:
+                self._index, self._numbers = json.loads(stored["index"].tobytes()), stored["numbers"]
+                self._numbers.flags.writeable = False
 
-    def __call__(self, case: Case, precision: Precision) -> dict[str, Ball]:
-        key = _digest(case, precision)
-        if key in self._index:
-            return {name: self._stored(shape, at, precision) for name, shape, at in self._index[key]}
-        if key not in self._fresh:
+    def __call__(self, case: Case, precision: Precision) -> Balls:
+        digest = _digest(case, precision)
+        if digest in self._index:
+            return {
+                Gradient(name) if is_gradient else name: self._stored(shape, at, precision)
+                for name, is_gradient, shape, at in self._index[digest]
+            }
+        if digest not in self._fresh:
             if not self.keeping and len(self._fresh) > 8:
                 self._fresh.clear()
             with np.errstate(all="ignore"):
-                self._fresh[key] = self._theory.oracle(case, precision)
-        return self._fresh[key]
+                self._fresh[digest] = self.formula.oracle(case, precision)
+        return self._fresh[digest]
 
     def save(self) -> None:
         """Add the new answers to the file, if it can be written."""
@@ -47,27 +53,22 @@ class OracleCache:
         if not self._file or not fresh:
             return
         parts, at = [self._numbers], len(self._numbers)
-        for key, balls in fresh.items():
-            self._index[key] = []
-            for name, ball in balls.items():
-                self._index[key].append((name, list(ball.value.shape), at))
+        for digest, balls in fresh.items():
+            self._index[digest] = []
+            for key, ball in balls.items():
+                name = key.of if isinstance(key, Gradient) else key
+                self._index[digest].append((name, name != key, list(ball.value.shape), at))
                 parts += [ball.value.ravel(), np.broadcast_to(ball.radius, ball.value.shape).ravel()]
                 at += 2 * ball.value.size
         self._numbers = np.concatenate(parts)
-        index = json.dumps(self._index).encode()
-        checksum = zlib.crc32(self._numbers.data, zlib.crc32(index))
-        partial = self._file.with_suffix(f".{os.getpid()}")
-        with contextlib.suppress(OSError):
+        with suppress(OSError):
             self._file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-            with partial.open("wb") as file:
-                file.writelines([b"%d\n" % checksum, index, b"\n", self._numbers.data])
-            partial.replace(self._file)
-
-    def _read(self, file: Path) -> None:
-        with contextlib.suppress(OSError, ValueError), file.open("rb") as stream:
-            checksum, index, numbers = int(stream.readline()), stream.readline()[:-1], stream.read()
-            if zlib.crc32(numbers, zlib.crc32(index)) == checksum:
-                self._index, self._numbers = json.loads(index), np.frombuffer(numbers)
+            with replacing(self._file) as stream:
+                np.savez(
+                    stream,
+                    index=np.frombuffer(json.dumps(self._index).encode(), np.uint8),
+                    numbers=self._numbers,
+                )
 
     def _stored(self, shape: list[int], at: int, precision: Precision) -> Ball:
         pair = np.ndarray((2, *shape), np.float64, self._numbers, at * 8)
@@ -76,7 +77,7 @@ class OracleCache:
 
 def _digest(case: Case, precision: Precision) -> str:
     digest = hashlib.sha1(repr((precision.unit, precision.storage, case.sizes, case.options)).encode())
-    for name, array in case.arrays.items():
+    for name, array in (*case.arrays.items(), *case.upstream.items()):
         digest.update(f"{name}{array.shape}".encode())
         digest.update(array.tobytes())
     return digest.hexdigest()

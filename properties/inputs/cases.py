@@ -1,106 +1,88 @@
 """Fills a recipe with numbers."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
-from math import prod
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from harness.properties.capabilities import Capabilities
 from harness.properties.inputs.recipe import InputSpace, Recipe
-from harness.properties.theory import Random, Theory
-from harness.spec.case import UPSTREAM, Case
+from harness.properties.inputs.regimes import Regime
+from harness.spec.block import Random
+from harness.spec.blocks.masks import pair_shape
+from harness.spec.capabilities import Capabilities, Feature
+from harness.spec.case import Case, Scalar
+from harness.spec.formula import Formula
 from harness.spec.precision import LARGEST, Array, rounded
-from harness.spec.signature import MASK, PAIR_MASK, QUERIES, SOURCE, Signature
-
-# In the biggest intermediate. Additive attention's is [B, T, S, A], and the oracle holds several.
-MAX_ELEMENTS = 1 << 16
-LONG = 65  # positions
+from harness.spec.signature import BIAS, MASK, PAIR_MASK, SOURCE, Signature
 
 _random = Random()  # reseeding one costs far less than making one
 
 
-def build_case(
-    theory: Theory, capabilities: Capabilities, draw: InputSpace, recipe: Recipe, salt: int = 0
-) -> Case:
-    """`salt` refills the values, and keeps the structure."""
-    signature = theory.signature
-    seed = (recipe.seed + salt) % 2**32
-    _random.seed(seed)
-    sizes = capabilities.resolve(signature, recipe.sizes)
-    names = [name for name in signature.inputs if name in capabilities or name not in signature.optional]
-    names += [name for name in signature.parameters if name in capabilities]
-    arrays = {name: _unit_scale(signature, name, sizes) for name in names}
-    theory.regimes[recipe.regime](arrays, _random)
-    if draw.gradients != "no" and "gradients" in capabilities:
-        arrays |= {UPSTREAM + name: _unit_scale(signature, name, sizes) for name in capabilities.outputs}
-    case = Case(
-        sizes,
-        arrays | _masks(signature, capabilities, recipe, sizes),
-        recipe.options,
-        recipe.dtype,
-        seed,
-        recipe.variant,
-    )
-    case = theory.finish(case, capabilities, _random)
-    if draw.rows not in ("empty", "any"):
-        case = _without_empty_rows(theory, case)
-    if recipe.garbage:
-        magnitude = float(recipe.garbage)
-        if np.isfinite(magnitude):
-            magnitude = min(magnitude, LARGEST[case.dtype] / 1e3)
-        case = _padded_with(theory, case, lambda shape: magnitude * _random.uniform(-1, 1, shape))
-    floats = {
-        name: rounded(array, case.dtype) for name, array in case.arrays.items() if array.dtype.kind == "f"
-    }
-    return case.with_arrays(floats)
+@dataclass(frozen=True)
+class CaseBuilder:
+    """Makes one family's cases."""
 
+    formula: Formula
+    regimes: Mapping[str, Regime]  # "unit", and each other one that the family's checks name
+    ordinary: tuple[str, ...]  # the regimes in which no right implementation has an excuse
 
-def within_budget(
-    signature: Signature, capabilities: Capabilities, sizes: Mapping[str, int]
-) -> dict[str, int]:
-    """Halves free axes until the biggest intermediate fits. A long sequence is what is spared the longest."""
-    sizes = capabilities.resolve(signature, sizes)
-    axes = signature.factors(signature.largest)
-    while prod(sizes[axis] for axis in axes) > MAX_ELEMENTS:
-        long = [axis for axis in (QUERIES, SOURCE) if sizes.get(axis, 0) > LONG]
-        # One row and one head leave room for a long sequence that attends to itself.
-        least = {"batch": 1, "heads": 1} if sum(axis in long for axis in axes) > 1 else {}
-        free = [
-            a
-            for a, role in signature.roles.items()
-            if capabilities.is_free(a) and sizes[a] > least.get(role, 3)
+    def build(self, capabilities: Capabilities, space: InputSpace, recipe: Recipe, salt: int = 0) -> Case:
+        """`salt` refills the values, and keeps the structure."""
+        formula, signature, seed = self.formula, self.formula.signature, (recipe.seed + salt) % 2**32
+        _random.seed(seed)
+        sizes = capabilities.resolve(recipe.sizes)
+        names = [
+            name for name in signature.inputs if name in capabilities.arrays or name not in signature.optional
         ]
-        if not (free := [axis for axis in free if set(capabilities.tied_to(axis)) & set(axes)]):
-            break
-        axis = max(
-            free, key=lambda axis: sizes[axis] / (128 if axis in long else 64 if axis == SOURCE else 1)
+        names += [name for name in signature.parameters if name in capabilities.arrays]
+        arrays = {name: _unit_scale(signature, name, sizes) for name in names}
+        self.regimes[recipe.regime](arrays, _random)
+        fed = capabilities.outputs if space.gradients != "no" and Feature.GRADIENTS in capabilities else ()
+        upstream = {name: rounded(_unit_scale(signature, name, sizes), recipe.dtype) for name in fed}
+        arrays |= _masks(capabilities, recipe, sizes)
+        case = Case(sizes, arrays, recipe.options, recipe.dtype, seed, recipe.scenario, upstream)
+        case = formula.finish(case, capabilities, _random)
+        if not space.allows_empty_rows:
+            case = _without_empty_rows(formula, case)
+        if recipe.garbage:
+            magnitude = float(recipe.garbage)
+            if np.isfinite(magnitude):
+                magnitude = min(magnitude, LARGEST[case.dtype] / 1e3)
+            case = padded_with(formula, case, lambda shape: magnitude * _random.uniform(-1, 1, shape))
+        return case.with_arrays(
+            {n: rounded(a, case.dtype) for n, a in case.arrays.items() if a.dtype.kind == "f"}
         )
-        smaller = capabilities.resolve(signature, {**sizes, axis: sizes[axis] // 2})
-        if smaller[axis] >= sizes[axis]:  # the binding sets a lower limit
-            break
-        sizes = smaller
-    return dict(sizes)
+
+    def plain(
+        self,
+        capabilities: Capabilities,
+        sizes: dict[str, int],
+        seed: int,
+        gradients: bool = False,
+        **options: Scalar,
+    ) -> Case:
+        """A unit-scale case with no padding. Options that are not given have their first values."""
+        options = {name: values[0] for name, values in capabilities.options.items()} | options
+        sizes = self.formula.fit(capabilities.resolve(sizes), options, capabilities)
+        recipe = Recipe(sizes, [sizes[SOURCE]], seed, options=options, dtype=capabilities.dtypes[0])
+        bare = replace(capabilities, arrays=capabilities.arrays - {PAIR_MASK, BIAS})
+        return self.build(bare, InputSpace(gradients="yes" if gradients else "no"), recipe)
 
 
-def padding_of(theory: Theory, case: Case, name: str) -> Array | None:
+def padding_of(formula: Formula, case: Case, name: str) -> Array | None:
     """Where an array of the case, or an output, belongs to a padded position; None if nowhere."""
-    axes = theory.signature.axes(name)
-    along = [axis for axis in theory.source_axes(case) if axis in axes]
+    axes = formula.signature.axes(name)
+    along = [axis for axis in formula.source_axes(case) if axis in axes]
     if not along or MASK not in case.arrays:
         return None
-    padding = theory.signature.spread(~case.arrays[MASK], ("B", along[-1]), axes)
-    return np.broadcast_to(padding, theory.signature.shape(name, case.sizes))
+    padding = formula.signature.spread(~case.arrays[MASK], ("B", along[-1]), axes)
+    return np.broadcast_to(padding, formula.signature.shape(name, case.sizes))
 
 
-def zero_padded(theory: Theory, case: Case) -> Case:
-    return _padded_with(theory, case, np.zeros)
-
-
-def _padded_with(theory: Theory, case: Case, content: Callable[[tuple[int, ...]], Array]) -> Case:
+def padded_with(formula: Formula, case: Case, content: Callable[[tuple[int, ...]], Array]) -> Case:
     changed = {}
-    for name in theory.signature.inputs:
-        if name in case.arrays and (padding := padding_of(theory, case, name)) is not None:
+    for name in formula.signature.inputs:
+        if name in case.arrays and (padding := padding_of(formula, case, name)) is not None:
             changed[name] = np.where(padding, content(padding.shape), case.arrays[name])
     return case.with_arrays(changed)
 
@@ -112,46 +94,32 @@ def _unit_scale(signature: Signature, name: str, sizes: Mapping[str, int]) -> Ar
     return values * (0.5 if name.startswith("b") else values.shape[-1] ** -0.5)
 
 
-def _masks(
-    signature: Signature, capabilities: Capabilities, recipe: Recipe, sizes: Mapping[str, int]
-) -> dict[str, Array]:
+def _masks(capabilities: Capabilities, recipe: Recipe, sizes: Mapping[str, int]) -> dict[str, Array]:
     masks = {}
-    if MASK in capabilities:
-        batch, source = signature.shape(MASK, sizes)
+    if MASK in capabilities.arrays:
+        batch, source = capabilities.signature.shape(MASK, sizes)
         mask = np.arange(source) < np.resize(recipe.lengths, batch)[:, None]
-        if recipe.placement == "left" and "holes" in capabilities:
+        if recipe.placement == "left" and Feature.HOLES in capabilities:
             mask = mask[:, ::-1]
-        elif recipe.placement == "holes" and "holes" in capabilities:
+        elif recipe.placement == "holes" and Feature.HOLES in capabilities:
             mask = np.take_along_axis(mask, _random.random_sample(mask.shape).argsort(), 1)
         masks[MASK] = mask
-    if PAIR_MASK in capabilities and _random.random_sample() < 0.5:
-        masks[PAIR_MASK] = _random.random_sample(pair_shape(signature, capabilities, sizes, _random)) < 0.7
+    if PAIR_MASK in capabilities.arrays and _random.random_sample() < 0.5:
+        masks[PAIR_MASK] = _random.random_sample(pair_shape(capabilities, sizes, _random)) < 0.7
     return masks
 
 
-def pair_shape(
-    signature: Signature, capabilities: Capabilities, sizes: Mapping[str, int], random: Random
-) -> list[int]:
-    """A shape for something that holds a number for each query and position, often broadcast."""
-    shape = []
-    for axis in signature.axes(PAIR_MASK):
-        allowed = all(
-            factor in capabilities.pair_axes or sizes[factor] == 1 for factor in signature.factors([axis])
-        )
-        varies = axis == SOURCE or random.random_sample() < (0.85 if axis == QUERIES else 0.6)
-        shape.append(sizes[axis] if allowed and varies else 1)
-    return shape
-
-
-def _without_empty_rows(theory: Theory, case: Case) -> Case:
+def _without_empty_rows(formula: Formula, case: Case) -> Case:
     """Masks and causality together can leave a query nothing. Unmask what it takes, and no more."""
-    if not theory.has_empty_row(case):
+    if not formula.has_empty_row(case):
         return case
     if PAIR_MASK in case.arrays:
-        pairs, empty = case.arrays[PAIR_MASK], ~theory.readable(case).any(-1, keepdims=True)
+        pairs, empty = case.arrays[PAIR_MASK], ~formula.readable(case).any(-1, keepdims=True)
         shared = tuple(axis for axis, length in enumerate(pairs.shape) if length == 1)
-        case = replace(case, arrays={**case.arrays, PAIR_MASK: pairs | np.any(empty, shared, keepdims=True)})
+        case = case.with_arrays({PAIR_MASK: pairs | np.any(empty, shared, keepdims=True)})
     if MASK in case.arrays:
-        starved = ~np.all(theory.readable(case).any(-1).reshape(len(case.arrays[MASK]), -1), 1, keepdims=True)
+        starved = ~np.all(
+            formula.readable(case).any(-1).reshape(len(case.arrays[MASK]), -1), 1, keepdims=True
+        )
         case = case.with_arrays({MASK: case.arrays[MASK] | starved})
     return case

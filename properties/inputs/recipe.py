@@ -1,4 +1,4 @@
-"""The structure of a case, which Hypothesis draws, and the limits that a property puts on it."""
+"""The structure of a case, which Hypothesis draws, and the limits that a check puts on it."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -6,6 +6,7 @@ from typing import Literal
 
 import msgspec
 
+from harness.spec.capabilities import Capabilities
 from harness.spec.case import Scalar
 
 Shape = Literal["different", "equal", "ones", "small", "long", "wide", "batch", "edges"]
@@ -27,7 +28,7 @@ ALL_SHAPES: tuple[Shape, ...] = (
 
 
 class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
-    """Small enough to commit. The values of the arrays follow from `seed`."""
+    """A case without its numbers, which follow from `seed`. Stored cases are these, one to a line."""
 
     sizes: dict[str, int]
     lengths: list[int]
@@ -37,12 +38,12 @@ class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
     garbage: str = ""  # the magnitude of the padding's content, or "nan" or "inf"
     options: dict[str, Scalar] = {}
     dtype: str = "float32"
-    variant: str = ""
+    scenario: str = msgspec.field(default="", name="variant")
 
 
 @dataclass(frozen=True)
 class InputSpace:
-    """Which recipes a property is tried on."""
+    """The recipes that a check is tried on."""
 
     shapes: tuple[Shape, ...] = ALL_SHAPES
     regimes: tuple[str, ...] = ()  # by default, the family's ordinary ones
@@ -50,10 +51,26 @@ class InputSpace:
     rows: Rows = "ragged"
     placements: tuple[Placement, ...] = ("right", "holes", "left", "right", "holes")
     garbage: tuple[str, ...] = ("",)
-    # "also": the law takes gradients too, unless the code's backward pass is known not to run.
+    # "also": the check takes gradients too, unless the code's backward pass is known not to run.
     gradients: Literal["no", "also", "yes"] = "no"
     dtypes: tuple[str, ...] = ()  # by default, the subject's main one
-    variants: tuple[str, ...] = ("",)
+    scenarios: tuple[str, ...] = ("",)
     least: Mapping[str, int] = field(default_factory=dict)  # sizes
     options: Mapping[str, Callable[[Scalar], bool]] = field(default_factory=dict)  # the values it can use
     shrink: Literal["nothing", "sizes", "values"] = "values"
+
+    @property
+    def allows_empty_rows(self) -> bool:
+        return self.rows in ("empty", "any")
+
+    def options_for(self, capabilities: Capabilities) -> dict[str, tuple[Scalar, ...]]:
+        return {
+            name: tuple(filter(self.options[name], values)) if name in self.options else values
+            for name, values in capabilities.options.items()
+        }
+
+    def dtypes_for(self, capabilities: Capabilities) -> tuple[str, ...]:
+        return tuple(d for d in self.dtypes or capabilities.dtypes[:1] if d in capabilities.dtypes)
+
+
+SMALL = InputSpace(shapes=SMALL_SHAPES, regimes=("unit",))

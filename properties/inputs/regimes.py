@@ -1,10 +1,14 @@
 """Value regimes that suit any family. Each edits a case's unit-scale arrays in place."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from harness.properties.theory import Random, Regime
+from harness.spec.block import Random
 from harness.spec.precision import Array
 from harness.spec.signature import SOURCE, Signature
+
+Regime = Callable[[dict[str, Array], Random], None]
 
 
 def common(signature: Signature) -> dict[str, Regime]:

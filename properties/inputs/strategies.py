@@ -1,22 +1,23 @@
 """Hypothesis strategies for recipes: sizes, lengths, masks with holes, value regimes, padding garbage."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from math import prod
 from typing import TypeVar
 
 from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as st_numpy
 
-from harness.properties.capabilities import Capabilities
-from harness.properties.check import Check
-from harness.properties.inputs.cases import within_budget
-from harness.properties.inputs.recipe import Recipe, Rows, Shape
-from harness.properties.theory import Theory
+from harness.properties.inputs.cases import CaseBuilder
+from harness.properties.inputs.recipe import InputSpace, Recipe, Rows, Shape
+from harness.spec.capabilities import Capabilities, Feature
 from harness.spec.precision import Array
-from harness.spec.signature import BATCH, MASK, SOURCE, Role, Signature
+from harness.spec.signature import BATCH, MASK, QUERIES, SOURCE, Role, Signature
 
 T = TypeVar("T")
+MAX_ELEMENTS = 1 << 16  # in the biggest intermediate, of which the oracle holds several
+LONG = 65  # positions
 TILE_EDGES = (15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129)
 # What each large shape enlarges, and to what.
 _LARGE: dict[Shape, tuple[Role, Sequence[int]]] = {
@@ -77,6 +78,32 @@ def sizes(draw: st.DrawFn, signature: Signature, shape: Shape) -> dict[str, int]
     return drawn
 
 
+def _within_budget(capabilities: Capabilities, sizes: Mapping[str, int]) -> dict[str, int]:
+    """Halves free axes until the biggest intermediate fits. A long sequence is what is spared the longest."""
+    sizes = capabilities.resolve(sizes)
+    signature = capabilities.signature
+    axes = signature.factors(signature.largest)
+    while prod(sizes[axis] for axis in axes) > MAX_ELEMENTS:
+        long = [axis for axis in (QUERIES, SOURCE) if sizes.get(axis, 0) > LONG]
+        # One row and one head leave room for a long sequence that attends to itself.
+        least = {"batch": 1, "heads": 1} if sum(axis in long for axis in axes) > 1 else {}
+        free = [
+            a
+            for a, role in signature.roles.items()
+            if capabilities.is_free(a) and sizes[a] > least.get(role, 3)
+        ]
+        if not (free := [axis for axis in free if set(capabilities.tied_to(axis)) & set(axes)]):
+            break
+        axis = max(
+            free, key=lambda axis: sizes[axis] / (128 if axis in long else 64 if axis == SOURCE else 1)
+        )
+        smaller = capabilities.resolve({**sizes, axis: sizes[axis] // 2})
+        if smaller[axis] >= sizes[axis]:  # the binding sets a lower limit
+            break
+        sizes = smaller
+    return dict(sizes)
+
+
 @st.composite
 def lengths(draw: st.DrawFn, batch: int, source: int, rows: Rows) -> list[int]:
     """Counted down from `source`, so that Hypothesis's taste for small numbers gives long rows."""
@@ -94,7 +121,11 @@ def lengths(draw: st.DrawFn, batch: int, source: int, rows: Rows) -> list[int]:
 
 @st.composite
 def recipes(
-    draw: st.DrawFn, theory: Theory, capabilities: Capabilities, law: Check, stratum: int | None = None
+    draw: st.DrawFn,
+    builder: CaseBuilder,
+    capabilities: Capabilities,
+    wanted: InputSpace,
+    stratum: int | None = None,
 ) -> Recipe:
     """With a `stratum`, each kind of case comes in turn, as Hypothesis alone favours degenerate ones."""
 
@@ -104,41 +135,42 @@ def recipes(
         # The drift keeps two lists of the same length from always pairing the same way.
         return choices[(stratum + drift * (stratum // len(choices))) % len(choices)]
 
-    wanted, signature = law.draw, theory.signature
-    options = {name: _one_of(draw, values) for name, values in law.options_for(capabilities).items()}
-    shape = choose(wanted.shapes, 1 if len(wanted.variants) > 1 else 0)
+    signature = capabilities.signature
+    options = {name: _one_of(draw, values) for name, values in wanted.options_for(capabilities).items()}
+    shape = choose(wanted.shapes, 1 if len(wanted.scenarios) > 1 else 0)
     drawn = draw(sizes(signature, shape))
     if shape in ("long", "edges"):
         drawn |= {tied: drawn[SOURCE] for tied in capabilities.tied_to(SOURCE) if tied in drawn}
     for axis, least in wanted.least.items():
         drawn |= {tied: max(drawn[tied], least) for tied in capabilities.tied_to(axis) if tied in drawn}
-    if wanted.rows == "single" and MASK not in capabilities:
+    if wanted.rows == "single" and MASK not in capabilities.arrays:
         drawn |= dict.fromkeys(capabilities.tied_to(SOURCE), 1)
-    drawn = theory.fit(within_budget(signature, capabilities, drawn), options, capabilities)
-    drawn = capabilities.resolve(signature, drawn)
-    regimes = wanted.regimes or theory.ordinary
+    drawn = builder.formula.fit(_within_budget(capabilities, drawn), options, capabilities)
+    regimes = wanted.regimes or builder.ordinary
     return Recipe(
         sizes={axis: drawn[axis] for axis in signature.roles},
-        lengths=draw(lengths(drawn[BATCH], drawn[SOURCE], wanted.rows)) if MASK in capabilities else [],
+        lengths=draw(lengths(drawn[BATCH], drawn[SOURCE], wanted.rows))
+        if MASK in capabilities.arrays
+        else [],
         seed=draw(st.integers(0, 2**32 - 1)),
         placement=choose(wanted.placements, 2),
-        regime=choose(regimes, 1) if "mapped" in capabilities else "unit",
+        regime=choose(regimes, 1) if Feature.ORACLE in capabilities else "unit",
         garbage=choose(wanted.garbage, 1),
         options=options,
-        dtype=choose(law.dtypes_for(capabilities), 1),
-        variant=choose(wanted.variants),
+        dtype=choose(wanted.dtypes_for(capabilities), 1),
+        scenario=choose(wanted.scenarios),
     )
 
 
 def one_of_each(
-    theory: Theory, capabilities: Capabilities, law: Check, strata: range, from_seed: int
+    builder: CaseBuilder, capabilities: Capabilities, wanted: InputSpace, strata: range, from_seed: int
 ) -> list[Recipe]:
     """A recipe for each stratum."""
     drawn: list[tuple[Recipe, ...]] = []
 
     @seed(from_seed)
     @search_settings(2)  # the first example is always the simplest, so it is made an empty one
-    @given(st.just(()) | st.tuples(*(recipes(theory, capabilities, law, stratum) for stratum in strata)))
+    @given(st.just(()) | st.tuples(*(recipes(builder, capabilities, wanted, stratum) for stratum in strata)))
     def collect(batch: tuple[Recipe, ...]) -> None:
         drawn.append(batch)
 

@@ -1,46 +1,34 @@
 """Scaled dot-product attention: softmax(q . k / sqrt(D) + bias) v, on heads that are already split."""
 
-from harness.spec.ball import Ball
-from harness.spec.case import GRAD, UPSTREAM, Case
-from harness.spec.dot_product import attend, readable_in, scale_of
-from harness.spec.precision import Precision
-from harness.spec.signature import Signature
+from harness.spec.blocks import shared_blocks
+from harness.spec.blocks.alignment import Alignment
+from harness.spec.blocks.bias import Bias
+from harness.spec.blocks.causal import Causal
+from harness.spec.blocks.dot_product import DotProduct
+from harness.spec.blocks.heads import GroupedHeads
+from harness.spec.blocks.masks import Masks
+from harness.spec.blocks.online_softmax import OnlineSoftmax
+from harness.spec.blocks.read import ReadHeads
+from harness.spec.blocks.softmax import Softmax
+from harness.spec.formula import Formula
 
 _PAIRS = ("B", "H", "T", "S")
-
-SIGNATURE = Signature(
-    roles={
-        "B": "batch",
-        "Hkv": "heads",
-        "G": "heads",  # the query heads that share one head of keys and values
-        "T": "queries",
-        "S": "source",
-        "D": "width",
-        "Dv": "width",
-    },
+FORMULA = Formula(
+    [
+        OnlineSoftmax(),
+        GroupedHeads(queries="T", value_width="Dv"),
+        DotProduct(queries="T"),
+        Masks(_PAIRS),
+        Bias(),
+        Causal(),
+        Alignment(),
+        *shared_blocks(),
+        Softmax(_PAIRS),
+        ReadHeads(queries="T", value_width="Dv"),
+    ],
+    roles={"B": "batch", "Hkv": "heads", "G": "heads", "T": "queries", "S": "source"},
+    widths=("D", "Dv"),
     products={"H": ("Hkv", "G")},
-    inputs={"query": ("B", "H", "T", "D"), "keys": ("B", "Hkv", "S", "D"), "values": ("B", "Hkv", "S", "Dv")},
-    parameters={},
-    constants={"mask": ("B", "S"), "pair_mask": _PAIRS, "bias": _PAIRS},
-    outputs={"weights": _PAIRS, "context": ("B", "H", "T", "Dv")},
     largest=_PAIRS,
-    options={
-        "causal": (False, True),
-        "align": ("top_left", "bottom_right"),
-        "window": (None, 2, 3, 1, 20),
-        "scale": (None, 1.0, 0.3),  # None stands for 1 / sqrt(D)
-        "temperature": (1.0, 2.0, 0.5),  # divides the scale
-    },
-    steps={"scores": _PAIRS},
+    core_options=("causal", "align", "window", "scale", "temperature"),
 )
-
-
-def oracle(case: Case, precision: Precision) -> dict[str, Ball]:
-    given = {name: Ball.exact(array, precision) for name, array in case.arrays.items()}
-    query, keys, values = (given[name] for name in SIGNATURE.inputs)
-    read = attend(query, keys, values, readable_in(SIGNATURE, case), scale_of(case), given.get("bias"))
-    answers = {"scores": read.scores, "weights": read.weights, "context": read.context}
-    if not case.wants_gradients:
-        return answers
-    gradients = read.backward(given.get(UPSTREAM + "context"), given.get(UPSTREAM + "weights"))
-    return answers | {GRAD + name: ball for name, ball in zip(SIGNATURE.inputs, gradients, strict=True)}

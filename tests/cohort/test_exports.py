@@ -4,10 +4,10 @@ import pytest
 from handins import tarred, write, zipped
 
 from harness.base.errors import UsageError
-from harness.families.additive import FAMILY
 from harness.grading.cohort.exports import open_export
 from harness.grading.cohort.submitters import Submitter
 from harness.grading.cohort.unpacking import unpack
+from harness.properties.families.additive import FAMILY
 
 CANVAS = {
     "student_é_101_9001_additive-2.py": "a",

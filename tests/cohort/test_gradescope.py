@@ -16,7 +16,8 @@ from support import harness, with_pitfalls
 from harness.grading.assignment import Assignment
 from harness.grading.cohort.settings import GradingSettings
 from harness.grading.gradescope.results import of_report
-from harness.reports.model import CodeResult, Report
+from harness.reports.model import CodeResult
+from harness.reports.report import Report
 
 MUTANT = """
 id = "private-sigmoid"

@@ -3,8 +3,8 @@
 import pytest
 from handins import write
 
-from harness.families import load_family
 from harness.grading.cohort.exports import open_export
+from harness.properties.families import load_family
 
 
 @pytest.mark.parametrize(

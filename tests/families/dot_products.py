@@ -11,7 +11,7 @@ from harness.engine.runner import run_checks
 from harness.fuzzing.session import open_session
 from harness.fuzzing.target import read_target
 from harness.properties.inputs.cases import build_case
-from harness.properties.inputs.corpus import draw_recipes
+from harness.properties.inputs.drawing import draw_recipes
 
 CHECKS = ("deterministic", "formula", "gradients", "tile-edges")
 

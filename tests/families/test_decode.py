@@ -3,10 +3,10 @@ import pytest
 from families.dot_products import clinic, statuses
 from support import FIXTURES, ROOT, edited, reported, write
 
-from harness.families import load_family
 from harness.properties.checks.cache import schedule
+from harness.properties.families import load_family
 from harness.properties.inputs.cases import build_case
-from harness.properties.inputs.corpus import draw_recipes
+from harness.properties.inputs.drawing import draw_recipes
 
 FAMILY = load_family("decode")
 EXAMPLES = ROOT / "examples"

@@ -6,13 +6,12 @@ import pytest
 from support import reported
 
 from harness.engine.references import framework_of
-from harness.families import family_names, load_family
 from harness.fuzzing.run import FuzzSettings, fuzz_target
 from harness.fuzzing.target import Target
 from harness.properties.checks.gradients import finite_differences
+from harness.properties.families import family_names, load_family
 from harness.properties.inputs.cases import build_case
-from harness.properties.inputs.corpus import draw_recipes
-from harness.spec.case import GRAD, UPSTREAM
+from harness.properties.inputs.drawing import draw_recipes
 from harness.spec.precision import SINGLE
 
 FAMILIES = family_names()

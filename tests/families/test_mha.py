@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 import torch
 from families.dot_products import clinic, statuses
+from harness.impls.mha.on_torch import attend
 from support import FIXTURES, ROOT, edited, reported, write
 
-from harness.families import load_family
-from harness.impls.mha.on_torch import attend
 from harness.properties.checks.gradients import gradients
+from harness.properties.families import load_family
 from harness.properties.inputs.cases import build_case
-from harness.properties.inputs.corpus import draw_recipes
+from harness.properties.inputs.drawing import draw_recipes
 from harness.spec.precision import SINGLE
 
 FAMILY = load_family("mha")

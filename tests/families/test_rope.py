@@ -3,7 +3,7 @@ import pytest
 from families.dot_products import clinic, statuses
 from support import FIXTURES, ROOT, edited, harness, reported, write
 
-from harness.families import load_family
+from harness.properties.families import load_family
 from harness.spec.case import Case
 from harness.spec.precision import SINGLE
 

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 import torch
 from families.dot_products import clinic, statuses
+from harness.spec.dot_product import scale_of, visible
 from support import FIXTURES, reported, write
 
 from harness.calling.conventions import torch_convention
-from harness.families import load_family
 from harness.properties.checks.gradients import gradients
+from harness.properties.families import load_family
 from harness.properties.inputs.cases import build_case
-from harness.properties.inputs.corpus import draw_recipes
-from harness.spec.dot_product import scale_of, visible
+from harness.properties.inputs.drawing import draw_recipes
 from harness.spec.precision import SINGLE
 
 FAMILY = load_family("sdpa")

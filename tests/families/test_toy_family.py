@@ -6,12 +6,10 @@ import sys
 
 from support import FIXTURES, ROOT, edited, write
 
-from harness.families import family_names
+from harness.properties.families import family_names
 
 TOY = FIXTURES / "toy"
-WITH_THE_TOY = (
-    "import sys, harness.families as f, harness.cli as c; f.__path__.append(sys.argv.pop(1)); c.main()"
-)
+WITH_THE_TOY = "import sys, harness.properties.families as f, harness.cli as c; f.__path__.append(sys.argv.pop(1)); c.main()"
 BINDING = """family = "pooling"
 target = "mine.py:pool"
 call = ["keys:B,S,D", "keep_mask:B,S", "v:D"]

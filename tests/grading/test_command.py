@@ -8,9 +8,9 @@ import pytest
 from support import RIGHT, ROOT, edited, harness, reference, reported, with_pitfalls, write
 
 from harness.base.errors import HarnessError
-from harness.families import load_family
 from harness.grading.assignment import Assignment
 from harness.grading.grader import Grader
+from harness.properties.families import load_family
 
 
 def test_the_same_submission_gets_the_same_report(tmp_path):

@@ -3,7 +3,7 @@
 import pytest
 from support import RIGHT, edited, own_causes, reference, statuses, unlisted_faults, with_pitfalls, write
 
-from harness.families import load_family
+from harness.properties.families import load_family
 
 REQUIRED = ["s01", "s02", "s03", "s04.read", "s04.scores", "s05", "s06", "s07", "s08.twice", "s08.after"]
 STRETCH = [

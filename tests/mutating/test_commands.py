@@ -6,8 +6,8 @@ import pytest
 from support import FIXTURES, edited, harness, reference, write
 
 from harness.engine.references import ReferencePool
-from harness.families import family_names, load_family
 from harness.mutating.kills import KillFinder
+from harness.properties.families import family_names, load_family
 from harness.sandbox.server import Server
 
 VERSION_1 = FIXTURES / "formats" / "mutant-1"

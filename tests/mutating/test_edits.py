@@ -8,10 +8,10 @@ from support import edited, reference
 
 from harness.base.errors import UsageError
 from harness.base.toml_file import read_toml
-from harness.families import load_family
 from harness.mutants.mutant import FORMAT, Edit, Mutant, apply_edits
 from harness.mutating.edits import derive_edits, edits_from_copy
 from harness.mutating.mutant_files import save_mutant
+from harness.properties.families import load_family
 
 CATALOGUE = load_family().catalogue()
 WRONG = edited(reference("tinyllm"), ("proj + asked", "proj * asked"))

@@ -7,8 +7,8 @@ from click.testing import CliRunner
 from support import FIXTURES, reported, write
 
 from harness.cli.mutants import generate
-from harness.families import load_family
 from harness.mutating import generating, operators
+from harness.properties.families import load_family
 
 # A whole run takes minutes, so this keeps one of mutmut's mutations for each way that they can end.
 CHOSEN = {

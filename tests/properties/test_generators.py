@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 
 from harness.calling.binding import Binding
 from harness.calling.layout import ArrayLayout
-from harness.families import family_names, load_family
-from harness.properties.capabilities import capabilities_of
 from harness.properties.checks.values import formula
+from harness.properties.families import family_names, load_family
 from harness.properties.inputs.cases import MAX_ELEMENTS, build_case
-from harness.properties.inputs.corpus import draw_recipes, read_corpus
+from harness.properties.inputs.drawing import draw_recipes, read_corpus
 from harness.properties.shrink import shrink
+from harness.spec.capabilities import capabilities_of
 from harness.spec.precision import SINGLE
 
 ADDITIVE = load_family("additive")
@@ -26,7 +26,7 @@ def cases_of(law_id):
 
 
 def test_the_corpus_is_up_to_date():
-    """If not, run `python -m harness.families`."""
+    """If not, run `python -m harness.properties.families`."""
     assert {name: len(recipes) for name, recipes in CORPUS.items()} == {
         n: law.trials for n, law in LAWS.items()
     }

@@ -1,15 +1,8 @@
 import pytest
 from support import FIXTURES, harness, with_pitfalls, write
 
-from harness.reports.model import (
-    CheckResult,
-    DroppedTest,
-    Location,
-    MutantResult,
-    MutationResult,
-    Pitfall,
-    Report,
-)
+from harness.reports.model import CheckResult, DroppedTest, Location, MutantResult, MutationResult, Pitfall
+from harness.reports.report import Report
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,8 @@ from xml.etree import ElementTree
 import pytest
 
 from harness.reports.junit import report_junit
-from harness.reports.model import CheckResult, MutantResult, MutationResult, Report
+from harness.reports.model import CheckResult, MutantResult, MutationResult
+from harness.reports.report import Report
 
 
 def outcomes(root):

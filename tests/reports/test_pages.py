@@ -15,7 +15,8 @@ from support import harness, with_pitfalls, write
 
 from harness.reports.html import ClassEntry, class_page, report_page
 from harness.reports.json_file import read_report
-from harness.reports.model import Pitfall, Report
+from harness.reports.model import Pitfall
+from harness.reports.report import Report
 
 FLAGS = [
     "--headless",

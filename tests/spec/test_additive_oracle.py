@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from harness.spec.ball import RADII_ALLOWED
-from harness.spec.case import GRAD, UPSTREAM, Case
+from harness.spec.case import Case
 from harness.spec.families.additive import SIGNATURE, oracle
 from harness.spec.precision import JUDGED_AS, SINGLE, rounded
 

@@ -4,14 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-
 from harness.properties.additive.theory import THEORY
-from harness.properties.capabilities import Capabilities
+
+from harness.calling.subject import CodeError, Observation
 from harness.properties.context import CheckContext
 from harness.properties.expectations.oracle_cache import OracleCache
 from harness.properties.violation import Violation
 from harness.spec.ball import Ball
-from harness.spec.case import CallStyle, Case, CodeError, Observation
+from harness.spec.capabilities import Capabilities
+from harness.spec.case import Case
 from harness.spec.precision import BEYOND_SINGLE, JUDGED_AS, SINGLE
 
 CAPABILITIES = Capabilities(

@@ -5,10 +5,10 @@ from textwrap import dedent
 
 import pytest
 
-from harness.families import load_family
 from harness.grading.assignment import Assignment
 from harness.grading.intake.submission import open_submission
 from harness.grading.student_tests.grading import grade_suite
+from harness.properties.families import load_family
 from harness.sandbox.server import Server
 
 CHAPTER = (Path(__file__).parents[1] / "fixtures/suites/tinyllm/test_chapter.py").read_text()

@@ -1,4 +1,4 @@
-"""What an adapter needs of an array library. This base class serves numpy, which has no autograd."""
+"""numpy, which has no autograd. Its class is the base of every back end."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -6,13 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from harness.calling.binding import WrongReturn
+from harness.calling.errors import WrongReturn
 from harness.calling.paths import lookup
 from harness.spec.precision import Array
 
 
 class Backend:
+    """Moves arrays into and out of one framework, and takes vector-Jacobian products in it."""
+
     name = "numpy"
+    lists_parameters = "state_dict"  # the method of a module that does
 
     def __init__(self, device: str = "cpu") -> None:
         self.device = device
@@ -31,6 +34,10 @@ class Backend:
         if not isinstance(value, np.ndarray | np.generic) or value.dtype.kind not in "biuf":
             raise WrongReturn(f"{name} is {described(value)}, and should be a numpy array of numbers")
         return np.array(value)
+
+    def constant_array(self, name: str, value: Any) -> Array:
+        """A copy of a result that has no gradient, such as a mask."""
+        return Backend.array(self, name, value)
 
     def joined(self, parts: Sequence[Any], axis: int) -> Any:
         """A contiguous copy of `parts`, end to end."""
@@ -76,7 +83,7 @@ class Backend:
         return shares / shares.sum(axis, keepdims=True)
 
     def generator(self, seed: int) -> Any:
-        """What a course constructor takes as `rng`."""
+        """What a constructor takes as `rng`. None where the framework is seeded as a whole."""
         return np.random.default_rng(seed)
 
 
@@ -100,3 +107,6 @@ def described(value: Any) -> str:
     if isinstance(value, tuple | list):
         return f"a {type(value).__name__} of {len(value)}"
     return f"of type {type(value).__name__}" + (f" ({value.dtype})" if isinstance(value, np.ndarray) else "")
+
+
+BACKEND = Backend

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from harness.calling.backends.numpy_backend import Backend, described
-from harness.calling.binding import WrongReturn
+from harness.calling.errors import WrongReturn
 from harness.spec.precision import Array
 
 
 class TinyllmBackend(Backend):
-    name = "tinyllm"
+    """Masks and lengths are numpy arrays, and only floats are tensors."""
+
+    name, lists_parameters = "tinyllm", "named_parameters"
 
     def __init__(self, device: str = "cpu") -> None:
         super().__init__(device)
@@ -65,3 +67,6 @@ class TinyllmBackend(Backend):
 
     def generator(self, seed: int) -> Any:
         return import_module("tinyllm.num.rng").PCG32(seed)
+
+
+BACKEND = TinyllmBackend

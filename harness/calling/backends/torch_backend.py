@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from harness.calling.backends.numpy_backend import Backend, described, scattered
-from harness.calling.binding import BindingError, WrongReturn
+from harness.calling.errors import BindingError, WrongReturn
 from harness.spec.precision import Array
 
 _CASTS = {"float32": "float", "float64": "double", "float16": "half", "bfloat16": "bfloat16"}
@@ -29,7 +29,9 @@ class _Seeded(torch.autograd.Function):
 
 
 class TorchBackend(Backend):
-    name = "torch"
+    """For `torch.nn.Module`s and plain functions."""
+
+    name, lists_parameters = "torch", "named_parameters"
 
     def __init__(self, device: str = "cpu") -> None:
         super().__init__(device)
@@ -53,6 +55,8 @@ class TorchBackend(Backend):
             raise WrongReturn(f"{name} is {described(value)}, and should be a real torch.Tensor")
         value = value.detach().cpu()
         return np.array((value.float() if value.dtype == torch.bfloat16 else value).numpy())
+
+    constant_array = array
 
     def joined(self, parts: Sequence[Any], axis: int) -> Any:
         return torch.cat(list(parts), axis).contiguous()
@@ -99,3 +103,6 @@ class TorchBackend(Backend):
 torch.manual_seed(0)
 # Cases are small, and on a busy machine threads that wait for each other make each call ten times slower.
 torch.set_num_threads(1)
+
+
+BACKEND = TorchBackend

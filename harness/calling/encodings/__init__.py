@@ -1,1 +1,1 @@
-"""How a case reaches the code: the forms of its masks, and the chunks of a decoded sequence."""
+"""How a case's real lengths and masks are put to the code. They are not mathematics, and change no result."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from harness.calling.call_entries import MASK_FORMS, Argument
+from harness.calling.call_entries import MASK_FORMS, ArrayEntry
 from harness.calling.call_spec import CallSpec
 from harness.spec.case import Case
 from harness.spec.precision import Array
@@ -16,39 +16,38 @@ _LOWEST = {
 }
 
 
-def argument(plan: CallSpec, slot: Argument, case: Case) -> Array | None:
-    """The slot's array in the code's own layout, or None where the case has no such array."""
-    assert slot.layout
-    array = _mask(plan, slot, case) if slot.name in MASK_FORMS else case.arrays.get(slot.name)
+def argument(spec: CallSpec, entry: ArrayEntry, case: Case) -> Array | None:
+    """An argument's array in the code's own layout, or None where the case has no such array."""
+    array = _mask(spec, entry, case) if entry.name in MASK_FORMS else case.arrays.get(entry.name)
     if array is None:
         return None
-    array = slot.layout.to_theirs(array, case.sizes, expand=slot.name != "torch_mask")
-    if slot.name == "torch_mask":
+    array = entry.layout.to_theirs(array, case.sizes, expand=entry.name != "torch_mask")
+    if entry.name == "torch_mask":
         # torch's fused kernels want the last two axes in full, and its callers drop leading unit axes.
         array = np.broadcast_to(array, (*array.shape[:-1], case.sizes["S"]))
         while array.ndim > 2 and len(array) == 1 and case.seed % 2:
             array = array[0]
-    return array.astype({"int": np.int64, "float": np.float64}.get(slot.cast, array.dtype), copy=False)
+    return array.astype({"int": np.int64, "float": np.float64}.get(entry.cast or "", array.dtype), copy=False)
 
 
-def _mask(plan: CallSpec, slot: Argument, case: Case) -> Array | None:
-    signature = plan.signature
-    if slot.name == "lengths":
+def _mask(spec: CallSpec, entry: ArrayEntry, case: Case) -> Array | None:
+    signature = spec.signature
+    if entry.name == "lengths":
         lengths: Array = case.arrays.get(MASK, np.ones(signature.shape(MASK, case.sizes), bool)).sum(-1)
         return lengths
     axes = signature.axes(PAIR_MASK if PAIR_MASK in signature.constants else MASK)
-    held = plan.masks_in(slot)
+    held = spec.masks_in(entry)
     parts = [signature.spread(case.arrays[n], signature.axes(n), axes) for n in held if n in case.arrays]
     # The bias travels inside an additive mask, unless it has an argument of its own.
-    bias = case.arrays.get(BIAS) if PAIR_MASK in held and BIAS not in plan.given else None
-    if slot.name == "torch_mask" and bias is None and all(part.all() for part in parts):
+    bias = case.arrays.get(BIAS) if PAIR_MASK in held and BIAS not in spec.given else None
+    if entry.name == "torch_mask" and bias is None and all(part.all() for part in parts):
         return None
     keep = np.ones([1] * len(axes), bool)
     for part in parts:
         keep = keep & part
-    if slot.name == "pad_mask":
+    if entry.name == "pad_mask":
         return ~keep
-    if slot.name == "keep_mask" or (slot.name == "torch_mask" and bias is None):
+    if entry.name == "keep_mask" or (entry.name == "torch_mask" and bias is None):
         return keep
-    fill = _LOWEST[case.dtype] if plan.binding.fill == "min" else plan.binding.fill
+    fill = _LOWEST[case.dtype] if spec.binding.fill == "min" else spec.binding.fill
     return np.where(keep, 0.0 if bias is None else bias, -np.inf if fill is None else fill)

@@ -8,15 +8,14 @@ import tomlkit
 from msgspec.structs import replace
 
 from harness.base.errors import UsageError
-from harness.calling.binding import Binding, BindingError
+from harness.calling.binding import Binding
+from harness.calling.errors import BindingError
 from harness.calling.inspection import CodeSummary, DeclaredArgument
+from harness.calling.parsing import parse_binding
 from harness.fuzzing.drafting.names import likeness, words_of
 from harness.fuzzing.drafting.sizing import Sizing, guess_sizing
 from harness.fuzzing.session import Session
-from harness.properties.inputs.cases import build_case
-from harness.properties.inputs.recipe import InputSpace, Recipe
 from harness.sandbox.ending import WorkerEnded
-from harness.spec.case import CallStyle
 from harness.spec.signature import BATCH, MASK, QUERIES, SOURCE, WEIGHTS, Axes, Signature
 
 # All different, no one the sum of two others, and each a multiple of the head counts.
@@ -29,8 +28,8 @@ _DROPOUT = 0.1  # so that dropout left on in eval shows
 
 def draft_binding(session: Session, target: str) -> str:
     """`target` is how the binding names the code."""
-    family, found = session.target.family, session.survey()
-    signature = family.theory.signature
+    family, found = session.target.family, session.code
+    signature = family.formula.signature
     required = {each.name: each.required for each in found.call}
     if family.convention and (known := family.convention(found.name, required)) and not found.is_class:
         doubts = [
@@ -44,7 +43,7 @@ def draft_binding(session: Session, target: str) -> str:
     draft.method = "" if found.method in ("", "forward", "__call__") else found.method
     roles = _roles(signature, found.call)
     calls = [_call(signature, found.call, roles, *style) for style in _styles(signature)]
-    fitted = next(filter(None, (_fit(session, replace(draft, call=call), found) for call in calls)), None)
+    fitted = next(filter(None, (_fit(session, replace(draft, call=call)) for call in calls)), None)
     if not fitted:
         returns = [f"{name}:{','.join(axes)}" for name, axes in signature.outputs.items()][-1:]
         draft = replace(draft, call=calls[0], returns=returns)
@@ -57,7 +56,7 @@ def draft_binding(session: Session, target: str) -> str:
 def _constructor(
     session: Session, found: CodeSummary
 ) -> tuple[dict[str, Any], dict[str, Any], dict[str, str]]:
-    signature = session.target.family.theory.signature
+    signature = session.target.family.formula.signature
     init: dict[str, Any] = {}
     trial: dict[str, Any] = {}
     widths, heads = iter(_WIDTHS), iter(_HEADS)
@@ -81,7 +80,7 @@ def _constructor(
             init[argument.name] = "?"
     values = {name: value for name, value in trial.items() if name not in init}
     try:
-        shapes = session.survey(trial).parameters
+        shapes = session.inspect(trial).parameters
     except UsageError:
         shapes = {}  # it cannot be built from sizes alone, so only the names are left to go by
     sizing = guess_sizing(signature, values, shapes) if values else Sizing({}, {})
@@ -171,34 +170,28 @@ def _returns(signature: Signature) -> Iterator[list[str]]:
             yield from map(list, product(*(layouts[name] for name in names)))
 
 
-def _fit(session: Session, draft: Binding, found: CodeSummary) -> Binding | None:
+def _fit(session: Session, draft: Binding) -> Binding | None:
     """The draft with the first `returns` under which a call on all-different sizes has the right shapes."""
     family = session.target.family
-    theory = family.theory
-    sizes = dict(zip(theory.signature.roles, (2, 3, 5, 4, 6, 8, 10, 12, 14, 16), strict=False))
-    for returns in _returns(theory.signature):
+    formula = family.formula
+    sizes = dict(zip(formula.signature.roles, (2, 3, 5, 4, 6, 8, 10, 12, 14, 16), strict=False))
+    for returns in _returns(formula.signature):
         binding = replace(draft, returns=returns)
         try:
-            runner = session.runner(
-                replace(binding, target=found.name, framework=found.framework), course=False
-            )
+            runner = session.runner(parse_binding(binding, formula.signature))
             capabilities = runner.capabilities
             # A `returns` that fixes T would fit code that the `call` gives several queries.
-            if (QUERIES in capabilities.fixed) != (
-                QUERIES not in "".join(e.partition(":")[2] for e in draft.call)
-            ) and QUERIES in sizes:
+            passes_queries = QUERIES in "".join(entry.partition(":")[2] for entry in draft.call)
+            if QUERIES in sizes and (QUERIES in capabilities.fixed) == passes_queries:
                 continue
-            options = {name: values[0] for name, values in capabilities.options.items()}
-            fitted = theory.fit(capabilities.resolve(theory.signature, sizes), options, capabilities)
-            case = build_case(theory, capabilities, InputSpace(), Recipe(fitted, [2, 1], 0, options=options))
-            problem = runner.subject.run(case, CallStyle()).problem
+            error = runner.subject.run(family.builder.plain(capabilities, sizes, seed=0)).error
         except BindingError:
             continue
         except (UsageError, WorkerEnded):
             return None
-        if not problem:
+        if not error:
             return replace(binding, returns=[_renamed(entry, capabilities.fixed) for entry in returns])
-        if problem.kind == "raised":
+        if error.kind == "raised":
             return None
     return None
 

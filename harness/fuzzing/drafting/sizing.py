@@ -13,6 +13,8 @@ MAX_ASSIGNMENTS = 5000
 
 @dataclass(frozen=True)
 class Sizing:
+    """A guess at what a constructor's arguments and a module's parameters are."""
+
     argument_of: dict[str, str]  # for each axis that the constructor sets
     parameters: dict[str, str]  # empty unless every one that the oracle needs was found
 

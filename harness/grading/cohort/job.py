@@ -13,11 +13,10 @@ from harness.base.errors import HarnessError, UsageError
 from harness.grading.cohort.result import Status, StoredResult
 from harness.grading.cohort.settings import GradingSettings
 from harness.grading.grader import Grader
-from harness.grading.intake.submission import open_submission
 from harness.grading.student_tests.feedback import revealed
 from harness.reports.html import report_page
 from harness.reports.json_file import report_json
-from harness.reports.model import Report
+from harness.reports.report import Report
 from harness.reports.words import place
 
 
@@ -75,9 +74,8 @@ def _result(job: GradingJob, grader: Grader) -> StoredResult:
     if job.path is None:
         assert job.known is not None
         return job.known
-    assert grader.family.course is not None
     try:
-        with open_submission(job.path, grader.family.course.layout, grader.assignment.flavour) as submission:
+        with grader.open(job.path) as submission:
             key = hashlib.sha256(f"{job.settings_digest} {submission.digest}".encode()).hexdigest()
     except UsageError as error:
         return StoredResult.zero(job.name, "unreadable", str(error))

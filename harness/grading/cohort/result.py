@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from harness.reports.model import Report
+from harness.reports.report import Report
 
 FORMAT = 1
 # `no code` and `unreadable` are the student's to fix. `error` is not, and has no score.

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.base.errors import HarnessError, UsageError
-from harness.families import load_family
 from harness.grading.cohort.exports import HandIn, open_export
 from harness.grading.cohort.job import FinishedJob, GradingJob, run_job
 from harness.grading.cohort.pool import run_all
@@ -43,17 +42,12 @@ def grade_class(
     not_submissions: list[Path],
 ) -> ClassSummary:
     """`show` is called at the start and after each submission."""
-    course = load_family(settings.assignment.family).course
-    if course is None:
-        raise UsageError(
-            f"`{settings.assignment.family}` has no assignment to grade. Use `harness fuzz` for it."
-        )
     out, source = out.resolve(), path.resolve()
     if source == out or any(source.is_relative_to(out / name) for name in ("feedback", "results")):
         raise UsageError(f"The results would mix with the submissions. Try --out {path / 'grades'}.")
     earlier_outputs = [marker.parent for marker in source.glob(f"*/{MARKER_FILE}")]
     skipped = [out, *earlier_outputs, *(other.resolve() for other in not_submissions)]
-    with open_export(path, course.layout, skipped) as hand_ins:
+    with open_export(path, settings.assignment.folder.layout, skipped) as hand_ins:
         for item in (item for hand_in in hand_ins for item in hand_in.items):
             if item.folder and out.is_relative_to(item.folder):
                 raise UsageError(f"{out} is inside the submission {item.name}. Choose another --out.")

@@ -12,7 +12,6 @@ from harness.grading.cohort.settings import GradingSettings
 from harness.grading.grader import Grader
 from harness.grading.gradescope.bundle import read_settings
 from harness.grading.gradescope.results import Results, of_report, without_report
-from harness.grading.intake.submission import open_submission
 from harness.sandbox import protections
 
 ATTEMPTS = 2
@@ -44,9 +43,8 @@ def _stages(folder: Path, settings: GradingSettings) -> Iterator[Results]:
     with Grader(assignment, settings.only, settings.ref_deps) as grader:
         if settings.require_confinement:
             protections.require(protections.probe(grader.server))
-        assert grader.family.course is not None
         try:
-            with open_submission(folder, grader.family.course.layout, assignment.flavour) as submission:
+            with grader.open(folder) as submission:
                 has_tests = bool(submission.tests) and grader.has_tests_part(submission)
         except UsageError as error:
             yield without_report(str(error), is_graded=True)

@@ -3,7 +3,8 @@
 from typing import Any
 
 from harness.grading.cohort.settings import GradingSettings
-from harness.reports.model import FAILING, Report
+from harness.reports.model import FAILING
+from harness.reports.report import Report
 from harness.reports.text import report_text
 from harness.reports.words import mutation_summary, plain, protection_notice
 

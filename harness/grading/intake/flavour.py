@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
+from harness.calling.backends import FRAMEWORKS, PLAIN
 from harness.grading.intake.entry import GradedModule
 from harness.grading.intake.imports import (
     Import,
@@ -19,8 +20,6 @@ from harness.grading.intake.layout import SubmissionLayout
 from harness.grading.intake.suite import SuiteFiles
 from harness.grading.intake.tree import FileTree
 
-FLAVOURS = ("tinyllm", "torch", "numpy")
-
 
 def detect_flavour(
     tree: FileTree, entry: GradedModule | None, suite: SuiteFiles, layout: SubmissionLayout
@@ -30,8 +29,8 @@ def detect_flavour(
     test_files = [*suite.tests, *(path for path in suite.support if path.suffix == ".py")]
     if from_tests := _library(_imports(tree, test_files), layout):
         return from_tests
-    uses_numpy = entry and any(found.top == "numpy" for found in _imports(tree, [entry.path]))
-    return "numpy" if uses_numpy else "tinyllm"
+    uses_numpy = entry and any(found.top == PLAIN.name for found in _imports(tree, [entry.path]))
+    return PLAIN.name if uses_numpy else layout.flavour
 
 
 def _from_code(tree: FileTree, entry: GradedModule, layout: SubmissionLayout) -> str | None:
@@ -52,13 +51,13 @@ def _from_code(tree: FileTree, entry: GradedModule, layout: SubmissionLayout) ->
     classes = [node for node in getattr(parse(text), "body", []) if isinstance(node, ast.ClassDef)]
     return (
         by_base
-        or ("numpy" if by_hand and base is None else None)
+        or (PLAIN.name if by_hand and base is None else None)
         or _library((found for found in imports_of(text) if found.required), layout)
-        or ("tinyllm" if in_course and any(found.level == 2 for found in imports_of(text)) else None)
+        or (layout.flavour if in_course and any(found.level == 2 for found in imports_of(text)) else None)
         or _library((found for found in _imports(tree, own) if found.required), layout)
-        or ("numpy" if by_hand else None)
+        or (PLAIN.name if by_hand else None)
         or _library((found for node in classes for found in imports_in(node)), layout)
-        or ("tinyllm" if in_course else None)
+        or (layout.flavour if in_course else None)
     )
 
 
@@ -69,4 +68,5 @@ def _imports(tree: FileTree, paths: Iterable[PurePosixPath]) -> list[Import]:
 def _library(imports: Iterable[Import], layout: SubmissionLayout) -> str | None:
     """Work on the course's engine often checks itself against torch, and never the other way round."""
     tops = {found.top for found in imports}
-    return "tinyllm" if layout.engine in tops else "torch" if "torch" in tops else None
+    others = (name for name in FRAMEWORKS if name in tops and name != PLAIN.name)
+    return layout.flavour if layout.engine in tops else next(others, None)

@@ -1,4 +1,4 @@
-"""Where a family expects a student's work to be."""
+"""Where an assignment expects a student's work to be."""
 
 from dataclasses import dataclass
 from pathlib import PurePosixPath
@@ -6,6 +6,9 @@ from pathlib import PurePosixPath
 
 @dataclass(frozen=True)
 class SubmissionLayout:
+    """The names of the graded module, and its place in a course's repository."""
+
+    flavour: str  # of code in `package`, of code that shows no other, and of starter files
     module: str
     class_name: str
     package: str  # holds the module in a course repository

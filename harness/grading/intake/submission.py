@@ -9,10 +9,11 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
 from harness.base.errors import HarnessError, UsageError
+from harness.calling.backends import FRAMEWORKS
 from harness.grading.intake.archives import HEAD_BYTES, has_archive_name, is_archive, readable, refusal
 from harness.grading.intake.collect import TOP, Collector, walk
 from harness.grading.intake.entry import candidates, listed, place, problem, restore_names
-from harness.grading.intake.flavour import FLAVOURS, detect_flavour
+from harness.grading.intake.flavour import detect_flavour
 from harness.grading.intake.layout import SubmissionLayout
 from harness.grading.intake.lone import collect_lone
 from harness.grading.intake.names import printable
@@ -59,8 +60,8 @@ class Submission:
 @contextmanager
 def open_submission(path: Path, layout: SubmissionLayout, flavour: str | None = None) -> Iterator[Submission]:
     """Stages a file, folder, archive or notebook. Raises UsageError when it cannot be read."""
-    if flavour not in (None, *FLAVOURS):
-        raise UsageError(f"There is no flavour {flavour!r}. Choose one of {', '.join(FLAVOURS)}.")
+    if flavour not in (None, *FRAMEWORKS):
+        raise UsageError(f"There is no flavour {flavour!r}. Choose one of {', '.join(FRAMEWORKS)}.")
     name = printable(path.name if path.name not in ("", "..") else path.resolve().name)
     tree, named = _collect(path, name, layout)
     expand_notebooks(tree, layout)

@@ -1,14 +1,14 @@
 """Grades the tests of one submission."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from harness.base.errors import HarnessError, UsageError
+from harness.calling.backends import BUNDLED, FRAMEWORKS
+from harness.grading.assignment import Assignment
+from harness.grading.intake.submission import Submission
 from harness.grading.student_tests import WORKER_MODULE
 from harness.grading.student_tests.feedback import MutantSources, explain, result_of, summarise
 from harness.grading.student_tests.messages import SuiteSetup
@@ -16,44 +16,41 @@ from harness.grading.student_tests.run_mutants import MutantVerdict, run_mutants
 from harness.grading.student_tests.staging import Staging, home_folder
 from harness.grading.student_tests.validation import ValidatedSuite
 from harness.grading.student_tests.versions import compiled, surface_of
-from harness.impls import STANDIN
-
-if TYPE_CHECKING:
-    from harness.families.family import Course, Family
-    from harness.grading.assignment import Assignment
-    from harness.grading.intake.submission import Submission
-    from harness.mutants.catalogue import Catalogue
-    from harness.reports.model import MutationResult
-    from harness.sandbox.server import Server
+from harness.mutants.catalogue import Catalogue
+from harness.reports.model import MutationResult
+from harness.sandbox.server import Server
 
 # Imported once in the server if the suite uses them, and not again by each worker.
-LIBRARIES = {"hypothesis": "hypothesis.extra.numpy", "torch": "harness.calling.backends.torch_backend"}
+LIBRARIES = {"hypothesis": "hypothesis.extra.numpy"} | {
+    f.name: f.backend for f in FRAMEWORKS.values() if f.optional
+}
 
 
 def grade_suite(
-    submission: Submission, family: Family, assignment: Assignment, catalogue: Catalogue, server: Server
+    submission: Submission, assignment: Assignment, catalogue: Catalogue, server: Server
 ) -> MutationResult:
     """`catalogue` has its files' own tiers: the assignment's are applied here."""
-    if family.course is None or submission.flavour not in catalogue.references:
+    if submission.flavour not in catalogue.references:
         raise UsageError(f"A {submission.flavour} submission has no tests part. Grade it with --only code.")
     with suppress(HarnessError):  # a fault of ours gets a second try
-        return _grade(submission, family.course, assignment, catalogue, server)
-    return _grade(submission, family.course, assignment, catalogue, server)
+        return _grade(submission, assignment, catalogue, server)
+    return _grade(submission, assignment, catalogue, server)
 
 
 def _grade(
-    submission: Submission, course: Course, assignment: Assignment, catalogue: Catalogue, server: Server
+    submission: Submission, assignment: Assignment, catalogue: Catalogue, server: Server
 ) -> MutationResult:
-    reference = catalogue.references[submission.flavour]
+    reference = catalogue.references[submission.flavour].source
     targets = _targets(catalogue, assignment, submission.flavour)
     rewrites = [
-        path.read_text("utf-8") for path in sorted(course.rewrites.glob(f"{submission.flavour}_*.py"))
+        path.read_text("utf-8")
+        for path in sorted(assignment.folder.rewrites.glob(f"{submission.flavour}_*.py"))
     ]
     verdicts: dict[str, MutantVerdict] = {}
     suite = None
     if submission.tests:
         server.preload([WORKER_MODULE, *_libraries(submission)])
-        setup = _setup(submission, course, assignment, reference)
+        setup = _setup(submission, assignment, reference)
         suite = ValidatedSuite(Staging(submission, setup, assignment, server), reference, rewrites)
         rounds = [
             [source for target in targets for source in target.sources if (target.tier == "stretch") == later]
@@ -80,7 +77,7 @@ def _targets(catalogue: Catalogue, assignment: Assignment, flavour: str) -> list
     targets = []
     for mutant in catalogue.mutants:
         tier = assignment.tiers.of(mutant.id, mutant.tier)
-        sources = tuple(filter(None, (catalogue.source([variant], flavour) for variant in mutant.variants)))
+        sources = tuple(each.source for v in mutant.variants if (each := catalogue.mutated([v], flavour)))
         if tier == "off" or not sources:
             continue
         try:
@@ -95,15 +92,14 @@ def _targets(catalogue: Catalogue, assignment: Assignment, flavour: str) -> list
     return targets
 
 
-def _setup(submission: Submission, course: Course, assignment: Assignment, reference: str) -> SuiteSetup:
+def _setup(submission: Submission, assignment: Assignment, reference: str) -> SuiteSetup:
     def relative(path: Path) -> str:
         return str(path.relative_to(submission.root))
 
-    layout = course.layout
+    layout = assignment.folder.layout
     on_engine = submission.flavour == layout.engine
     names = [*([layout.course_module] if on_engine else []), layout.module, submission.module_name]
     home = home_folder(submission)
-    allowed = course.allowed_imports if assignment.allowed_imports is None else assignment.allowed_imports
     return SuiteSetup(
         folder="",
         files=[relative(test) for test in submission.tests],
@@ -112,8 +108,10 @@ def _setup(submission: Submission, course: Course, assignment: Assignment, refer
         module_names=list(dict.fromkeys(names)),
         surface=surface_of(reference),
         engine=layout.engine,
-        engine_folder=str(STANDIN) if on_engine else "",
-        allowed_imports=list(dict.fromkeys([layout.course_module, *allowed])) if on_engine else [],
+        engine_folder=str(BUNDLED.get(submission.flavour, "")),
+        allowed_imports=list(dict.fromkeys([layout.course_module, *assignment.importable]))
+        if on_engine
+        else [],
     )
 
 

@@ -10,6 +10,7 @@ from random import Random
 
 import msgspec
 
+from harness.calling.backends import BUNDLED
 from harness.grading.assignment import Assignment
 from harness.grading.intake.submission import Submission
 from harness.grading.student_tests import WORKER_MODULE
@@ -39,7 +40,9 @@ class Staging:
     def open(self, source: str, seed: int = 0, files: Sequence[str] | None = None) -> PytestProcess:
         self.budget.left -= START_SECONDS
         with ExitStack() as on_failure:
-            worker = on_failure.enter_context(self._server.start(f"{WORKER_MODULE}:serve", self.limits))
+            worker = on_failure.enter_context(
+                self._server.start(f"{WORKER_MODULE}:serve", self.limits, [*BUNDLED.values()])
+            )
             folder = worker.scratch / "suite"
             for path in (*self._submission.tests, *self._submission.test_support):
                 copy = folder / path.relative_to(self._submission.root)

@@ -1,0 +1,84 @@
+"""Feeds a sequence to the code a chunk at a time, and joins what comes back."""
+
+from dataclasses import replace
+from itertools import pairwise
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from harness.calling.call_entries import ArrayEntry, ValueEntry
+from harness.calling.errors import BindingError, WrongShape
+from harness.calling.local_subject import LocalSubject
+from harness.calling.subject import Forward, Observation, Request
+from harness.calling.tensors import Tensors
+from harness.spec.case import Case
+from harness.spec.signature import SOURCE
+
+
+class ChunkedSubject(LocalSubject):
+    """Code with a KV cache. In `call`, S and the variables describe a chunk, and elsewhere the sequence."""
+
+    def answer(self, case: Case, request: Request) -> Observation:
+        assert isinstance(request, Forward)
+        case = case.with_arrays({"positions": np.arange(case.sizes[SOURCE])[None]})
+        self._strided = bool(request.strided)
+        return super().answer(
+            case, msgspec.structs.replace(request, reuse=request.reuse and self._can_start_again)
+        )
+
+    def new_module(self, case: Case) -> Any:
+        self._used = False
+        return super().new_module(case)
+
+    def scope(self, case: Case) -> dict[str, Any]:
+        chunk = self._chunk(case, 0, case.sizes[SOURCE])
+        return super().scope(case) | dict.fromkeys(self.spec.carried) | chunk
+
+    def main_call(self, case: Case, tensors: Tensors, scope: dict[str, Any]) -> dict[str, Any]:
+        if self._used and not self._can_start_again:
+            raise BindingError("before", "name the method that empties the module's cache.")
+        self._used = True
+        cuts = [0, *(1 + np.flatnonzero(case.arrays["chunk_starts"][1:])).tolist(), case.sizes[SOURCE]]
+        parts: dict[str, list[Any]] = {name: [] for name in self.spec.outputs}
+        for start, end in pairwise(cuts):
+            scope |= self._chunk(case, start, end)
+            sliced = {entry: self._slice(entry, tensor, start, end) for entry, tensor in tensors.items()}
+            chunk = replace(case, sizes={**case.sizes, SOURCE: end - start})
+            for name, value in super().main_call(case, sliced if len(cuts) > 2 else tensors, scope).items():
+                try:
+                    self.ours(self.spec.outputs[name], f"`{name}`", value, chunk)
+                except WrongShape as error:
+                    raise WrongShape(f"in the call at offset {start}, {error}") from None
+                # A copy, since the next call may write into the same buffer.
+                parts[name].append(self.backend.joined([value], 0))
+        return {
+            name: self.backend.joined(parts[name], _along(entry)) for name, entry in self.spec.outputs.items()
+        }
+
+    @property
+    def _can_start_again(self) -> bool:
+        """A module that keeps its cache, and that the binding cannot reset, is good for one sequence."""
+        main = self.spec.main
+        passed = [entry.value for entry in main.arguments if isinstance(entry, ValueEntry)]
+        carried = any(isinstance(entry, ValueEntry) and entry.value in passed for entry in main.results)
+        return carried or any(not call.results for call in self.spec.before)
+
+    def _chunk(self, case: Case, start: int, end: int) -> dict[str, Any]:
+        behind = np.arange(start, end)[:, None] - np.arange(end)
+        visible = (behind >= 0) & (behind < (case.option("window") or end))
+        return {SOURCE: end - start, "offset": start, "visible": self.backend.constant(visible, case.dtype)}
+
+    def _slice(self, entry: ArrayEntry, tensor: Any, start: int, end: int) -> Any:
+        if tensor is None or SOURCE not in entry.factors:
+            return tensor
+        index = (*[slice(None)] * _along(entry), slice(start, end))
+        if isinstance(tensor, list):
+            return np.array(tensor)[index].tolist()
+        return tensor[index] if self._strided else self.backend.joined([tensor[index]], 0)
+
+
+def _along(entry: ArrayEntry) -> int:
+    if (SOURCE,) not in entry.layout.theirs:
+        raise BindingError("call", f"`{entry.name}` is cut along S, so S must be an axis of its own.")
+    return entry.layout.theirs.index((SOURCE,))

@@ -1,0 +1,92 @@
+"""What the judge and a subject's worker say to each other. Arrays travel beside these, by role and name."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from harness.calling.call_spec import CallSpec
+from harness.calling.inspection import CodeSummary
+from harness.calling.loading import CodeLocation
+from harness.calling.subject import CodeError, Observation, Request
+from harness.spec.case import Gradient, Key, Scalar
+from harness.spec.precision import Array
+
+
+class Inspect(msgspec.Struct, frozen=True, tag=True):
+    """Import the code, and say what it defines."""
+
+    location: CodeLocation
+    framework: str | None  # None has it detected
+    device: str
+    names: list[str]  # of the target, the likeliest first
+    or_the_only_one: bool
+    init: dict[str, Any] | None  # construct it with these, to see its parameters
+
+
+class Load(msgspec.Struct, frozen=True, tag=True):
+    """Import the code, and make a subject of it."""
+
+    location: CodeLocation
+    framework: str
+    spec: CallSpec
+    subject_class: str  # "module:Class"
+    sealed: bool = False  # it may not import harness
+    device: str = "cpu"
+    key: int = 0  # by which `Run` names it
+
+
+class Run(msgspec.Struct, frozen=True, tag=True):
+    """Run a case on a loaded subject."""
+
+    key: int
+    lane: int  # each of the judge's two interleaved trials may be reusing a module of its own
+    request: Request
+    sizes: Mapping[str, int]
+    options: Mapping[str, Scalar]
+    dtype: str
+    seed: int
+
+
+class Order(msgspec.Struct):
+    """Any of those. msgspec works out how to read a class once, and a bare union each time."""
+
+    asked: Inspect | Load | Run
+
+
+class Reply(msgspec.Struct, omit_defaults=True):
+    """The answer to an order. It comes from untrusted code."""
+
+    error: CodeError | None = None
+    attributes: Mapping[str, str] = {}
+    summary: CodeSummary | None = None
+
+
+def packed(**roles: Mapping[str, Array]) -> dict[str, Array]:
+    return {f"{role}:{name}": array for role, arrays in roles.items() for name, array in arrays.items()}
+
+
+def unpacked(arrays: Mapping[str, Array]) -> dict[str, dict[str, Array]]:
+    roles: dict[str, dict[str, Array]] = defaultdict(dict)
+    for key, array in arrays.items():
+        role, _, name = key.partition(":")
+        roles[role][name] = array
+    return roles
+
+
+def as_reply(seen: Observation) -> tuple[Reply, dict[str, Array]]:
+    return Reply(seen.error, seen.attributes), packed(
+        output={key: array for key, array in seen.results.items() if isinstance(key, str)},
+        gradient={key.of: array for key, array in seen.results.items() if isinstance(key, Gradient)},
+        before={name: pair[0] for name, pair in seen.changed.items()},
+        after={name: pair[1] for name, pair in seen.changed.items()},
+    )
+
+
+def as_observation(reply: Reply, arrays: Mapping[str, Array]) -> Observation:
+    roles = unpacked(arrays)
+    results: dict[Key, Array] = dict(roles["output"].items())
+    results |= {Gradient(name): array for name, array in roles["gradient"].items()}
+    changed = {name: (array, roles["after"].get(name, array)) for name, array in roles["before"].items()}
+    return Observation(results, changed, reply.attributes, reply.error)

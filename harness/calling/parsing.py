@@ -1,0 +1,147 @@
+"""Parses a binding, once, and checks it against its family. Nothing here runs the code under test."""
+
+import graphlib
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness.base.errors import nearest
+from harness.base.expressions import names_in
+from harness.base.toml_file import read_toml
+from harness.calling.binding import FORMAT, Binding, Contract, Step
+from harness.calling.call_entries import MASK_FORMS, WEIGHT_FORMS, Entry, EntryParser, ValueEntry
+from harness.calling.call_spec import Call, CallSpec
+from harness.calling.errors import BindingError
+from harness.calling.paths import ModulePath
+from harness.spec.case import Scalar
+from harness.spec.signature import Signature
+
+
+def read_binding(file: Path, signature: Signature, contract: Path | None = None) -> CallSpec:
+    return parse_binding(
+        read_toml(file, Binding, FORMAT),
+        signature,
+        read_toml(contract, Contract, FORMAT) if contract else None,
+    )
+
+
+def parse_binding(binding: Binding, signature: Signature, contract: Contract | None = None) -> CallSpec:
+    """Raises BindingError for a binding that no code could fit."""
+    axes = dict.fromkeys([*signature.roles, *signature.products])
+    _check_sizes(binding.sizes, signature)
+    parser = EntryParser(signature, dict(binding.sizes))
+
+    def call(key: str, step: Step, of_steps: bool = False) -> Call:
+        arguments = tuple(parser.argument(key, entry) for entry in step.call)
+        results = (
+            parser.parse(key, e, [*signature.steps])
+            if of_steps
+            else parser.result(key.replace("call", "returns"), e)
+            for e in step.returns
+        )
+        return Call(key, step.method, arguments, tuple(results))
+
+    def places(key: str, table: Mapping[str, str]) -> list[tuple[ModulePath, Entry]]:
+        return [(ModulePath.parse(key, path, axes), parser.result(key, e)) for path, e in table.items()]
+
+    for name in (name for name in binding.parameters if name not in signature.parameters):
+        raise BindingError("parameters", f"`{name}` is unknown. {nearest(name, signature.parameters)}")
+    spec = CallSpec(
+        binding,
+        signature,
+        parser.fixed,
+        before=[call("before", step) for step in binding.before],
+        main=call("call", Step(binding.method, binding.call, binding.returns)),
+        attributes=places("attributes", binding.attributes),
+        inputs_of=places("inputs_of", binding.inputs_of),
+        parameters={
+            n: ModulePath.parse(f"parameters.{n}", text, axes) for n, text in binding.parameters.items()
+        },
+        contract=contract,
+        methods={
+            step.method: call("methods", step, of_steps=True)
+            for step in (contract.methods if contract else ())
+        },
+    )
+    spec.options.update(_options(spec, set(axes)))
+    _check_complete(spec)
+    for name, fallback in signature.optional.items():
+        if fallback and name not in spec.given:
+            for pair in zip(*(signature.factors(signature.axes(n)) for n in (name, fallback)), strict=True):
+                parser.tie(*pair)
+    _check_no_circle(spec.fixed, signature)
+    return spec
+
+
+def _check_sizes(fixed: Mapping[str, int | str], signature: Signature) -> None:
+    for axis, value in fixed.items():
+        if axis in signature.products:
+            raise BindingError(
+                "sizes", f"`{axis}` is {' * '.join(signature.products[axis])}. Set those sizes."
+            )
+        names = names_in(str(value))
+        used = {axis, *(names if names is not None else [str(value)])}
+        for name in sorted(used - {*signature.roles, *signature.products}):
+            raise BindingError("sizes", f"there is no size `{name}`. {nearest(name, signature.roles)}")
+
+
+def _check_no_circle(fixed: Mapping[str, int | str], signature: Signature) -> None:
+    uses = {axis: set(signature.factors(names_in(str(v)) or ())) - {axis} for axis, v in fixed.items()}
+    try:
+        graphlib.TopologicalSorter(uses).prepare()
+    except graphlib.CycleError as error:
+        ties = ", ".join(f"{axis} = {fixed[axis]}" for axis in error.args[1][1:])
+        raise BindingError("sizes", f"these depend on each other: {ties}. Leave one free.") from None
+
+
+def _options(spec: CallSpec, axes: set[str]) -> dict[str, tuple[Scalar, ...]]:
+    """An option takes the binding's values, or all of the family's if it is passed, or the default."""
+    signature, declared = spec.signature, spec.binding.options
+    choices = signature.options
+    known = {*axes, *choices, *spec.carried, *signature.variables}
+    in_calls: set[str] = set()
+    for call in (*spec.before, spec.main):
+        for entry in call.arguments:
+            if isinstance(entry, ValueEntry) and isinstance(entry.value, str):
+                in_calls |= _names_of(call.key, entry.value, known, signature)
+    # A text in `init`, or a carried name, may be spelt like an opt-in option without meaning it.
+    absent = set(signature.opt_in) - declared.keys() - (in_calls - spec.carried)
+    passed = in_calls | spec.built_from
+    options = {n: values if n in passed else values[:1] for n, values in choices.items() if n not in absent}
+    for name, value in declared.items():
+        if name not in choices:
+            raise BindingError("options", f"`{name}` is unknown. {nearest(name, choices)}")
+        options[name], key = tuple(value) if isinstance(value, list) else (value,), f"options.{name}"
+        if not options[name] or (len(options[name]) > 1 and name not in passed):
+            raise BindingError(key, "give one value, or pass the option in `init` or `call`.")
+        is_numeric = not all(isinstance(choice, str | bool) for choice in choices[name])
+        for item in options[name]:
+            if is_numeric and isinstance(item, str):
+                _names_of(key, item, axes, signature)
+            elif not is_numeric and item not in choices[name]:
+                valid = [str(choice).lower() for choice in choices[name]]
+                raise BindingError(key, f"it cannot be {item!r}. {nearest(str(item), valid)}")
+    return options
+
+
+def _names_of(key: str, text: str, known: set[str], signature: Signature) -> frozenset[str]:
+    names = names_in(text)
+    for name in sorted((names if names is not None else {text}) - known):
+        if name in (*signature.inputs, *signature.parameters, *MASK_FORMS):
+            raise BindingError(key, f'give the axes of `{name}` in order, as in "{name}:B,S".')
+        raise BindingError(key, f"`{name}` is unknown; quote literal text. {nearest(name, known)}")
+    return names or frozenset()
+
+
+def _check_complete(spec: CallSpec) -> None:
+    signature = spec.signature
+    for name in sorted(spec.carried & {*signature.outputs, *WEIGHT_FORMS}):
+        raise BindingError("returns", f'give the axes of `{name}` in order, as in "{name}:B,S".')
+    if not spec.outputs:
+        raise BindingError("returns", f"name at least one of {', '.join(signature.outputs)}, with its axes.")
+    needless = {name for given in spec.given for name in signature.stands_for.get(given, ())}
+    covered = {*spec.given, *(signature.optional.keys() - spec.needed), *needless}
+    if missing := [name for name in signature.inputs if name not in covered]:
+        raise BindingError("call", f"it does not pass {', '.join(missing)}. Add it, with its axes.")
+    if spec.has_oracle and (missing := [name for name in signature.parameters if name not in covered]):
+        why = f" (needed if {signature.needed_if[missing[0]]})" if missing[0] in spec.needed else ""
+        raise BindingError("parameters", f"map {', '.join(missing)} too{why}, or delete the whole table.")

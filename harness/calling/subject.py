@@ -1,0 +1,116 @@
+"""The one interface to code under test, wherever it runs: what it can be asked, and what it answers."""
+
+import traceback
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, Protocol
+
+import msgspec
+
+from harness.calling.errors import BindingError, WrongReturn, WrongShape
+from harness.spec.case import Case, Results
+from harness.spec.precision import Array
+
+MAX_MESSAGE = 600
+MAX_FRAMES = 60
+
+
+class _Request(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
+    pass
+
+
+class Forward(_Request, frozen=True):
+    """The main call, and a backward pass if the case has upstream gradients. By default, on a new module."""
+
+    reuse: bool = False  # keep the last run's module and tensors, and write the new values into them
+    interrupted: bool = False  # call the module on other inputs before the results are read
+    inference: bool = False  # eval mode, no gradient recording
+    strided: Literal["", "rows", "all"] = ""  # not contiguous; "rows" keeps the last axis dense
+    watch: bool = False  # also say which arguments the call changed
+    lists: bool = False  # pass masks and lengths as Python lists
+    parameter_scale: float = 1.0  # for parameters that have no map
+
+
+class ForwardAfter(Forward, frozen=True):
+    """The main call, given what a method of the contract returns."""
+
+    method: str = ""
+
+
+class ForwardBypassing(Forward, frozen=True):
+    """The main call, with a method of the contract made to return what the case holds."""
+
+    method: str = ""
+
+
+class Verbatim(_Request, frozen=True):
+    """The main call of a contract, with the case's arrays passed as they are, whatever their shapes."""
+
+
+class Method(_Request, frozen=True):
+    """A call of one of the contract's further methods."""
+
+    name: str
+
+
+class Function(_Request, frozen=True):
+    """A call of one of the contract's functions."""
+
+    name: str
+    lists: bool = False
+
+
+class Construct(_Request, frozen=True):
+    """A new module of a contract. The results are its parameters."""
+
+    seeded: bool = True
+
+
+Request = Forward | ForwardAfter | ForwardBypassing | Verbatim | Method | Function | Construct
+ONE_CALL = Forward()
+
+
+@dataclass(frozen=True)
+class CodeError:
+    """Why a run gave no usable result."""
+
+    # It raised; it returned the wrong kind of thing, or the wrong shape; or the binding does not fit it.
+    kind: Literal["raised", "returned", "misshapen", "binding"]
+    message: str
+    types: tuple[str, ...] = ()  # the exception's class, then its bases
+    stack: tuple[tuple[str, int, str], ...] = ()  # file, line, function; outermost first
+
+    @classmethod
+    def of(cls, error: BaseException) -> "CodeError":
+        if isinstance(error, BindingError):
+            return cls("binding", str(error)[:2000])
+        if isinstance(error, WrongReturn):
+            return cls("misshapen" if isinstance(error, WrongShape) else "returned", str(error)[:2000])
+        walked = traceback.walk_tb(error.__traceback__)
+        frames = [(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in walked]
+        try:
+            message = str(error)
+        except Exception:
+            message = ""
+        if isinstance(error, SyntaxError):
+            frames.append((error.filename or "", error.lineno or 0, "<module>"))
+            message = str(error.msg)
+        types = tuple(kind.__name__ for kind in type(error).__mro__[:-1])
+        kept = frames[:MAX_FRAMES] if "RecursionError" in types else frames[-MAX_FRAMES:]
+        return cls("raised", message[:MAX_MESSAGE], types, tuple(kept))
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What one request showed."""
+
+    results: Results = field(default_factory=dict)
+    changed: Mapping[str, tuple[Array, Array]] = field(default_factory=dict)  # arguments, before and after
+    attributes: Mapping[str, str] = field(default_factory=dict)  # of a new module, described
+    error: CodeError | None = None
+
+
+class Subject(Protocol):
+    """Code under test. An exception in it comes back as data."""
+
+    def run(self, case: Case, request: Request = ONE_CALL) -> Observation: ...

@@ -1,1 +1,0 @@
-"""Causal attention with a KV cache."""

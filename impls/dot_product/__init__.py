@@ -1,0 +1,1 @@
+"""The references of sdpa, mha and decode: one for each framework."""

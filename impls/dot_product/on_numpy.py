@@ -1,0 +1,201 @@
+"""Dot-product attention with every option, and its backward pass written by hand."""
+
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+HEADS = {"q": "query", "k": "keys", "v": "values"}
+TILE = 0  # above 0, the softmax reads this many keys at a time, as fused kernels do
+
+
+class KeptRows(NamedTuple):
+    """A KV cache."""
+
+    keys: Array  # rotated already
+    values: Array
+    seen: int  # tokens so far, evicted ones too
+
+
+@dataclass
+class Attention:
+    """One call. An option that a family lacks keeps its default."""
+
+    # query, keys and values: [B, heads, length, width], or [B, length, width] to be projected, as x is.
+    # Wq, Wk, Wv and Wo as [out, in], and b_q, b_k, b_v and b_o. Any may be absent.
+    arrays: dict[str, Array]
+    D: int  # the width of a head
+    E: int = 0  # the width of the output
+    cache: KeptRows | None = None
+    real: Any = True  # [B, 1, 1, S], False at padding
+    pairs: Any = True  # [B, H, T, S], True where a query may read
+    bias: Array | None = None
+    causal: bool = True
+    align: str = "bottom_right"
+    window: int | None = None
+    scale: float | None = None
+    temperature: float = 1.0
+    dropout: float = 0.0
+    training: bool = False
+    rope: str = "none"
+    base: float = 10000.0
+    rotary_dim: int = 0
+
+    def forward(self) -> KeptRows:
+        """Sets the weights, the context and the output, and gives the new cache."""
+        q, k, v = self.project()
+        seen = self.cache.seen if self.cache else 0
+        self.positions = seen + np.arange(q.shape[2])
+        q, k = self.rotate(q, self.positions), self.rotate(k, self.positions)
+        if self.cache:
+            k = np.concatenate([self.cache.keys, k], 2)
+            v = np.concatenate([self.cache.values, v], 2)
+        recent = slice(-self.window if self.window else None, None)
+        cache = KeptRows(k[:, :, recent], v[:, :, recent], seen + q.shape[2])
+        self.q, self.group = q, q.shape[1] // k.shape[1]
+        self.k, self.v = self.for_each_head(k), self.for_each_head(v)
+
+        scores = self.q @ self.k.mT * self.factor()
+        keep, bias = np.broadcast_to(self.real & self.pairs, scores.shape), self.bias
+        if bias is not None:
+            scores = scores + bias
+        keep = keep & self.in_sight(*scores.shape[2:])
+        weights = softmax(scores, keep, axis=-1)
+        if self.training:
+            weights *= (np.random.random_sample(keep.shape) >= self.dropout) / (1 - self.dropout)
+        self.weights, self.context = weights, weights @ self.v
+        if TILE:
+            self.weights, self.context = self.by_tiles(np.where(keep, scores, -np.inf))
+        merged = self.merge(self.context)
+        self.output = merged @ self.output_weight().T + self.arrays.get("b_o", 0)
+        return cache
+
+    def backward(self, d_context: Any = 0, d_weights: Any = 0, d_output: Any = 0) -> dict[str, Array]:
+        """After a forward call with no cache."""
+        found: dict[str, Array] = {}
+
+        def through(layer: str, x: Array, weight: Array, d_result: Array) -> Array:
+            found["W" + layer] = np.tensordot(d_result, x, ([0, 1], [0, 1]))
+            found["b_" + layer] = d_result.sum((0, 1))
+            d_x: Array = d_result @ weight
+            return d_x
+
+        d_output = np.zeros_like(self.output) + d_output
+        d_merged = through("o", self.merge(self.context), self.output_weight(), d_output)
+        d_read = self.split(d_merged, self.v.shape[3]) + d_context
+        weights, d_total = self.weights, d_read @ self.v.mT + d_weights
+        d_scores = weights * (d_total - (weights * d_total).sum(-1, keepdims=True))
+        d_q = self.rotate(d_scores @ self.k * self.factor(), -self.positions)
+        d_k = self.rotate(self.over_each_group(d_scores.mT @ self.q) * self.factor(), -self.positions)
+        d_heads = {"q": d_q, "k": d_k, "v": self.over_each_group(weights.mT @ d_read)}
+        found |= {name: d_heads[layer] for layer, name in self.given().items()}
+        for layer, name in self.sources().items():
+            d_x = through(layer, self.arrays[name], self.arrays["W" + layer], self.merge(d_heads[layer]))
+            found[name] = found.get(name, 0) + d_x
+        return {name: gradient for name, gradient in found.items() if name in self.arrays}
+
+    def given(self) -> dict[str, str]:
+        """The inputs that are split into heads already."""
+        return {layer: name for layer, name in HEADS.items() if np.ndim(self.arrays.get(name, 0)) == 4}
+
+    def sources(self) -> dict[str, str]:
+        """The input that each layer projects."""
+        if "x" in self.arrays or self.given():
+            return dict.fromkeys(HEADS, "x") if "x" in self.arrays else {}
+        keys = "keys" if "keys" in self.arrays else "query"
+        return {"q": "query", "k": keys, "v": "values" if "values" in self.arrays else keys}
+
+    def project(self) -> list[Array]:
+        heads = {layer: self.arrays[name] for layer, name in self.given().items()}
+        inputs = {layer: self.arrays[name] for layer, name in self.sources().items()}
+        joined = {layer: self.linear(layer, x) for layer, x in inputs.items()}
+        for layer, projected in joined.items():
+            heads[layer] = self.split(projected, self.D) + heads.get(layer, 0)
+        return [heads[layer] for layer in HEADS]
+
+    def linear(self, layer: str, x: Array) -> Array:
+        result: Array = x @ self.arrays["W" + layer].T + self.arrays.get("b_" + layer, 0)
+        return result
+
+    def output_weight(self) -> Array:
+        return self.arrays.get("Wo", np.zeros((self.E, self.context[0, :, 0].size), self.q.dtype))
+
+    def split(self, x: Array, width: int) -> Array:
+        return x.reshape(len(x), x.shape[1], -1, width).transpose(0, 2, 1, 3)
+
+    def merge(self, x: Array) -> Array:
+        return x.transpose(0, 2, 1, 3).reshape(len(x), x.shape[2], -1)
+
+    def rotate(self, x: Array, positions: Array) -> Array:
+        if self.rope == "none":
+            return x
+        pair = np.arange(self.rotary_dim // 2)
+        real, imaginary = (pair, pair + len(pair)) if self.rope == "half" else (2 * pair, 2 * pair + 1)
+        turns = np.exp(1j * positions[:, None] / float(self.base) ** (pair / len(pair)))
+        out, points = x.copy(), (x[..., real] + 1j * x[..., imaginary]) * turns
+        out[..., real], out[..., imaginary] = points.real, points.imag
+        return out
+
+    def for_each_head(self, shared: Array) -> Array:
+        return np.repeat(shared, self.group, axis=1)
+
+    def over_each_group(self, by_head: Array) -> Array:
+        summed: Array = by_head.reshape(len(by_head), -1, self.group, *by_head.shape[2:]).sum(2)
+        return summed
+
+    def factor(self) -> float:
+        default: float = self.D**-0.5
+        return (default if self.scale is None else self.scale) / self.temperature
+
+    def in_sight(self, T: int, S: int) -> Array:
+        """What causality and the window allow."""
+        own = S - T if self.align == "bottom_right" else 0  # the diagonal of each query's own position
+        allowed = np.tri(T, S, own, bool) if self.causal else np.ones((T, S), bool)
+        if window := self.window:
+            allowed &= ~np.tri(T, S, own - window, bool)
+            allowed &= self.causal or np.tri(T, S, own + window - 1, bool)
+        return allowed
+
+    def by_tiles(self, masked: Array) -> tuple[Array, Array]:
+        """The weights and the context again, by an online softmax."""
+        top = np.full_like(masked[..., :1], -np.inf)
+        shift, total, read = np.zeros_like(top), np.zeros_like(top), np.zeros_like(self.context)
+        for start in range(0, masked.shape[3], TILE):
+            tile, v = masked[..., start : start + TILE], self.v[:, :, start : start + TILE]
+            new_top = np.maximum(top, tile.max(-1, keepdims=True))
+            shift = np.where(new_top == -np.inf, 0, new_top)  # a row may have read nothing so far
+            terms, rescale = np.exp(tile - shift), np.exp(top - shift)
+            total = total * rescale + terms.sum(-1, keepdims=True)
+            read = read * rescale + terms @ v
+            top = new_top
+        total = np.where(total == 0, 1, total)
+        return np.exp(masked - shift) / total, read / total
+
+
+def softmax(scores: Array, keep: Array, axis: int) -> Array:
+    """A row with nothing to read gets zeros."""
+    masked, empty = np.where(keep, scores, -np.inf), ~keep.any(axis, keepdims=True)
+    shares = np.exp(masked - np.where(empty, 0, masked.max(axis, keepdims=True)))
+    weights: Array = shares / np.where(empty, 1, shares.sum(axis, keepdims=True))
+    return weights
+
+
+def call_of(arguments: dict[str, Any]) -> Attention:
+    options = {field.name: arguments[field.name] for field in fields(Attention) if field.name in arguments}
+    arrays = {name: a for name, a in arguments.items() if isinstance(a, np.ndarray) and name not in options}
+    return Attention(arrays, **options)
+
+
+def attend(**arguments: Any) -> tuple[Array, Array, Array, KeptRows]:
+    call = call_of(arguments)
+    cache = call.forward()
+    return call.context, call.weights, call.output, cache
+
+
+def backward(**arguments: Any) -> dict[str, Array]:
+    """Also takes any of d_context, d_weights and d_output."""
+    call = call_of(arguments)
+    call.forward()
+    return call.backward(**{name: array for name, array in arguments.items() if name.startswith("d_")})

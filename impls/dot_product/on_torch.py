@@ -1,0 +1,76 @@
+"""Dot-product attention with every option, in plain torch. It takes the numpy reference's arguments."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear
+
+Cache = tuple[Tensor, Tensor, int]  # rotated keys, values, and the number of tokens so far
+
+
+def attend(
+    D: int,
+    E: int = 0,
+    cache: Cache | None = None,
+    real: Tensor | bool = True,
+    pairs: Tensor | bool = True,
+    bias: Tensor | None = None,
+    causal: bool = True,
+    align: str = "bottom_right",
+    window: int | None = None,
+    scale: float | None = None,
+    temperature: float = 1.0,
+    **given: Any,
+) -> tuple[Tensor, Tensor, Tensor, Cache]:
+    """The context, the weights, the output and the new cache."""
+    given = {name: value for name, value in given.items() if value is not None}
+    q, k, v = (heads(given, D, names) for names in ("query", "keys query", "values keys query"))
+    seen = cache[2] if cache else 0
+    if given.get("rope", "none") != "none":
+        q, k = (rotate(x, seen, given["rope"], given["base"], given["rotary_dim"]) for x in (q, k))
+    if cache:
+        k, v = torch.cat([cache[0], k], 2), torch.cat([cache[1], v], 2)
+    (_, H, T, _), (_, Hkv, S, _) = q.shape, k.shape
+
+    scores = q @ k.repeat_interleave(H // Hkv, 1).mT * ((D**-0.5 if scale is None else scale) / temperature)
+    if bias is not None:
+        scores = scores + bias
+    keep = torch.ones_like(scores, dtype=torch.bool) & real & pairs
+    diagonal = S - T if align == "bottom_right" else 0
+    if causal:
+        keep = keep.tril(diagonal)
+    if window:
+        keep = keep.tril(diagonal + window - 1).triu(diagonal - window + 1)
+    # A row of nothing but -inf would give NaN, so an empty row is left unmasked and zeroed afterwards.
+    empty = ~keep.any(-1, keepdim=True)
+    weights = scores.masked_fill(~keep & ~empty, -math.inf).softmax(-1).masked_fill(empty, 0)
+    context = weights @ v.repeat_interleave(H // Hkv, 1)
+    merged = context.transpose(1, 2).flatten(2)
+    output = linear(merged, given.get("Wo", merged.new_zeros(E, merged.shape[2])), given.get("b_o"))
+    return context, weights, output, (k, v, seen + T)
+
+
+def heads(given: dict[str, Any], width: int, names: str) -> Tensor:
+    """The first of `names` that is given: as it is if it has heads, or else projected. x adds to it."""
+    own: Any = next((given[name] for name in names.split() if name in given), None)
+    has_heads = own is not None and own.ndim == 4
+    if (x := given.get("x", None if has_heads else own)) is None:
+        return torch.as_tensor(own)
+    joined = linear(x, given["W" + names[0]], given.get("b_" + names[0]))
+    split = joined.reshape(*x.shape[:2], -1, width).transpose(1, 2)
+    return split + own if has_heads else split
+
+
+def rotate(x: Tensor, start: int, layout: str, base: float, turned: int) -> Tensor:
+    """As a matrix for each position, with one 2 x 2 block for each pair of channels."""
+    exact = torch.promote_types(x.dtype, torch.float32)
+    pair = torch.arange(turned // 2, device=x.device)
+    a, b = (pair, pair + turned // 2) if layout == "half" else (2 * pair, 2 * pair + 1)
+    positions = torch.arange(start, start + x.shape[2], device=x.device)
+    angles = positions[:, None] * base ** (-2 * pair.to(exact) / turned)
+    matrix = torch.eye(x.shape[-1], dtype=exact, device=x.device).repeat(len(positions), 1, 1)
+    matrix[:, a, a] = matrix[:, b, b] = angles.cos()
+    matrix[:, b, a], matrix[:, a, b] = angles.sin(), -angles.sin()
+    return torch.einsum("sij,bhsj->bhsi", matrix.to(x.dtype), x)

@@ -1,1 +1,0 @@
-"""Implementations of multi-head attention."""

@@ -1,1 +1,0 @@
-"""Implementations of scaled dot-product attention."""

@@ -1,0 +1,68 @@
+"""Checks of the dot-product score, and of kernels that compute it in tiles."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from harness.properties.check import check
+from harness.properties.context import CheckContext
+from harness.properties.inputs.recipe import SMALL, InputSpace
+from harness.spec.ball import Ball
+from harness.spec.capabilities import Feature
+from harness.spec.case import Case
+from harness.spec.precision import Array
+from harness.spec.signature import BIAS, MASK, SOURCE
+
+
+@check(
+    "score-shift",
+    claim="A constant added to a row's scores changes nothing.",
+    why="The softmax sees only differences. Code that sees more normalises along the wrong axis, or clips.",
+    hint="Check the axis of the softmax, and look for a clamp, a cap or a mask that multiplies the scores.",
+    inputs=replace(SMALL, least={SOURCE: 2}),
+    explained_by=("deterministic", "masked-weights", "formula"),
+    needs_to_run=("shapes",),
+    trials=24,
+)
+def score_shift(ctx: CheckContext, case: Case) -> None:
+    # What is added to all the keys adds its product with the query to every score of a row.
+    name, axis = (BIAS, -1) if BIAS in case.arrays else ("keys", -2)
+    case = case.with_arrays({name: _in_eighths(case.arrays[name])})
+    shape = case.arrays[name].sum(axis, keepdims=True).shape
+    constant = np.random.RandomState(case.seed).choice([-1.0, 1.0], shape)
+    shifted = case.with_arrays({name: case.arrays[name] + constant})
+    first = ctx.run(case)
+    before, after = ctx.expect.rerun_bounds(case, first), ctx.expect.rerun_bounds(shifted, first)
+    expected = {n: Ball(b.value, (b.radius + after[n].radius) / 2, b.precision) for n, b in before.items()}
+    ctx.compare.close(expected, ctx.run(shifted), f"against the same input before its {name} moved by 1, ")
+
+
+def _in_eighths(array: Array) -> Array:
+    """Numbers to which even bfloat16 can add 1 exactly."""
+    coarse: Array = np.clip(np.round(array * 8) / 8, -8, 8)
+    return coarse
+
+
+@check(
+    "tile-edges",
+    claim="Lengths just below, at and above a multiple of 16 are right, with the first tiles masked too.",
+    why="A fused kernel reads the keys in tiles, and its faults hide while one tile holds them all.",
+    hint="Check the last, partial tile, the rescaling between tiles, and a running maximum that is -inf.",
+    inputs=InputSpace(
+        shapes=("edges", "edges", "long"),
+        regimes=("unit", "peaked"),
+        gradients="also",
+        scenarios=("", "late"),
+    ),
+    explained_by=("formula", "gradients", "deterministic", "masked-weights"),
+    needs_to_run=("shapes",),
+    trials=30,
+)
+def tile_edges(ctx: CheckContext, case: Case) -> None:
+    if case.scenario == "late" and MASK in case.arrays and Feature.HOLES in ctx.capabilities:
+        mask = case.arrays[MASK].copy()
+        mask[0] = np.arange(case.sizes[SOURCE]) >= case.sizes[SOURCE] - 1 - case.seed % 2
+        late = case.with_arrays({MASK: mask})
+        if ctx.formula.is_ordinary(late, ctx.capabilities):
+            case = late
+    ctx.match_oracle(case, ctx.run(case), ctx.capabilities.result_keys(case))

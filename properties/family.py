@@ -1,0 +1,71 @@
+"""Everything about one kind of attention, gathered for the engine."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from operator import not_
+
+from harness.calling.binding import Binding
+from harness.calling.call_spec import CallSpec
+from harness.calling.subject import Subject
+from harness.properties.check import Check
+from harness.properties.inputs.cases import CaseBuilder
+from harness.properties.inputs.drawing import draw_recipes
+from harness.properties.reference import Reference
+from harness.properties.stage import Stage
+from harness.spec.capabilities import Capabilities
+from harness.spec.case import Case
+from harness.spec.formula import Formula
+
+
+@dataclass(frozen=True)
+class Family:
+    """A kind of attention: its formula and inputs, its checks, and the references that its mutants edit."""
+
+    name: str
+    summary: str
+    builder: CaseBuilder
+    listed_checks: tuple[Check, ...]  # in the order in which they run
+    references: Mapping[str, Reference]  # by flavour
+    mutated: tuple[str, ...] = ("numpy",)  # the flavours that mutants edit
+    released: Mapping[str, Reference] = field(
+        default_factory=dict
+    )  # what mutants of format 1 edit, if it differs
+    shares_mutants: bool = False  # whether those filed under its blocks edit its references too
+    stages: tuple[Stage, ...] = ()
+    subject_class: str = "harness.calling.local_subject:LocalSubject"
+    # Binds a function with well-known argument names. It gets the name, and which arguments are required.
+    convention: Callable[[str, Mapping[str, bool]], Binding | None] | None = None
+    for_any_case: Callable[[Subject], Subject] | None = None  # wraps a reference that takes only some
+
+    @property
+    def formula(self) -> Formula:
+        return self.builder.formula
+
+    @property
+    def reference_spec(self) -> CallSpec:
+        return self.references[self.mutated[0]].spec
+
+    def subject_class_for(self, spec: CallSpec) -> str:
+        return "harness.calling.contract_subject:ContractSubject" if spec.contract else self.subject_class
+
+    @cached_property
+    def checks(self) -> tuple[Check, ...]:
+        """Each is tried only while the blocks that break it are off."""
+        checks = []
+        for check in self.listed_checks:
+            switches = [block.switch for block in self.formula.blocks if check.id in block.breaks]
+            if all(switches):
+                checks.append(
+                    check.drawing(options={**check.inputs.options, **dict.fromkeys(switches, not_)})
+                )
+        return tuple(checks)
+
+    @property
+    def graded(self) -> list[Check]:
+        return [check for check in self.checks if check.grading != "off"]
+
+    def sample(self, check: Check, capabilities: Capabilities, count: int, seed: int = 0) -> list[Case]:
+        """Cases for a check, of each kind in turn."""
+        recipes = draw_recipes(self.builder, capabilities, check.inputs, count, f"{seed} {check.id}")
+        return [self.builder.build(capabilities, check.inputs, recipe) for recipe in recipes]

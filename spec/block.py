@@ -1,0 +1,107 @@
+"""One feature of attention, such as a mask or a score function, with all that the harness knows of it."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+import numpy as np
+
+from harness.spec.ball import Ball
+from harness.spec.capabilities import Capabilities
+from harness.spec.case import Case, Scalar
+from harness.spec.precision import Array, Precision
+from harness.spec.signature import Axes, Signature
+
+Random = np.random.RandomState  # the one generator whose stream numpy promises not to change
+Sizes = dict[str, int]
+Options = Mapping[str, Scalar]
+
+# The steps of attention, in order. MODIFY and VISIBLE are FlexAttention's score_mod and mask_mod.
+Slot = IntEnum("Slot", "PROJECT TRANSFORM SCORE MODIFY VISIBLE NORMALISE READ MERGE")
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A small case that turns one feature on, so that diagnosis can see that feature's faults alone."""
+
+    stage: str  # the probes of one stage are matched together
+    masks: tuple[str, ...] = ()
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    options: Mapping[str, Callable[[Scalar], bool]] = field(default_factory=dict)  # else the first value
+    same_rows: bool = False  # for noise, which shows as equal rows that give unequal results
+
+
+class Pass:
+    """The arrays of one forward and backward pass, by name. Each block reads some and adds others."""
+
+    def __init__(self, signature: Signature, case: Case, precision: Precision, readable: Array) -> None:
+        self.signature, self.case, self.precision, self.readable = signature, case, precision, readable
+        self.values = {name: Ball.exact(array, precision) for name, array in case.arrays.items()}
+        self.gradients = {name: Ball.exact(array, precision) for name, array in case.upstream.items()}
+
+    def zeros(self, name: str) -> Ball:
+        return Ball.exact(np.zeros(self.signature.shape(name, self.case.sizes)), self.precision)
+
+    def value(self, name: str) -> Ball:
+        """Zeros, for an array that the case lacks."""
+        return self.values.get(name) or self.zeros(name)
+
+    def gradient(self, name: str) -> Ball:
+        """Zeros, for an array that no gradient has reached."""
+        return self.gradients.get(name) or self.zeros(name)
+
+    def add_gradient(self, name: str, gradient: Ball) -> None:
+        self.gradients[name] = self.gradients[name] + gradient if name in self.gradients else gradient
+
+
+class Block:
+    """A feature's options and arrays, its formula and backward pass, and what it means for the checks."""
+
+    slot: Slot
+    last_in_slot = False
+
+    # Its part of the family's Signature, which explains each.
+    options: Mapping[str, tuple[Scalar, ...]] = {}
+    inputs: Mapping[str, Axes] = {}
+    parameters: Mapping[str, Axes] = {}
+    constants: Mapping[str, Axes] = {}
+    outputs: Mapping[str, Axes] = {}
+    steps: Mapping[str, Axes] = {}
+    optional: Mapping[str, str | None] = {}
+    stands_for: Mapping[str, tuple[str, ...]] = {}
+    needed_if: Mapping[str, str] = {}
+    variables: tuple[str, ...] = ()
+
+    breaks: tuple[str, ...] = ()  # the ids of the checks that right code fails while the block is on
+    switch = ""  # the option that turns it on. Without one it is always on
+    bypasses: Mapping[str, str] = {}  # inputs that reach an output even when nothing is read
+    probes: tuple[Probe, ...] = ()
+
+    @property
+    def name(self) -> str:
+        """That of its file, and of its folder of mutants."""
+        return type(self).__module__.rpartition(".")[2]
+
+    def run(self, p: Pass) -> Iterator[None]:
+        """Computes its values, yields, and then computes the gradients of what it read."""
+        yield
+
+    def visible(self, signature: Signature, case: Case) -> Array | None:
+        """Where it lets a query read, in a shape that broadcasts to the scores. None hides nothing."""
+        return None
+
+    def constrain(self, options: Options, capabilities: Capabilities) -> Capabilities:
+        """With any further ties between sizes that these options need."""
+        return capabilities
+
+    def fit(self, sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes:
+        """Drawn sizes, changed as little as possible to suit the options."""
+        return sizes
+
+    def finish(self, case: Case, capabilities: Capabilities, random: Random) -> Case:
+        """A drawn case, with the block's own constants added and its values made to suit."""
+        return case
+
+    def admits(self, case: Case, capabilities: Capabilities) -> bool:
+        """Whether a case that was cut down still means something."""
+        return True

@@ -1,0 +1,42 @@
+"""Where the queries stand among the keys when there are fewer of them."""
+
+import numpy as np
+
+from harness.spec.block import Block, Options, Probe, Sizes, Slot
+from harness.spec.capabilities import Capabilities
+from harness.spec.case import Case
+from harness.spec.precision import Array
+from harness.spec.signature import QUERIES, SOURCE
+
+
+class Alignment(Block):
+    """Query t stands at position t (top left), or at S - T + t as with a cache (bottom right)."""
+
+    slot = Slot.VISIBLE
+    options = {"align": ("top_left", "bottom_right")}
+    probes = (
+        Probe("alignment", sizes={QUERIES: 6}, options={"causal": bool, "align": lambda a: a == "top_left"}),
+        Probe("alignment", sizes={QUERIES: 6}, options={"causal": bool, "align": lambda a: a != "top_left"}),
+    )
+
+    def fit(self, sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes:
+        if not _needs_a_key_for_each_query(options):
+            return sizes
+        pair = sizes[QUERIES], sizes[SOURCE]
+        return sizes | ({QUERIES: min(pair)} if SOURCE in capabilities.fixed else {SOURCE: max(pair)})
+
+    def admits(self, case: Case, capabilities: Capabilities) -> bool:
+        return case.sizes[QUERIES] <= case.sizes[SOURCE] or not _needs_a_key_for_each_query(case.options)
+
+
+def distances(case: Case) -> Array:
+    """[T, S]: how many positions each key lies before each query. Without T, every key is a query."""
+    source = case.sizes[SOURCE]
+    queries = case.sizes.get(QUERIES, source)
+    offset = source - queries if case.option("align") == "bottom_right" else 0
+    return np.subtract.outer(np.arange(queries) + offset, np.arange(source))
+
+
+def _needs_a_key_for_each_query(options: Options) -> bool:
+    """Otherwise some query has nothing to read, whatever the masks say."""
+    return bool(options.get("window") or (options["causal"] and options["align"] == "bottom_right"))

@@ -1,0 +1,30 @@
+"""A number for each query and key, added to the scores. An additive mask carries one."""
+
+from collections.abc import Iterator
+
+from harness.spec.block import Block, Pass, Probe, Random, Slot
+from harness.spec.blocks.masks import pair_shape
+from harness.spec.capabilities import Capabilities, Feature
+from harness.spec.case import Case
+from harness.spec.signature import BIAS
+
+
+class Bias(Block):
+    """scores += bias"""
+
+    slot, last_in_slot = Slot.MODIFY, True
+    constants = {BIAS: ("B", "H", "T", "S")}
+    probes = (Probe("masks", (BIAS,)),)
+
+    def run(self, p: Pass) -> Iterator[None]:
+        if BIAS in p.values:
+            p.values["scores"] += p.values[BIAS].leading(p.case.sizes["D"])
+        yield
+
+    def finish(self, case: Case, capabilities: Capabilities, random: Random) -> Case:
+        if BIAS in capabilities.arrays and (
+            random.random_sample() < 0.4 or Feature.ADDITIVE_MASK in capabilities
+        ):
+            shape = pair_shape(capabilities, case.sizes, random)
+            return case.with_arrays({BIAS: random.standard_normal(shape) * (random.random_sample() < 0.6)})
+        return case

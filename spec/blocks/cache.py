@@ -1,0 +1,46 @@
+"""The KV cache, and the schedules on which a sequence is decoded through it."""
+
+import numpy as np
+
+from harness.spec.block import Block, Options, Random, Sizes, Slot
+from harness.spec.blocks.rotary import longest
+from harness.spec.capabilities import Capabilities
+from harness.spec.case import Case
+
+CHUNK_STARTS = "chunk_starts"  # True at the first token of each call
+MOST_CALLS = 12  # for one sequence, unless the code takes only one token a call
+LONGEST_STEPWISE = 24
+WIDEST_WINDOW_OUTRUN = 64
+
+
+class Cache(Block):
+    """It changes no result: however the tokens arrive, the answer is that of one pass."""
+
+    slot = Slot.TRANSFORM
+    options = {"chunks": ("any", "prefill", "single"), "max_positions": (256,)}
+    constants = {CHUNK_STARTS: ("S",), "positions": ("B", "S")}
+    variables = ("offset", "visible")
+
+    def fit(self, sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes:
+        length, window = sizes["S"], options.get("window")
+        length = min(length, LONGEST_STEPWISE) if options["chunks"] == "single" else length
+        # Nothing is evicted until the sequence outruns the window.
+        if isinstance(window, int) and 4 <= length <= window <= WIDEST_WINDOW_OUTRUN:
+            length += window
+        return sizes | {"S": min(length, longest(sizes, options, capabilities))}
+
+    def finish(self, case: Case, capabilities: Capabilities, random: Random) -> Case:
+        length, chunks = case.sizes["S"], case.option("chunks")
+        starts = np.full(length, chunks == "single")
+        cuts = random.randint(1, min(length, MOST_CALLS)) if length > 1 else 0
+        if chunks == "prefill" or random.random_sample() < 0.4:
+            starts[length - cuts :] = True
+        else:
+            starts[1 + random.permutation(length - 1)[:cuts]] = True
+        starts[0] = True
+        return case.with_arrays({CHUNK_STARTS: starts})
+
+    def admits(self, case: Case, capabilities: Capabilities) -> bool:
+        later = case.arrays[CHUNK_STARTS][1:]
+        allowed = {"any": True, "prefill": (later[1:] >= later[:-1]).all(), "single": later.all()}
+        return bool(allowed[case.option("chunks")] and case.sizes["S"] <= case.option("max_positions"))

@@ -1,0 +1,22 @@
+"""The causal mask."""
+
+from harness.spec.block import Block, Probe, Slot
+from harness.spec.blocks.alignment import distances
+from harness.spec.case import Case
+from harness.spec.precision import Array
+from harness.spec.signature import MASK, PAIR_MASK, Signature
+
+
+class Causal(Block):
+    """A query reads no later position."""
+
+    slot = Slot.VISIBLE
+    breaks = ("permutation",)
+    probes = tuple(Probe("causal", masks, options={"causal": bool}) for masks in [(), (MASK,), (PAIR_MASK,)])
+
+    def __init__(self, always: bool = False) -> None:
+        if not always:
+            self.options, self.switch = {"causal": (False, True)}, "causal"
+
+    def visible(self, signature: Signature, case: Case) -> Array | None:
+        return distances(case) >= 0 if case.option("causal", True) else None

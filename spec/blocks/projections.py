@@ -1,0 +1,110 @@
+"""The linear layers around attention. Layer `q` has the weight `Wq` and the bias `b_q`, and so on."""
+
+from collections.abc import Iterator
+
+from harness.spec.ball import Ball, einsum
+from harness.spec.block import Block, Options, Pass, Sizes, Slot
+from harness.spec.blocks.heads import HEAD_INPUTS
+from harness.spec.capabilities import Capabilities
+from harness.spec.case import Case
+from harness.spec.signature import Axes
+
+WIDEST_HEAD = 24  # the projections grow with the square of H * D
+
+
+class _Projections(Block):
+    """Makes q, k and v by a layer each, split into heads. Heads that were given too are added to them."""
+
+    slot = Slot.PROJECT
+
+    def __init__(self, **weights: Axes) -> None:
+        self.parameters = weights | {f"b_{name[1:]}": axes[:1] for name, axes in weights.items()}
+
+    def sources(self, case: Case) -> dict[str, str]:
+        """The input of each layer."""
+        raise NotImplementedError
+
+    def run(self, p: Pass) -> Iterator[None]:
+        sources = self.sources(p.case)
+        for layer, name in sources.items():
+            heads = _split(_linear(p, p.values[name], layer), p.case.sizes["D"])
+            p.values[layer] = heads + p.values[layer] if layer in p.values else heads
+        yield
+        for layer, name in sources.items():
+            p.add_gradient(name, _linear_backward(p, p.values[name], layer, _merge(p.gradients[layer])))
+
+
+class CrossProjections(_Projections):
+    """Projects a query, keys and values. Absent keys are the query, and absent values the keys."""
+
+    inputs = {"query": ("B", "T", "E"), "keys": ("B", "S", "Dk"), "values": ("B", "S", "Dv")}
+    optional = {"keys": "query", "values": "keys", **dict.fromkeys(["b_q", "b_k", "b_v"])}
+
+    def __init__(self) -> None:
+        super().__init__(Wq=("HD", "E"), Wk=("HD", "Dk"), Wv=("HD", "Dv"))
+
+    def sources(self, case: Case) -> dict[str, str]:
+        keys = "keys" if "keys" in case.arrays else "query"
+        return {"q": "query", "k": keys, "v": "values" if "values" in case.arrays else keys}
+
+    def fit(self, sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes:
+        sizes = sizes | {"D": min(sizes["D"], WIDEST_HEAD)}
+        if sizes["D"] == sizes["E"]:  # equal widths, as in most models, where mixed-up layers still fit
+            sizes |= dict.fromkeys(("E", "Dk", "Dv"), sizes["H"] * sizes["D"])
+        return sizes
+
+
+class SelfProjections(_Projections):
+    """Projects one input, x, for code that is not given its heads."""
+
+    inputs = {"x": ("B", "S", "E")}
+    needed_if = dict.fromkeys(HEAD_INPUTS.values(), "not x") | dict.fromkeys(("Wq", "Wk", "Wv"), "x")
+
+    def __init__(self) -> None:
+        super().__init__(Wq=("HD", "E"), Wk=("HkvD", "E"), Wv=("HkvD", "E"))
+        self.optional = dict.fromkeys(["x", *HEAD_INPUTS.values(), *self.parameters])
+
+    def sources(self, case: Case) -> dict[str, str]:
+        return dict.fromkeys(HEAD_INPUTS, "x") if "x" in case.arrays else {}
+
+
+class OutputProjection(Block):
+    """Merges the heads, and passes them through the layer `o`."""
+
+    slot = Slot.MERGE
+    parameters = {"Wo": ("E", "HD"), "b_o": ("E",)}
+    optional = dict.fromkeys(parameters)
+    needed_if = {"Wo": "output"}
+
+    def __init__(self, queries: str) -> None:
+        self.outputs = {"output": ("B", queries, "E")}
+
+    def run(self, p: Pass) -> Iterator[None]:
+        merged = _merge(p.values["context"])
+        p.values["output"] = _linear(p, merged, "o")
+        yield
+        d_merged = _linear_backward(p, merged, "o", p.gradient("output"))
+        p.gradients["context"] = _split(d_merged, p.case.sizes["D"]) + p.gradient("context")
+
+
+def _linear(p: Pass, x: Ball, layer: str) -> Ball:
+    product = einsum("bti,oi->bto", x, p.value(f"W{layer}"), joined_terms=1)
+    return product + p.value(f"b_{layer}").leading(x.value.shape[-1])
+
+
+def _linear_backward(p: Pass, x: Ball, layer: str, upstream: Ball) -> Ball:
+    """Sets the gradients of the layer's parameters, and gives that of `x`."""
+    p.gradients[f"W{layer}"] = einsum("bto,bti->oi", upstream, x)
+    p.gradients[f"b_{layer}"] = upstream.sum((0, 1))
+    # A fused layer sums over the channels of q, k and v in one run.
+    return einsum("bto,oi->bti", upstream, p.value(f"W{layer}"), joined_terms=2 * p.case.sizes["HD"])
+
+
+def _split(joined: Ball, width: int) -> Ball:
+    """[B, T, H * D] to [B, H, T, D]."""
+    return joined.moved(lambda array: array.reshape(*array.shape[:2], -1, width).swapaxes(1, 2))
+
+
+def _merge(split: Ball) -> Ball:
+    """[B, H, T, D] to [B, T, H * D]."""
+    return split.moved(lambda array: array.swapaxes(1, 2).reshape(len(array), array.shape[2], -1))

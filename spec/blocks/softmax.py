@@ -1,0 +1,30 @@
+"""The softmax over what a query may read."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from harness.spec.block import Block, Pass, Slot
+from harness.spec.signature import WEIGHTS, Axes
+
+# A step that leaves a gradient under this name tells the softmax another way to get each row's sum.
+ROW_SUM = "row sum"
+
+
+class Softmax(Block):
+    """weights = softmax(scores) where readable, and exactly 0 elsewhere."""
+
+    slot = Slot.NORMALISE
+
+    def __init__(self, returned_as: Axes = ()) -> None:
+        self.outputs = {WEIGHTS: returned_as} if returned_as else {}
+
+    def run(self, p: Pass) -> Iterator[None]:
+        weights = p.values[WEIGHTS] = p.values["scores"].softmax(p.readable)
+        yield
+        product = weights * p.gradients[WEIGHTS]
+        row_sum = product.sum(-1, keepdims=True)
+        if other_way := p.gradients.get(ROW_SUM):
+            row_sum = replace(row_sum, radius=np.maximum(row_sum.radius, other_way.radius))
+        p.gradients["scores"] = product - weights * row_sum

@@ -1,0 +1,30 @@
+"""The sliding window."""
+
+import numpy as np
+
+from harness.spec.block import Block, Probe, Random, Slot
+from harness.spec.blocks.alignment import distances
+from harness.spec.capabilities import Capabilities
+from harness.spec.case import Case
+from harness.spec.precision import Array
+from harness.spec.signature import Signature
+
+
+class Window(Block):
+    """A query reads `window` positions, its own included. Without causality it reads as far ahead too."""
+
+    slot = Slot.VISIBLE
+    options = {"window": (None, 2, 3, 1, 5, 20)}
+    switch, breaks = "window", ("permutation",)
+    probes = (Probe("window", options={"causal": bool, "window": bool}),)
+
+    def visible(self, signature: Signature, case: Case) -> Array | None:
+        return np.abs(distances(case)) < window if (window := case.option("window")) else None
+
+    def finish(self, case: Case, capabilities: Capabilities, random: Random) -> Case:
+        """Whether a window also limits the future is a convention. Code that can be causal is spared it."""
+        spared = not case.option("causal", True) and True in capabilities.options["causal"]
+        return case.with_options(window=None) if spared and case.option("window") else case
+
+
+SHARED = Window()

@@ -1,0 +1,90 @@
+"""What a subject can be asked: the arrays it takes, the outputs it gives, the sizes and options it allows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+from typing import Self
+
+from harness.base.expressions import evaluate, names_in
+from harness.spec.case import Case, Gradient, Key, Scalar
+from harness.spec.precision import HALF_DTYPES
+from harness.spec.signature import Signature
+
+
+class Feature(Enum):
+    """Something that a check may need of a subject. Its value says why the check is skipped without it."""
+
+    ORACLE = "the binding has no [parameters] map, so the oracle cannot be run"
+    MASK = "the code takes no padding mask"
+    HOLES = "the code takes lengths, and so only padding on the right"
+    ADDITIVE_MASK = "the code takes no mask that is always additive"
+    MASK_OR_CAUSAL = "the code may be given a mask and causality together"
+    LIST_MASKS = "the code need not take a mask as a list"
+    CONSTANTS_BY_ROW = "the code takes the same positions for every row"
+    WEIGHTS = "the code does not return its weights"
+    CONTEXT = "the code does not return its context"
+    GRADIENTS = "the binding gives the code no backward pass: see its key `backward`"
+    AUTOGRAD = "this needs an autograd engine"
+    FLOAT64 = "the code is not run in float64"
+    HALF = "the code is not run in half precision"
+    CONTRACT = "the code does not follow an assignment's contract"
+    USES_RNG = "the code may seed itself as it likes"
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """The part of a family's signature that one subject supports, as its binding describes it."""
+
+    signature: Signature
+    framework: str
+    features: frozenset[Feature]
+    arrays: frozenset[str]  # the inputs, parameters and constants that it takes
+    outputs: tuple[str, ...]
+    fixed: Mapping[str, int | str]  # sizes
+    options: Mapping[str, tuple[Scalar, ...]]
+    dtypes: tuple[str, ...]  # most checks run in the first
+    pair_axes: frozenset[str]  # along which the pair mask and the bias may vary
+    labels: Mapping[str, str]  # the code's own names for the parameters
+
+    def __contains__(self, feature: Feature) -> bool:
+        return feature in self.features
+
+    @property
+    def differentiable(self) -> list[str]:
+        return [name for name in (*self.signature.inputs, *self.signature.parameters) if name in self.arrays]
+
+    def gradient_keys(self, case: Case) -> list[Gradient]:
+        return list(map(Gradient, self.differentiable)) if case.upstream else []
+
+    def result_keys(self, case: Case) -> list[Key]:
+        return [*self.outputs, *self.gradient_keys(case)]
+
+    def resolve(self, sizes: Mapping[str, int]) -> dict[str, int]:
+        """`sizes` with the fixed and tied ones put right."""
+        resolved = self.signature.with_products(sizes)
+        for _ in self.fixed:
+            before = resolved
+            for axis, value in self.fixed.items():
+                if (size := max(1, int(evaluate(value, resolved)))) != resolved.get(axis):
+                    resolved = self.signature.with_products(resolved | {axis: size})
+            if resolved is before:
+                break
+        return resolved
+
+    def is_free(self, axis: str) -> bool:
+        """Whether a size is drawn, though perhaps within a limit such as `S = "min(S, 16)"`."""
+        return axis not in self.fixed or axis in (names_in(str(self.fixed[axis])) or ())
+
+    def in_dtypes(self, dtypes: Sequence[str]) -> Self:
+        needs = {Feature.FLOAT64: {"float64"}, Feature.HALF: set(HALF_DTYPES)}
+        met = {feature for feature, any_of in needs.items() if any_of.intersection(dtypes)}
+        return replace(self, dtypes=tuple(dtypes), features=self.features.difference(needs) | met)
+
+    def tied_to(self, axis: str) -> list[str]:
+        """The axes that must have the same size as `axis`, itself included."""
+        pairs = [(name, str(value)) for name, value in self.fixed.items() if str(value).isidentifier()]
+        group = [axis]
+        for member in group:
+            linked = [name for pair in pairs if member in pair for name in pair]
+            group += [name for name in dict.fromkeys(linked) if name not in group]
+        return group

@@ -1,0 +1,112 @@
+"""A family's mathematics: its axes, and the blocks that compute it."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import numpy as np
+
+from harness.spec.ball import Ball
+from harness.spec.block import Block, Options, Pass, Random, Sizes
+from harness.spec.capabilities import Capabilities
+from harness.spec.case import Case, Gradient, Key
+from harness.spec.precision import Array, Precision
+from harness.spec.signature import QUERIES, SOURCE, WEIGHTS, Axes, Role, Signature
+
+Balls = dict[Key, Ball]
+_TABLES = (
+    *("options", "inputs", "parameters", "constants", "outputs", "steps"),
+    *("optional", "stands_for", "needed_if"),
+)
+
+
+class Formula:
+    """Joins blocks into a signature and a float64 oracle. They run by slot, and are probed as listed.
+
+    Options outside `core_options` are opt-in, so that a new one changes no binding that was written before.
+    """
+
+    def __init__(
+        self,
+        blocks: Sequence[Block],
+        *,
+        roles: dict[str, Role],
+        widths: Axes,
+        largest: Axes,
+        products: dict[str, Axes] | None = None,
+        core_options: Collection[str] | None = None,
+    ) -> None:
+        self.blocks = blocks
+        self._in_order = ordered = sorted(blocks, key=lambda block: (block.slot, block.last_in_slot))
+        tables: dict[str, Any] = {
+            table: {name: entry for block in ordered for name, entry in getattr(block, table).items()}
+            for table in _TABLES
+        }
+        self.signature = Signature(
+            roles={**roles, **dict.fromkeys(widths, "width")},
+            largest=largest,
+            products=products or {},
+            opt_in=tuple(name for name in tables["options"] if core_options and name not in core_options),
+            variables=tuple(name for block in ordered for name in block.variables),
+            **tables,
+        )
+
+    def oracle(self, case: Case, precision: Precision) -> Balls:
+        """Every output and step, and the gradients if the case feeds any in."""
+        signature = self.signature
+        p = Pass(signature, case, precision, self.readable(case))
+        runs = [block.run(p) for block in self._in_order]
+        for run in (*runs, *reversed(runs if case.upstream else [])):
+            next(run, None)
+        answers: Balls = {n: p.values[n] for n in (*signature.steps, *signature.outputs) if n in p.values}
+        leaves = [name for name in (*signature.inputs, *signature.parameters) if name in case.arrays]
+        return answers | {Gradient(name): p.gradient(name) for name in leaves if case.upstream}
+
+    def readable(self, case: Case) -> Array:
+        """Where a query may read, in the shape of the scores."""
+        readable = np.ones([case.sizes[axis] for axis in self.signature.steps.get("scores", ())], bool)
+        for block in self._in_order:
+            if (visible := block.visible(self.signature, case)) is not None:
+                readable &= visible
+        return readable
+
+    def has_empty_row(self, case: Case) -> bool:
+        return WEIGHTS in self.signature.outputs and not self.readable(case).any(-1).all()
+
+    def reads_itself(self, case: Case) -> bool:
+        """Whether the queries are also the source, so that a padded position is a padded query too."""
+        return self.signature.optional.get("keys") == "query" and "keys" not in case.arrays
+
+    def source_axes(self, case: Case) -> tuple[str, ...]:
+        return (SOURCE, QUERIES) if self.reads_itself(case) else (SOURCE,)
+
+    def bypasses_the_read(self, name: str, capabilities: Capabilities) -> bool:
+        return any(block.bypasses.get(name) in capabilities.outputs for block in self.blocks)
+
+    def fit(self, sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes:
+        for block in self._in_order:
+            sizes = block.fit(sizes, options, capabilities)
+        return capabilities.resolve(sizes)
+
+    def finish(self, case: Case, capabilities: Capabilities, random: Random) -> Case:
+        for block in self._in_order:
+            case = block.finish(case, capabilities, random)
+        return case
+
+    def admits(self, case: Case, capabilities: Capabilities) -> bool:
+        return all(block.admits(case, capabilities) for block in self.blocks)
+
+    def is_ordinary(self, case: Case, capabilities: Capabilities) -> bool:
+        return self.admits(case, capabilities) and not self.has_empty_row(case)
+
+    def resized(self, case: Case, capabilities: Capabilities, axis: str, at: list[int]) -> Case | None:
+        """Index `axis` and those tied to it. None if the subject does not allow the sizes that result."""
+        for block in self.blocks:
+            capabilities = block.constrain(case.options, capabilities)
+        for tied in capabilities.tied_to(axis):
+            case = self.signature.take(case, tied, at)
+        for other, size in capabilities.resolve(case.sizes).items():
+            if other in self.signature.roles and size != case.sizes[other]:
+                if size > case.sizes[other] or other in capabilities.tied_to(axis):
+                    return None
+                case = self.signature.take(case, other, range(size))
+        return case if self.admits(case, capabilities) else None
