@@ -14,11 +14,10 @@ from harness.grading.assignment import Assignment
 from harness.grading.grader import Grader
 from harness.grading.intake.submission import open_submission
 from harness.properties.checks.gradients import gradients
-from harness.properties.context import CheckContext
+from harness.properties.context import CheckContext, Violation
 from harness.properties.expectations.oracle_cache import OracleCache
 from harness.properties.inputs.cases import build_case
 from harness.properties.inputs.drawing import draw_recipes
-from harness.properties.violation import Violation
 
 FILLS = 5  # of each recipe, with other values
 

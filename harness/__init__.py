@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from harness.base.version import VERSION
+from harness.base.installation import VERSION
 
 if TYPE_CHECKING:
     from harness.api import as_test, fuzz, grade, replay

@@ -16,6 +16,7 @@ from harness.fuzzing.run import FuzzSettings, fuzz_target, fuzzed
 from harness.fuzzing.target import read_target
 from harness.grading.assignment import load_assignment
 from harness.grading.grader import Grader
+from harness.grading.settings import GradingSettings
 from harness.reports.model import FAILING
 from harness.reports.report import Report
 from harness.reports.text import check_text
@@ -33,7 +34,8 @@ def grade(
     """Grade one submission, as `harness grade` does."""
     if only not in (None, "code", "tests"):
         raise UsageError(f'`only` cannot be {only!r}. Give "code", "tests" or None.')
-    with Grader(load_assignment(Path(assignment) if assignment else None), only, ref_deps) as grader:
+    settings = GradingSettings(load_assignment(Path(assignment) if assignment else None), only, ref_deps)
+    with Grader(settings) as grader:
         return grader.grade(Path(path))
 
 
@@ -62,10 +64,8 @@ def replay(
 ) -> Report:
     """Run a saved counterexample, given as a file or as its parsed JSON. The report passes if it is fixed."""
     if isinstance(counterexample, Mapping):
-        saved, folder = (
-            parse_counterexample(json.dumps(counterexample), "The counterexample"),
-            Path(relative_to),
-        )
+        saved = parse_counterexample(json.dumps(counterexample), "The counterexample")
+        folder = Path(relative_to)
     else:
         saved, folder = read_counterexample(Path(counterexample)), Path(counterexample).parent
     return replay_on(saved, _spelt(target) if target else located(saved.target, folder))
@@ -116,9 +116,6 @@ def as_test(
 def _spelt(target: object) -> str:
     if isinstance(target, str | os.PathLike):
         return str(os.fspath(target))
-    name = (
-        getattr(target, "__qualname__", "Name")
-        if inspect.isclass(target) or inspect.isroutine(target)
-        else "Name"
-    )
+    is_named = inspect.isclass(target) or inspect.isroutine(target)
+    name = getattr(target, "__qualname__", "Name") if is_named else "Name"
     raise UsageError(f'The code runs in a process of its own, so name it in text, as in "model.py:{name}".')

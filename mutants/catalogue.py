@@ -1,23 +1,14 @@
 """Loads a family's mutants: the built-in ones, and those of an instructor's folders."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
 from harness.base.errors import UsageError, nearest
 from harness.base.toml_file import read_toml
-from harness.mutants.mutant import (
-    FORMAT,
-    TIERS,
-    DoesNotApply,
-    Filing,
-    Mutant,
-    Variant,
-    apply_edits,
-    why_not_an_id,
-)
+from harness.mutants.mutant import FORMAT, TIERS, DoesNotApply, Mutant, Variant, apply_edits, why_not_an_id
 from harness.properties.family import Family
 from harness.properties.reference import Reference
 
@@ -29,9 +20,9 @@ References = Mapping[str, Reference]  # by flavour
 class Catalogue:
     """A family's mutants, with the references that they edit."""
 
+    family: Family
     mutants: tuple[Mutant, ...]  # by tier, then by id
     references: References
-    released: References  # frozen copies, where the references have changed since format 1
     files: Mapping[str, Path]  # by id
 
     def __getitem__(self, mutant_id: str) -> Mutant:
@@ -41,16 +32,20 @@ class Catalogue:
         raise UsageError(f"There is no mutant `{mutant_id}`. {nearest(mutant_id, self.files)}")
 
     @property
+    def variants(self) -> list[Variant]:
+        return [variant for mutant in self.mutants for variant in mutant.variants]
+
+    @property
     def format(self) -> int:
         """The lowest in which a mutant is sure to edit today's references."""
-        return FORMAT if self.released else 1
+        return FORMAT if self.family.released else 1
 
     def references_of(self, mutant: Mutant) -> References:
         """A mutant of format 1 keeps editing what it was written for, unless it fits only today's text."""
-        if mutant.format > 1 or not self.released:
+        if mutant.format > 1 or not (released := self.family.released):
             return self.references
-        fits_only_today = _why_not(mutant, self.released) and not _why_not(mutant, self.references)
-        return self.references if fits_only_today else self.released
+        fits_only_today = _why_not(mutant, released) and not _why_not(mutant, self.references)
+        return self.references if fits_only_today else released
 
     def mutated(self, variants: Sequence[Variant], flavour: str) -> Reference | None:
         """The reference with all `variants` in it. None if one is for another reference, or two clash."""
@@ -63,7 +58,13 @@ class Catalogue:
             source = apply_edits(reference.source, [edit for each in edits for edit in each])
         except DoesNotApply:
             return None
-        return replace(reference, source=source) if all(edits) else None
+        return Reference(flavour, source, reference.spec) if all(edits) else None
+
+    def edited(self, variant: Variant) -> list[Reference]:
+        """Each reference that the variant is written for, with it in."""
+        return [
+            each for name in self.references_of(variant.mutant) if (each := self.mutated([variant], name))
+        ]
 
     def why_not_applicable(self, mutant: Mutant) -> str | None:
         return _why_not(mutant, self.references_of(mutant))
@@ -79,10 +80,10 @@ def load_catalogue(family: Family, folders: Sequence[Path | str] = ()) -> Catalo
     built_in = [folder for folder in (*shared, BUILT_IN / family.name) if folder.is_dir()]
     mutants: dict[str, Mutant] = {}
     files: dict[str, Path] = {}
-    for path in dict.fromkeys(file for folder in (*built_in, *folders) for file in _files_in(Path(folder))):
+    for path in dict.fromkeys(file for folder in (*built_in, *folders) for file in mutant_files(folder)):
         mutant = read_toml(path, Mutant, FORMAT)
-        filing = mutant.in_family.get(family.name, Filing())
-        mutant = msgspec.structs.replace(mutant, id=filing.id or mutant.id, tier=filing.tier or mutant.tier)
+        if filing := mutant.in_family.get(family.name):
+            mutant = replace(mutant, id=filing.id or mutant.id, tier=filing.tier or mutant.tier)
         if reason := why_not_an_id(mutant.id):
             raise UsageError(f"{path}: {reason}")
         if mutant.family not in ("", family.name):
@@ -91,12 +92,8 @@ def load_catalogue(family: Family, folders: Sequence[Path | str] = ()) -> Catalo
         if mutant.id in files and files[mutant.id].parent not in shared:
             raise UsageError(f"{path}: the id `{mutant.id}` is taken by {files[mutant.id]}. Choose another.")
         mutants[mutant.id], files[mutant.id] = mutant, path
-    ordered = sorted(
-        mutants.values(), key=lambda mutant: (TIERS.index(mutant.tier), mutant.generated, mutant.id)
-    )
-    return Catalogue(
-        tuple(ordered), {f: family.references[f] for f in family.mutated}, family.released, files
-    )
+    ordered = sorted(mutants.values(), key=lambda each: (TIERS.index(each.tier), each.generated, each.id))
+    return Catalogue(family, tuple(ordered), {f: family.references[f] for f in family.mutated}, files)
 
 
 def _why_not(mutant: Mutant, references: References) -> str | None:
@@ -115,8 +112,8 @@ def _why_not(mutant: Mutant, references: References) -> str | None:
     return None
 
 
-def _files_in(folder: Path) -> list[Path]:
-    if not folder.is_dir():
+def mutant_files(folder: Path | str) -> list[Path]:
+    if not Path(folder).is_dir():
         raise UsageError(f"The mutant folder {folder} does not exist. Check the path.")
-    found = sorted(folder.resolve().rglob("*"))
+    found = sorted(Path(folder).resolve().rglob("*"))
     return [p for p in found if p.name.lower().endswith((".toml", ".toml.txt")) and p.name[0] != "."]

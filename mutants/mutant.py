@@ -1,14 +1,13 @@
 """A mutant: a few exact find-and-replace edits that put one pitfall into a reference implementation."""
 
+import difflib
 import re
 from collections.abc import Iterable
 from typing import Annotated, Literal
 
 import msgspec
 
-FORMAT = (
-    2  # where a family's references have changed since format 1, this says that the edits are for today's
-)
+FORMAT = 2  # its edits are for today's references, and those of format 1 for the released ones
 Tier = Literal["required", "scored", "stretch"]
 TIERS: tuple[Tier, ...] = ("required", "scored", "stretch")
 
@@ -85,3 +84,9 @@ def apply_edits(source: str, edits: Iterable[Edit]) -> str:
             raise DoesNotApply(f"find = {edit.find!r} matches {count} times, and must match once. {advice}")
         source = source.replace(edit.find, edit.replace)
     return source
+
+
+def diff_lines(reference: str, mutated: str, context: int = 3) -> list[str]:
+    """A unified diff. Its first two lines name the sides."""
+    before, after = reference.splitlines(), mutated.splitlines()
+    return list(difflib.unified_diff(before, after, "reference", "mutant", n=context, lineterm=""))

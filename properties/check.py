@@ -6,8 +6,7 @@ from typing import Any, Literal, Self
 
 from harness.properties.context import CheckContext
 from harness.properties.inputs.recipe import InputSpace
-from harness.spec.capabilities import Capabilities, Feature
-from harness.spec.case import Case
+from harness.spec import Capabilities, Case, Feature
 
 Severity = Literal["required", "hazard", "off"]
 CheckFunction = Callable[[CheckContext, Case], None]
@@ -24,10 +23,8 @@ class Check:
     hint: str
     inputs: InputSpace = field(default_factory=InputSpace)
     needs: tuple[Feature, ...] = ()
-    explained_by: tuple[
-        str, ...
-    ] = ()  # when one of these checks failed too, it is taken to be the same fault
-    needs_to_run: tuple[str, ...] = ()  # the same, but only for code that could not run
+    explained_by: tuple[str, ...] = ()  # if one of these checks failed too, that is taken for the same fault
+    needs_to_run: tuple[str, ...] = ("shapes",)  # the same, but only for code that could not run
     trials: int = 40  # in a grade; a fuzz run shares its budget out in the same proportions
     grading: Severity = "required"
     fuzzing: Severity = "required"
@@ -39,11 +36,9 @@ class Check:
         for name, values in self.inputs.options_for(capabilities).items():
             if not values:
                 return f"the code does not take a value of `{name}` to which it applies"
-        return (
-            None
-            if self.inputs.dtypes_for(capabilities)
-            else f"the code is not run in {' or '.join(self.inputs.dtypes)}"
-        )
+        if not self.inputs.dtypes_for(capabilities):
+            return f"the code is not run in {' or '.join(self.inputs.dtypes)}"
+        return None
 
     def drawing(self, **changes: Any) -> Self:
         """The same check on other inputs."""

@@ -7,11 +7,9 @@ import numpy as np
 
 from harness.calling.subject import Observation
 from harness.properties.labels import element, label
+from harness.spec import Array, Capabilities, Gradient, Key, Results
 from harness.spec.ball import RADII_ALLOWED
-from harness.spec.capabilities import Capabilities
-from harness.spec.case import Gradient, Key, Results
 from harness.spec.formula import Balls
-from harness.spec.precision import Array
 
 
 class Comparer:
@@ -22,9 +20,7 @@ class Comparer:
     ) -> None:
         self._capabilities, self._fail = capabilities, fail
         self.worst = 0.0  # the largest error that passed, in radii
-        self.inconclusive = self.conclusive = (
-            0  # comparisons whose bound could, and could not, hide any fault
-        )
+        self.inconclusive = self.conclusive = 0  # comparisons, by whether the bound could hide any fault
 
     def close(self, expected: Balls, seen: Results, when: str = "") -> None:
         """Each array lies within its bound."""
@@ -32,10 +28,8 @@ class Comparer:
             got = seen.get(key)
             distance = ball.distance(np.zeros(()) if got is None else got)
             worst = float(distance.max(initial=0))
-            if (
-                ball.precision.storage
-                and np.median(ball.radius) * RADII_ALLOWED > np.abs(ball.value).max() / 2
-            ):
+            is_half = ball.precision.storage > 0
+            if is_half and np.median(ball.radius) * RADII_ALLOWED > np.abs(ball.value).max() / 2:
                 self.inconclusive += 1
             else:
                 self.conclusive += 1
@@ -47,22 +41,19 @@ class Comparer:
             else:
                 # Of the elements that are out of bounds, the one that a reader will see first.
                 error = np.nan_to_num(np.abs(got - ball.value), nan=np.inf)
-                self._differs(
-                    key, ball.value, got, int(np.where(distance > RADII_ALLOWED, error, -1).argmax()), when
-                )
+                at = int(np.where(distance > RADII_ALLOWED, error, -1).argmax())
+                self._differs(key, ball.value, got, at, when)
 
     def equal(self, key: Key, expected: Array, got: Array, when: str = "") -> None:
         """Equal as numbers: zeros of either sign are the same, and NaN equals nothing."""
         if not (same := expected == got).all():
-            self._differs(
-                key, np.broadcast_to(expected, got.shape), got, int(same.argmin()), when, "exactly "
-            )
+            expected = np.broadcast_to(expected, got.shape)
+            self._differs(key, expected, got, int(same.argmin()), when, "exactly ")
 
     def zero(self, key: Key, got: Array, where: Array, when: str = "") -> None:
         if ((got != 0) & where).any():
-            self.equal(
-                key, np.where(where, 0, np.nan_to_num(got)), np.where(where, got, np.nan_to_num(got)), when
-            )
+            elsewhere = np.nan_to_num(got)
+            self.equal(key, np.where(where, 0, elsewhere), np.where(where, got, elsewhere), when)
 
     def unchanged(self, seen: Observation) -> None:
         """A watched call left its arguments as they were."""
@@ -73,9 +64,8 @@ class Comparer:
         for key, got in seen.items():
             if not (finite := np.isfinite(got)).all():
                 at = int(finite.argmin())
-                self._fail(
-                    f"{when}{element(self._capabilities, key, got, at)} is {got.flat[at]}", key, None, got
-                )
+                place = element(self._capabilities, key, got, at)
+                self._fail(f"{when}{place} is {got.flat[at]}", key, None, got)
 
     def _differs(self, key: Key, expected: Array, got: Array, at: int, when: str, how: str = "") -> NoReturn:
         pair = [array.flat[at].item() for array in (got, expected)]
@@ -83,11 +73,3 @@ class Comparer:
         mine, wanted = (str(x) if isinstance(x, bool) else f"{x + 0.0:.{digits}g}" for x in pair)
         place = element(self._capabilities, key, got, at)
         self._fail(f"{when}{place} is {mine}, and should be {how}{wanted}", key, expected, got)
-
-
-def without_nan(seen: Results) -> Results:
-    """For checks that compare two runs. NaN in both is for another check to report."""
-    return {
-        key: a if np.isfinite(a).all() else np.nan_to_num(a, nan=-7, posinf=7, neginf=-7)
-        for key, a in seen.items()
-    }

@@ -1,19 +1,38 @@
-"""What a check is given: the subject to run cases on, what to expect, and how to compare."""
+"""What a check is given: the subject to run cases on, what to expect, and the ways that a trial ends."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NoReturn
 
 import numpy as np
 
-from harness.calling.subject import ONE_CALL, Observation, Request, Subject
-from harness.properties.compare import Comparer, without_nan
+from harness.calling.subject import ONE_CALL, CodeError, Observation, Request, Subject
+from harness.properties.compare import Comparer
 from harness.properties.expectations import Expectation
-from harness.properties.violation import Violation
-from harness.spec.capabilities import Capabilities
-from harness.spec.case import Case, Key, Results
+from harness.spec import HALF_DTYPES, Array, Capabilities, Case, Key, Results
 from harness.spec.formula import Balls, Formula
-from harness.spec.precision import HALF_DTYPES, Array
+
+
+@dataclass(eq=False)
+class Violation(Exception):
+    """The code broke a check's claim."""
+
+    message: str
+    case: Case  # what was run, which the check may have derived from the case that it was given
+    key: Key = ""  # of the array that is wrong
+    expected: Array | None = None
+    got: Array | None = None
+    seen: Results = field(default_factory=dict)  # all that the last run gave
+    error: CodeError | None = None  # set when the code gave nothing to compare
+    hazard: bool = False
+
+
+class Inconclusive(Exception):
+    """The trial could not tell right from wrong. The message says why."""
+
+
+class NotApplicable(Exception):
+    """The case has nothing for this check to look at. It does not count as a trial."""
 
 
 @dataclass(frozen=True)
@@ -24,20 +43,25 @@ class Rules:
     exact: bool = False  # runs that should agree must be equal, and not just within the bound
 
 
+@dataclass(frozen=True)
+class Setup:
+    """The subject of a run, and what it is held to."""
+
+    formula: Formula
+    capabilities: Capabilities
+    subject: Subject
+    expectation: Expectation
+    rules: Rules
+
+
 class CheckContext:
     """Serves one trial of a check, and blames a failure on the latest run."""
 
-    def __init__(
-        self,
-        formula: Formula,
-        capabilities: Capabilities,
-        subject: Subject,
-        expect: Expectation,
-        rules: Rules,
-    ) -> None:
-        self.formula, self.signature = formula, formula.signature
-        self.capabilities, self.subject, self.expect, self.rules = capabilities, subject, expect, rules
-        self.compare = Comparer(capabilities, self.fail)
+    def __init__(self, setup: Setup) -> None:
+        self.formula, self.signature = setup.formula, setup.formula.signature
+        self.capabilities = setup.capabilities
+        self.subject, self.expect, self.rules = setup.subject, setup.expectation, setup.rules
+        self.compare = Comparer(self.capabilities, self.fail)
         self._last: tuple[Case, Results] | None = None
 
     def attempt(self, case: Case, request: Request = ONE_CALL) -> Observation:
@@ -50,9 +74,8 @@ class CheckContext:
         seen = self.attempt(case, request)
         if error := seen.error:
             # Few modules promise to work in every dtype, and refusing one gives no wrong answer.
-            excused = (
-                not self.rules.graded and case.dtype != self.capabilities.dtypes[0] and error.kind == "raised"
-            )
+            in_a_further_dtype = case.dtype != self.capabilities.dtypes[0]
+            excused = in_a_further_dtype and error.kind == "raised" and not self.rules.graded
             raise Violation(error.message, case, error=error, hazard=excused)
         return seen
 
@@ -63,14 +86,16 @@ class CheckContext:
         """Runs the case, and gives the bounds for another run that should agree with it."""
         return self.expect.rerun_bounds(case, without_nan(self.run(case)))
 
+    def rerun(self, expected: Balls, case: Case, when: str, request: Request = ONE_CALL) -> None:
+        """Runs the case, which must agree with a baseline."""
+        self.compare.close(expected, without_nan(self.run(case, request)), when)
+
     def match_oracle(
         self, case: Case, seen: Results, keys: Iterable[Key] | None = None, when: str = ""
     ) -> None:
         """By default, on every output."""
-        truth = self.expect.truth(case)
-        self.compare.close(
-            {key: truth[key] for key in (self.capabilities.outputs if keys is None else keys)}, seen, when
-        )
+        truth, keys = self.expect.truth(case), self.capabilities.outputs if keys is None else keys
+        self.compare.close({key: truth[key] for key in keys}, seen, when)
 
     def same(self, case: Case, first: Results, second: Results, when: str) -> None:
         """Two runs agree, as closely as the rules demand."""
@@ -78,9 +103,8 @@ class CheckContext:
             self.compare.close(self.expect.rerun_bounds(case, first), second, when)
             return
         for key in self.capabilities.result_keys(case):
-            self.compare.equal(
-                key, self.signature.filled(case, key, first), self.signature.filled(case, key, second), when
-            )
+            before, after = (self.signature.filled(case, key, results) for results in (first, second))
+            self.compare.equal(key, before, after, when)
 
     def fail(
         self, message: str, key: Key = "", expected: Array | None = None, got: Array | None = None
@@ -90,3 +114,11 @@ class CheckContext:
         in_a_further_half = case.dtype in HALF_DTYPES and case.dtype != self.capabilities.dtypes[0]
         overflowed = in_a_further_half and got is not None and not np.isfinite(got).all()
         raise Violation(message, case, key, expected, got, seen, hazard=overflowed)
+
+
+def without_nan(seen: Results) -> Results:
+    """For checks that compare two runs. NaN in both is for another check to report."""
+    return {
+        key: a if np.isfinite(a).all() else np.nan_to_num(a, nan=-7, posinf=7, neginf=-7)
+        for key, a in seen.items()
+    }

@@ -13,8 +13,7 @@ from harness.properties.inputs.cases import CaseBuilder
 from harness.properties.inputs.drawing import draw_recipes
 from harness.properties.reference import Reference
 from harness.properties.stage import Stage
-from harness.spec.capabilities import Capabilities
-from harness.spec.case import Case
+from harness.spec import Capabilities, Case
 from harness.spec.formula import Formula
 
 
@@ -28,9 +27,7 @@ class Family:
     listed_checks: tuple[Check, ...]  # in the order in which they run
     references: Mapping[str, Reference]  # by flavour
     mutated: tuple[str, ...] = ("numpy",)  # the flavours that mutants edit
-    released: Mapping[str, Reference] = field(
-        default_factory=dict
-    )  # what mutants of format 1 edit, if it differs
+    released: Mapping[str, Reference] = field(default_factory=dict)  # frozen copies, for format 1
     shares_mutants: bool = False  # whether those filed under its blocks edit its references too
     stages: tuple[Stage, ...] = ()
     subject_class: str = "harness.calling.local_subject:LocalSubject"
@@ -56,14 +53,17 @@ class Family:
         for check in self.listed_checks:
             switches = [block.switch for block in self.formula.blocks if check.id in block.breaks]
             if all(switches):
-                checks.append(
-                    check.drawing(options={**check.inputs.options, **dict.fromkeys(switches, not_)})
-                )
+                off = dict.fromkeys(switches, not_)
+                checks.append(check.drawing(options={**check.inputs.options, **off}))
         return tuple(checks)
 
     @property
     def graded(self) -> list[Check]:
         return [check for check in self.checks if check.grading != "off"]
+
+    @property
+    def fuzzed(self) -> list[Check]:
+        return [check for check in self.checks if check.fuzzing != "off"]
 
     def sample(self, check: Check, capabilities: Capabilities, count: int, seed: int = 0) -> list[Case]:
         """Cases for a check, of each kind in turn."""

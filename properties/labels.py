@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from harness.spec.capabilities import Capabilities
-from harness.spec.case import Gradient, Key
-from harness.spec.precision import Array
+from harness.spec import Array, Capabilities, Gradient, Key
 
 
 def label(capabilities: Capabilities, key: Key) -> str:

@@ -7,8 +7,7 @@ from pathlib import Path
 from harness.calling.backends import FRAMEWORKS, PLAIN, Framework
 from harness.calling.call_spec import CallSpec, capabilities_of
 from harness.calling.parsing import read_binding
-from harness.spec.capabilities import Capabilities
-from harness.spec.signature import Signature
+from harness.spec import Capabilities, Signature
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,5 @@ class Reference:
 def references_in(folder: Path, signature: Signature, spec: CallSpec | None = None) -> dict[str, Reference]:
     """Each file `on_FLAVOUR.py`, called by `spec` or else by the folder's binding.toml."""
     spec = spec or read_binding(folder / "binding.toml", signature)
-    files = {
-        file.name.partition(".")[0].removeprefix("on_"): file for file in sorted(folder.glob("on_*.py*"))
-    }
+    files = {p.name.partition(".")[0].removeprefix("on_"): p for p in sorted(folder.glob("on_*.py*"))}
     return {flavour: Reference(flavour, file.read_text("utf-8"), spec) for flavour, file in files.items()}

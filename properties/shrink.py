@@ -1,66 +1,52 @@
 """Cuts a failing case down until it can be worked by hand. The same failure always shrinks the same way."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from harness.properties.inputs.recipe import InputSpace
-from harness.spec.capabilities import Capabilities
-from harness.spec.case import Case
+from harness.spec import BIAS, MASK, PAIR_MASK, Array, Capabilities, Case, rounded
 from harness.spec.formula import Formula
-from harness.spec.precision import Array, rounded
-from harness.spec.signature import BIAS, MASK, PAIR_MASK
 
 MAX_ATTEMPTS = 220
 MAX_ELEMENTS_SNAPPED = 24  # in one array, one by one
 
 
 class _OutOfAttempts(Exception):
-    pass
+    """Ends the search where it stands."""
 
 
-def shrink(
-    formula: Formula,
-    capabilities: Capabilities,
-    space: InputSpace,
-    case: Case,
-    still_fails: Callable[[Case], bool],
-) -> Case:
-    shrinker = _Shrinker(formula, capabilities, space, case, still_fails)
-    try:
-        if space.shrink != "nothing":
-            shrinker.cut()
-        if space.shrink == "values":
-            shrinker.simplify()
-            shrinker.cut()
-            shrinker.snap_elements()
-    except _OutOfAttempts:
-        pass
-    return shrinker.case
+@dataclass
+class Shrinker:
+    """Replaces `case` with smaller and simpler ones, for as long as they still fail."""
 
+    formula: Formula
+    capabilities: Capabilities
+    space: InputSpace
+    case: Case
+    fails: Callable[[Case], bool]
+    attempts: int = 0
 
-class _Shrinker:
-    def __init__(
-        self,
-        formula: Formula,
-        capabilities: Capabilities,
-        space: InputSpace,
-        case: Case,
-        fails: Callable[[Case], bool],
-    ) -> None:
-        self.case = case
-        self._formula, self._capabilities, self._space, self._fails = formula, capabilities, space, fails
-        self._attempts = 0
+    def smallest(self) -> Case:
+        with suppress(_OutOfAttempts):
+            if self.space.shrink != "nothing":
+                self.cut()
+            if self.space.shrink == "values":
+                self.simplify()
+                self.cut()
+                self.snap_elements()
+        return self.case
 
     def cut(self) -> None:
         before = None
         while before != self.case.sizes:
             before = self.case.sizes
-            free = [axis for axis in self._formula.signature.roles if self._capabilities.is_free(axis)]
+            free = [axis for axis in self.formula.signature.roles if self.capabilities.is_free(axis)]
             for axis in sorted(free, key=lambda axis: -self.case.sizes[axis]):
                 while any(
-                    self._accept(self._formula.resized(self.case, self._capabilities, axis, at))
+                    self._accept(self.formula.resized(self.case, self.capabilities, axis, at))
                     for at in _subsets(self.case.sizes[axis])
                 ):
                     pass
@@ -71,16 +57,16 @@ class _Shrinker:
                     any(self._accept(self._cut_together(alike, n)) for n in range(1, min(size, 4)))
 
     def simplify(self) -> None:
-        if self._space.gradients == "also" and self.case.upstream:
+        if self.space.gradients == "also" and self.case.upstream:
             self._accept(self.case.forward_only())
-        for name, choices in self._capabilities.options.items():
-            usable = self._space.options.get(name, lambda _: True)
+        for name, choices in self.capabilities.options.items():
+            usable = self.space.options.get(name, lambda _: True)
             if name in self.case.options and self.case.options[name] != choices[0] and usable(choices[0]):
                 self._accept(self.case.with_options(**{name: choices[0]}))
         for name in (PAIR_MASK, BIAS):
             if name in self.case.arrays:
                 self._accept(self.case.without(name))
-        if MASK in self.case.arrays and not any(self._space.garbage):  # or the garbage would become real
+        if MASK in self.case.arrays and not any(self.space.garbage):  # or the garbage would become real
             self._put(MASK, np.ones_like(self.case.arrays[MASK]))
         for name, array in self.case.arrays.items():
             if array.dtype.kind == "i":  # positions
@@ -103,10 +89,8 @@ class _Shrinker:
                         break
 
     def _floats(self) -> list[str]:
-        return [
-            *(name for name, array in self.case.arrays.items() if array.dtype.kind == "f"),
-            *self.case.upstream,
-        ]
+        floats = [name for name, array in self.case.arrays.items() if array.dtype.kind == "f"]
+        return [*floats, *self.case.upstream]
 
     def _array(self, name: str) -> Array:
         """An output's name stands for the gradient that is fed into it."""
@@ -116,7 +100,7 @@ class _Shrinker:
         case: Case | None = self.case
         for axis in axes:
             if case and case.sizes[axis] >= size:
-                case = self._formula.resized(case, self._capabilities, axis, list(range(size)))
+                case = self.formula.resized(case, self.capabilities, axis, list(range(size)))
         return case
 
     def _put(self, name: str, array: Array) -> bool:
@@ -130,15 +114,15 @@ class _Shrinker:
         return self._accept(self.case.with_arrays({name: array}))
 
     def _accept(self, case: Case | None) -> bool:
-        if case is None or not self._formula.admits(case, self._capabilities):
+        if case is None or not self.formula.admits(case, self.capabilities):
             return False
         # An empty row would turn any failure into the failure to handle one.
-        if not self._space.allows_empty_rows and self._formula.has_empty_row(case):
+        if not self.space.allows_empty_rows and self.formula.has_empty_row(case):
             return False
-        self._attempts += 1
-        if self._attempts > MAX_ATTEMPTS:
+        self.attempts += 1
+        if self.attempts > MAX_ATTEMPTS:
             raise _OutOfAttempts
-        if failed := self._fails(case):
+        if failed := self.fails(case):
             self.case = case
         return failed
 
@@ -146,11 +130,8 @@ class _Shrinker:
 def _subsets(size: int) -> Iterator[list[int]]:
     """The indices to keep, boldest cut first."""
     every = list(range(size))
-    ends = [
-        part
-        for n in (1, 2, size // 2, size * 3 // 4, size * 7 // 8, size - 2, size - 1)
-        for part in (every[:n], every[-n:])
-    ]
+    counts = (1, 2, size // 2, size * 3 // 4, size * 7 // 8, size - 2, size - 1)
+    ends = [part for n in counts for part in (every[:n], every[-n:])]
     holes = [every[:at] + every[at + 1 :] for at in every] if size <= 8 else []
     yield from (list(kept) for kept in dict.fromkeys(map(tuple, ends + holes)) if 0 < len(kept) < size)
 

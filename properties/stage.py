@@ -8,11 +8,9 @@ import numpy as np
 
 from harness.calling.subject import ONE_CALL, Request
 from harness.properties.inputs.cases import CaseBuilder
+from harness.spec import Array, Capabilities, Case, Feature, Gradient, Results
 from harness.spec.block import Probe, Random
 from harness.spec.blocks.masks import pair_shape
-from harness.spec.capabilities import Capabilities, Feature
-from harness.spec.case import Case, Gradient, Results
-from harness.spec.precision import Array
 from harness.spec.signature import BATCH, BIAS, MASK, QUERIES, SOURCE
 
 # Lengths and widths are equal where they can be, so that code which mixes them up still runs.
@@ -58,17 +56,12 @@ def stages_of(builder: CaseBuilder) -> tuple[Stage, ...]:
         }
 
     forward = (
-        Stage(
-            name,
-            partial(cases, wanted, False),
-            _whether_rows_differ if wanted[0].same_rows else inner_queries,
-        )
-        for name, wanted in probes.items()
+        Stage(name, partial(cases, each, False), _whether_rows_differ if each[0].same_rows else inner_queries)
+        for name, each in probes.items()
     )
     backward = partial(cases, probes["plain"][:1], True)
-    return *forward, Stage(
-        "gradients", backward, only_gradients, needs=(Feature.GRADIENTS,), after=("plain",)
-    )
+    last = Stage("gradients", backward, only_gradients, needs=(Feature.GRADIENTS,), after=("plain",))
+    return *forward, last
 
 
 def _case_of(probe: Probe, builder: CaseBuilder, capabilities: Capabilities, gradients: bool) -> Case | None:
@@ -81,9 +74,8 @@ def _case_of(probe: Probe, builder: CaseBuilder, capabilities: Capabilities, gra
     sizes = {axis: _SIZES.get(axis, _WIDTH) for axis in signature.roles}
     for axis, size in probe.sizes.items():
         sizes |= dict.fromkeys(capabilities.tied_to(axis), size)
-    case = builder.plain(
-        capabilities, sizes, 1, gradients, **{name: values[0] for name, values in usable.items()}
-    )
+    options = {name: values[0] for name, values in usable.items()}
+    case = builder.plain(capabilities, sizes, 1, gradients, **options)
     if BIAS in capabilities.arrays and Feature.ADDITIVE_MASK in capabilities:
         case = case.with_arrays({BIAS: np.zeros((1, 1, 1, case.sizes[SOURCE]))})
     case = case.with_arrays({name: _mask(name, capabilities, case) for name in probe.masks})

@@ -6,11 +6,8 @@ from enum import IntEnum
 
 import numpy as np
 
+from harness.spec import Array, Axes, Capabilities, Case, Precision, Scalar, Signature
 from harness.spec.ball import Ball
-from harness.spec.capabilities import Capabilities
-from harness.spec.case import Case, Scalar
-from harness.spec.precision import Array, Precision
-from harness.spec.signature import Axes, Signature
 
 Random = np.random.RandomState  # the one generator whose stream numpy promises not to change
 Sizes = dict[str, int]
@@ -31,7 +28,7 @@ class Probe:
     same_rows: bool = False  # for noise, which shows as equal rows that give unequal results
 
 
-class Pass:
+class OraclePass:
     """The arrays of one forward and backward pass, by name. Each block reads some and adds others."""
 
     def __init__(self, signature: Signature, case: Case, precision: Precision, readable: Array) -> None:
@@ -57,6 +54,7 @@ class Pass:
 class Block:
     """A feature's options and arrays, its formula and backward pass, and what it means for the checks."""
 
+    name: str  # of its folder of mutants; by default that of its file
     slot: Slot
     last_in_slot = False
 
@@ -77,12 +75,10 @@ class Block:
     bypasses: Mapping[str, str] = {}  # inputs that reach an output even when nothing is read
     probes: tuple[Probe, ...] = ()
 
-    @property
-    def name(self) -> str:
-        """That of its file, and of its folder of mutants."""
-        return type(self).__module__.rpartition(".")[2]
+    def __init_subclass__(cls) -> None:
+        cls.name = vars(cls).get("name", cls.__module__.rpartition(".")[2])
 
-    def run(self, p: Pass) -> Iterator[None]:
+    def run(self, p: OraclePass) -> Iterator[None]:
         """Computes its values, yields, and then computes the gradients of what it read."""
         yield
 

@@ -1,22 +1,18 @@
 """A family's mathematics: its axes, and the blocks that compute it."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
+from harness.spec import Array, Capabilities, Case, Gradient, Key, Precision
 from harness.spec.ball import Ball
-from harness.spec.block import Block, Options, Pass, Random, Sizes
-from harness.spec.capabilities import Capabilities
-from harness.spec.case import Case, Gradient, Key
-from harness.spec.precision import Array, Precision
+from harness.spec.block import Block, Options, OraclePass, Random, Sizes
 from harness.spec.signature import QUERIES, SOURCE, WEIGHTS, Axes, Role, Signature
 
 Balls = dict[Key, Ball]
-_TABLES = (
-    *("options", "inputs", "parameters", "constants", "outputs", "steps"),
-    *("optional", "stands_for", "needed_if"),
-)
+_TABLES = [each.name for each in fields(Signature) if isinstance(getattr(Block, each.name, None), dict)]
 
 
 class Formula:
@@ -53,7 +49,7 @@ class Formula:
     def oracle(self, case: Case, precision: Precision) -> Balls:
         """Every output and step, and the gradients if the case feeds any in."""
         signature = self.signature
-        p = Pass(signature, case, precision, self.readable(case))
+        p = OraclePass(signature, case, precision, self.readable(case))
         runs = [block.run(p) for block in self._in_order]
         for run in (*runs, *reversed(runs if case.upstream else [])):
             next(run, None)

@@ -31,7 +31,8 @@ JUDGED_AS = {
     "bfloat16": Precision(unit=2.0**-24, storage=2.0**-8, tiny=2.0**-126),
 }
 HALF_DTYPES = ("float16", "bfloat16")
-LARGEST = {"float64": 1.7e308, "float32": 3.3e38, "float16": 65504.0, "bfloat16": 3.3e38}
+LARGEST = {name: float(np.finfo(name).max) for name in ("float64", "float32", "float16")}
+LARGEST["bfloat16"] = 255 * 2.0**120
 
 
 def rounded(values: Array, dtype: str) -> Array:

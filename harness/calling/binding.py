@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from harness.calling.backends import FrameworkName
-from harness.spec.case import Scalar
+from harness.spec import Scalar
 
 FORMAT = 1
 Dtype = Literal["float32", "float64", "float16", "bfloat16"]

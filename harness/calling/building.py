@@ -37,18 +37,14 @@ def build(binding: Binding, target: Any, scope: Mapping[str, Any]) -> Any:
 def explain_misfit(key: str, function: Any, positional: list[Any], keywords: Mapping[str, Any]) -> None:
     """After a call failed: blame the binding if the arguments do not fit the signature."""
     try:
-        signature = inspect.signature(
-            function if isinstance(function, type) else getattr(function, "forward", function)
-        )
+        called = function if isinstance(function, type) else getattr(function, "forward", function)
+        signature = inspect.signature(called)
     except (TypeError, ValueError):
         return
     names = signature.parameters
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in names.values()):
-        for name in keywords:
-            if name not in names:
-                raise BindingError(
-                    key, f"the code takes no argument `{name}`. {nearest(name, names)}"
-                ) from None
+        for name in (name for name in keywords if name not in names):
+            raise BindingError(key, f"the code takes no argument `{name}`. {nearest(name, names)}") from None
     try:
         signature.bind(*positional, **keywords)
     except TypeError as error:

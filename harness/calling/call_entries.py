@@ -8,7 +8,7 @@ import msgspec
 from harness.base.errors import nearest
 from harness.calling.errors import BindingError
 from harness.calling.layout import ArrayLayout
-from harness.spec.signature import BATCH, MASK, PAIR_MASK, QUERIES, SOURCE, WEIGHTS, Axes, Signature
+from harness.spec import BATCH, MASK, PAIR_MASK, QUERIES, SOURCE, WEIGHTS, Axes, Signature
 
 # torch_mask is torch's attn_mask: None, a keep mask or an additive one, left to broadcast.
 MASK_FORMS = ("keep_mask", "pad_mask", "additive_mask", "torch_mask", "lengths")
@@ -57,11 +57,14 @@ class EntryParser:
         arrays = [*signature.inputs, *signature.parameters, *signature.constants]
         valid = [name for name in arrays if name not in (MASK, PAIR_MASK)]
         valid += MASK_FORMS if MASK in arrays else ()
-        return self.parse(key, "lengths:B" if text.strip() == "lengths" else text, valid, keyword)
+        return self._parse(key, "lengths:B" if text.strip() == "lengths" else text, valid, keyword)
 
     def result(self, key: str, entry: str) -> Entry:
         outputs = self.signature.outputs
-        return self.parse(key, entry, [*outputs, *(WEIGHT_FORMS if WEIGHTS in outputs else ())])
+        return self._parse(key, entry, [*outputs, *(WEIGHT_FORMS if WEIGHTS in outputs else ())])
+
+    def step(self, key: str, entry: str) -> Entry:
+        return self._parse(key, entry, [*self.signature.steps])
 
     def tie(self, axis: str, other: str) -> None:
         axis, other = self._root(axis), self._root(other)
@@ -75,7 +78,7 @@ class EntryParser:
                 axis = str(self.fixed[axis])
         return axis
 
-    def parse(self, key: str, text: str, valid: list[str], keyword: str = "") -> Entry:
+    def _parse(self, key: str, text: str, valid: list[str], keyword: str = "") -> Entry:
         """`valid` are the arrays that it may name."""
         if not (match := _ARRAY.fullmatch(text)):
             return ValueEntry(text.strip(), keyword)

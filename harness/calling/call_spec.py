@@ -11,8 +11,7 @@ from harness.calling.backends import Framework
 from harness.calling.binding import Binding, Contract
 from harness.calling.call_entries import MASK_FORMS, WEIGHT_FORMS, ArrayEntry, Entry, ValueEntry
 from harness.calling.paths import ModulePath
-from harness.spec.capabilities import Capabilities, Feature
-from harness.spec.case import Scalar
+from harness.spec import Capabilities, Feature, Scalar
 from harness.spec.signature import BATCH, BIAS, MASK, PAIR_MASK, QUERIES, WEIGHTS, Signature
 
 
@@ -117,6 +116,7 @@ def capabilities_of(spec: CallSpec, framework: Framework) -> Capabilities:
     if any(entry.name in ("additive_mask", "torch_mask") for entry in pairs):
         arrays.add(BIAS)
     autograd = framework.autograd and binding.backward is not False
+    constants = [entry for entry in spec.arrays if entry.name in signature.constants]
     features = {
         Feature.ORACLE: spec.has_oracle,
         Feature.MASK: MASK in arrays,
@@ -124,9 +124,7 @@ def capabilities_of(spec: CallSpec, framework: Framework) -> Capabilities:
         Feature.ADDITIVE_MASK: "additive_mask" in spec.given,
         Feature.MASK_OR_CAUSAL: "torch_mask" in spec.given,
         Feature.LIST_MASKS: contract and framework.name in contract.list_masks,
-        Feature.CONSTANTS_BY_ROW: all(
-            BATCH in e.factors for e in spec.arrays if e.name in signature.constants
-        ),
+        Feature.CONSTANTS_BY_ROW: all(BATCH in entry.factors for entry in constants),
         Feature.WEIGHTS: WEIGHTS in spec.outputs,
         Feature.CONTEXT: "context" in spec.outputs,
         Feature.GRADIENTS: autograd or binding.backward,

@@ -12,8 +12,7 @@ from harness.calling.errors import BindingError, WrongShape
 from harness.calling.local_subject import LocalSubject
 from harness.calling.subject import Forward, Observation, Request
 from harness.calling.tensors import Tensors
-from harness.spec.case import Case
-from harness.spec.signature import SOURCE
+from harness.spec import SOURCE, Case
 
 
 class ChunkedSubject(LocalSubject):
@@ -23,9 +22,8 @@ class ChunkedSubject(LocalSubject):
         assert isinstance(request, Forward)
         case = case.with_arrays({"positions": np.arange(case.sizes[SOURCE])[None]})
         self._strided = bool(request.strided)
-        return super().answer(
-            case, msgspec.structs.replace(request, reuse=request.reuse and self._can_start_again)
-        )
+        reuse = request.reuse and self._can_start_again
+        return super().answer(case, msgspec.structs.replace(request, reuse=reuse))
 
     def new_module(self, case: Case) -> Any:
         self._used = False
@@ -52,9 +50,7 @@ class ChunkedSubject(LocalSubject):
                     raise WrongShape(f"in the call at offset {start}, {error}") from None
                 # A copy, since the next call may write into the same buffer.
                 parts[name].append(self.backend.joined([value], 0))
-        return {
-            name: self.backend.joined(parts[name], _along(entry)) for name, entry in self.spec.outputs.items()
-        }
+        return {n: self.backend.joined(parts[n], _along(entry)) for n, entry in self.spec.outputs.items()}
 
     @property
     def _can_start_again(self) -> bool:

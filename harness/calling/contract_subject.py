@@ -5,29 +5,18 @@ from typing import Any
 
 import numpy as np
 
+from harness.calling import subject
 from harness.calling.backends.numpy_backend import described
 from harness.calling.binding import Contract
 from harness.calling.call_entries import MASK_FORMS, ArrayEntry
 from harness.calling.call_spec import Call
 from harness.calling.encodings.masks import argument
 from harness.calling.errors import BindingError, WrongReturn
-from harness.calling.local_subject import LocalSubject
+from harness.calling.local_subject import Arguments, LocalSubject
 from harness.calling.parameters import Parameters
-from harness.calling.subject import (
-    Construct,
-    Forward,
-    ForwardAfter,
-    ForwardBypassing,
-    Function,
-    Method,
-    Observation,
-    Request,
-    Verbatim,
-)
+from harness.calling.subject import Forward, Observation, Request
 from harness.calling.tensors import Tensors
-from harness.spec.case import Case, Key
-from harness.spec.precision import Array
-from harness.spec.signature import MASK
+from harness.spec import MASK, Array, Case, Key
 
 
 class ContractSubject(LocalSubject):
@@ -41,13 +30,13 @@ class ContractSubject(LocalSubject):
     def answer(self, case: Case, request: Request) -> Observation:
         try:
             match request:
-                case Construct(seeded):
+                case subject.Construct(seeded):
                     return self._construct(case, seeded)
-                case Function(name, lists):
+                case subject.Function(name, lists):
                     return self._function(case, name, lists)
-                case Method(name):
+                case subject.Method(name):
                     return self._method(case, self.spec.methods[name])
-                case Verbatim():
+                case subject.Verbatim():
                     return self._verbatim(case)
             return super().answer(case, request)
         except BindingError as error:
@@ -56,9 +45,8 @@ class ContractSubject(LocalSubject):
             raise WrongReturn(f"{self.contract.signature}: {error.message}") from None
 
     def new_module(self, case: Case, **rng: Any) -> Any:
-        module = self._defined(self.spec.binding.target)(
-            *(case.sizes[axis] for axis in self.contract.init), **rng
-        )
+        sizes = (case.sizes[axis] for axis in self.contract.init)
+        module = self._defined(self.spec.binding.target)(*sizes, **rng)
         self.backend.prepare(module, case.dtype)
         return module
 
@@ -71,19 +59,17 @@ class ContractSubject(LocalSubject):
     def forward(self, case: Case, style: Forward, tensors: Tensors) -> dict[str, Any]:
         if style.inference and hasattr(self.module, "eval"):
             self.module.eval()
-        if isinstance(style, ForwardAfter):
+        if isinstance(style, subject.ForwardAfter):
             call, by_name = self.spec.methods[style.method], {entry.name: entry for entry in tensors}
             passed = {e: tensors[by_name[e.name]] for e in call.arguments if isinstance(e, ArrayEntry)}
             tensors = tensors | {by_name[_result(call).name]: self._call(call, passed)}
-        elif isinstance(style, ForwardBypassing):
+        elif isinstance(style, subject.ForwardBypassing):
             entry = _result(self.spec.methods[style.method])
             result = entry.layout.to_theirs(case.arrays[entry.name], case.sizes)
             vars(self.module)[style.method] = lambda *_: self.backend.tensor(result, case.dtype)
         return super().forward(case, style, tensors)
 
-    def arguments(
-        self, call: Call, tensors: Tensors, scope: Mapping[str, Any]
-    ) -> tuple[list[Any], dict[str, Any]]:
+    def arguments(self, call: Call, tensors: Tensors, scope: Mapping[str, Any]) -> Arguments:
         positional, keywords = super().arguments(call, tensors, scope)
         return positional, {name: value for name, value in keywords.items() if value is not None}
 
@@ -107,12 +93,9 @@ class ContractSubject(LocalSubject):
     def _method(self, case: Case, call: Call) -> Observation:
         self._load(case)
         entries = [entry for entry in call.arguments if isinstance(entry, ArrayEntry)]
-        value = self._call(
-            call, {e: self.tensors.one(e, argument(self.spec, e, case), case) for e in entries}
-        )
-        return Observation(
-            {_result(call).name: self.ours(_result(call), f"the result of {call.method}", value, case)}
-        )
+        tensors = {e: self.tensors.one(e, argument(self.spec, e, case), case) for e in entries}
+        value, result = self._call(call, tensors), _result(call)
+        return Observation({result.name: self.ours(result, f"the result of {call.method}", value, case)})
 
     def _verbatim(self, case: Case) -> Observation:
         self._load(case)
@@ -122,16 +105,11 @@ class ContractSubject(LocalSubject):
         return Observation({name: self.backend.array(f"`{name}`", value) for name, value in pairs})
 
     def _function(self, case: Case, name: str, lists: bool) -> Observation:
-        step, read = (
-            next(step for step in self.contract.functions if step.method == name),
-            self.backend.constant_array,
-        )
-        passed = {
-            n: a.tolist() if lists else self.backend.constant(a, case.dtype) for n, a in case.arrays.items()
-        }
-        result = read(
-            f"the result of {name}", self._defined(name)(*map({**case.sizes, **passed}.get, step.call))
-        )
+        step = next(step for step in self.contract.functions if step.method == name)
+        backend, read = self.backend, self.backend.constant_array
+        passed = {n: a.tolist() if lists else backend.constant(a, case.dtype) for n, a in case.arrays.items()}
+        arguments = map({**case.sizes, **passed}.get, step.call)
+        result = read(f"the result of {name}", self._defined(name)(*arguments))
         after = {n: np.array(value) if lists else read(n, value) for n, value in passed.items()}
         changed = {n: (case.arrays[n], a) for n, a in after.items() if not np.array_equal(case.arrays[n], a)}
         return Observation({step.returns[0]: result}, changed)

@@ -18,10 +18,8 @@ def torch_convention(function_name: str, required: Mapping[str, bool]) -> Bindin
     names = list(required)
     if not names and function_name.endswith("scaled_dot_product_attention"):
         names = ["query", "key", "value", *_TORCH_OPTIONS]  # a builtin shows no signature
-    arrays, optional = (
-        [name.lower() for name in names[:3]],
-        [name for name in names if name in _TORCH_OPTIONS],
-    )
+    arrays = [name.lower() for name in names[:3]]
+    optional = [name for name in names if name in _TORCH_OPTIONS]
     unknown = [name for name in names[3:] if name not in optional and required[name]]
     if unknown or arrays not in (["query", "key", "value"], ["q", "k", "v"]):
         return None

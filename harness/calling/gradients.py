@@ -9,8 +9,7 @@ from harness.calling.call_spec import CallSpec
 from harness.calling.errors import BindingError, WrongReturn
 from harness.calling.parameters import Parameters, is_bias
 from harness.calling.tensors import Tensors
-from harness.spec.case import Case
-from harness.spec.precision import Array
+from harness.spec import Array, Case
 
 
 def from_autograd(
@@ -28,11 +27,8 @@ def from_autograd(
                 f"the outputs depend on `{name}`, which is not mapped. Map it; or, if it belongs to a "
                 "later layer, take the result before that layer with `inputs_of`; or map nothing.",
             )
-    leaves = {
-        e: backend.gradient(e.name, t)
-        for e, t in tensors.items()
-        if t is not None and spec.is_differentiable(e)
-    }
+    passed = (entry for entry in tensors if tensors[entry] is not None and spec.is_differentiable(entry))
+    leaves = {entry: backend.gradient(entry.name, tensors[entry]) for entry in passed}
     return _summed(case, leaves) | parameters.gradients(case, theirs)
 
 
@@ -47,10 +43,8 @@ def from_returned(
         if name in found and found[name].shape != parameter.shape:
             shapes = f"{list(found[name].shape)}, and should be {list(parameter.shape)}"
             raise WrongReturn(f"the gradient of {name} has shape {shapes}")
-    leaves = {
-        e: found.get(e.name) for e in spec.arrays if e in spec.main.arguments and spec.is_differentiable(e)
-    }
-    return _summed(case, leaves) | parameters.gradients(case, found)
+    passed = (e for e in spec.arrays if e in spec.main.arguments and spec.is_differentiable(e))
+    return _summed(case, {e: found.get(e.name) for e in passed}) | parameters.gradients(case, found)
 
 
 def _summed(case: Case, leaves: Mapping[ArrayEntry, Array | None]) -> dict[str, Array]:

@@ -1,7 +1,6 @@
 """Looks at code in a worker, without judging it: what it defines, what that takes, what parameters it has."""
 
 import inspect
-from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
@@ -37,21 +36,12 @@ class CodeSummary(msgspec.Struct):
 
 
 def summarise(
-    module: ModuleType,
-    backend: Backend,
-    names: list[str],
-    or_the_only_one: bool,
-    init: Mapping[str, Any] | None,
+    module: ModuleType, backend: Backend, names: list[str], or_the_only_one: bool, init: dict[str, Any] | None
 ) -> CodeSummary:
-    own = {
-        n: v
-        for n, v in vars(module).items()
-        if n[0] != "_" and getattr(v, "__module__", None) == module.__name__
-    }
+    public = {name: value for name, value in vars(module).items() if name[0] != "_"}
+    own = {n: value for n, value in public.items() if getattr(value, "__module__", None) == module.__name__}
     classes = [n for n, v in own.items() if isinstance(v, type) and _entry_method(v)]
-    found = CodeSummary(
-        backend.name, classes or [name for name, value in own.items() if inspect.isroutine(value)]
-    )
+    found = CodeSummary(backend.name, classes or [name for name in own if inspect.isroutine(own[name])])
     names = [name for name in names if callable(lookup(module, name))]
     if not names and or_the_only_one and len(found.defined) == 1:
         names = found.defined

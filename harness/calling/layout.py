@@ -8,8 +8,7 @@ from math import prod
 import numpy as np
 
 from harness.calling.errors import WrongShape
-from harness.spec.precision import Array
-from harness.spec.signature import Axes
+from harness.spec import Array, Axes
 
 
 @dataclass(frozen=True)

@@ -68,9 +68,8 @@ def _import(location: CodeLocation) -> ModuleType:
         return module
     file = Path(location.file)
     name = file.stem if file.stem.isidentifier() and file.stem not in sys.modules else "code_under_test"
-    spec = importlib.util.spec_from_file_location(
-        name, file, loader=importlib.machinery.SourceFileLoader(name, str(file))
-    )
+    loader = importlib.machinery.SourceFileLoader(name, str(file))
+    spec = importlib.util.spec_from_file_location(name, file, loader=loader)
     assert spec and spec.loader
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

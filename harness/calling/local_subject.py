@@ -15,11 +15,11 @@ from harness.calling.call_spec import Call, CallSpec
 from harness.calling.errors import BindingError, WrongReturn
 from harness.calling.parameters import Parameters
 from harness.calling.paths import lookup
-from harness.calling.subject import ONE_CALL, CodeError, Forward, Observation, Request
+from harness.calling.subject import ONE_CALL, CodeError, Forward, Observation, Request, results_of
 from harness.calling.tensors import TensorMaker, Tensors
-from harness.spec.case import Case, Gradient, Key
-from harness.spec.precision import Array
-from harness.spec.signature import SOURCE, WEIGHTS
+from harness.spec import SOURCE, WEIGHTS, Array, Case
+
+Arguments = tuple[list[Any], dict[str, Any]]  # by position, and by keyword
 
 
 class LocalSubject:
@@ -58,14 +58,12 @@ class LocalSubject:
         if request.interrupted:
             other = case.with_arrays({n: -a for n, a in case.arrays.items() if n in spec.signature.inputs})
             self.forward(other, request, self.tensors.arguments(other))
-        results: dict[Key, Array] = {
-            n: self.ours(spec.outputs[n], f"`{n}`", v, case) for n, v in outputs.items()
-        }
+        results = {n: self.ours(spec.outputs[n], f"`{n}`", value, case) for n, value in outputs.items()}
         if case.upstream and autograd:
             backend.backward([outputs[name] for name in upstream], list(upstream.values()))
             found = gradients.from_autograd(spec, backend, self.parameters, case, tensors)
-        results |= {Gradient(name): gradient for name, gradient in found.items()}
-        return Observation(results, self.tensors.changed(case, tensors, upstream) if request.watch else {})
+        changed = self.tensors.changed(case, tensors, upstream) if request.watch else {}
+        return Observation(results_of(results, found), changed)
 
     def new_module(self, case: Case) -> Any:
         name = self.spec.binding.target.rpartition(":")[2]
@@ -81,13 +79,10 @@ class LocalSubject:
 
     def scope(self, case: Case) -> dict[str, Any]:
         """What the binding's expressions may name. An option that the case lacks has its first value."""
-        scope = {
-            **case.sizes,
-            **{name: case.option(name, values[0]) for name, values in self.spec.options.items()},
-        }
-        return scope | (
-            {"dtype": case.option("dtype", case.dtype)} if "dtype" in self.spec.signature.variables else {}
-        )
+        options = {name: case.option(name, values[0]) for name, values in self.spec.options.items()}
+        if "dtype" in self.spec.signature.variables:
+            options["dtype"] = case.option("dtype", case.dtype)
+        return {**case.sizes, **options}
 
     def forward(self, case: Case, style: Forward, tensors: Tensors) -> dict[str, Any]:
         """The outputs, in the code's own layout and array type."""
@@ -134,16 +129,11 @@ class LocalSubject:
             outputs |= self._received(entry, value, scope)
         return outputs
 
-    def arguments(
-        self, call: Call, tensors: Tensors, scope: Mapping[str, Any]
-    ) -> tuple[list[Any], dict[str, Any]]:
+    def arguments(self, call: Call, tensors: Tensors, scope: Mapping[str, Any]) -> Arguments:
         try:
             values = [
-                (
-                    entry.keyword,
-                    tensors[entry] if isinstance(entry, ArrayEntry) else evaluate(entry.value, scope),
-                )
-                for entry in call.arguments
+                (e.keyword, tensors[e] if isinstance(e, ArrayEntry) else evaluate(e.value, scope))
+                for e in call.arguments
             ]
         except UsageError as error:
             raise BindingError(call.key, str(error)) from None
@@ -174,8 +164,7 @@ class LocalSubject:
             return {}
         if entry.name not in WEIGHT_FORMS:
             return {entry.name: value}
-        if self.backend.array(f"`{entry.name}`", value).ndim == len(
-            entry.layout.theirs
-        ):  # else it is reported
-            value = self.backend.weights_from(entry.name, value, entry.layout.theirs.index((SOURCE,)))
+        axes = entry.layout.theirs
+        if self.backend.array(f"`{entry.name}`", value).ndim == len(axes):  # else its shape is reported
+            value = self.backend.weights_from(entry.name, value, axes.index((SOURCE,)))
         return {WEIGHTS: value}

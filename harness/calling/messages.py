@@ -9,9 +9,8 @@ import msgspec
 from harness.calling.call_spec import CallSpec
 from harness.calling.inspection import CodeSummary
 from harness.calling.loading import CodeLocation
-from harness.calling.subject import CodeError, Observation, Request
-from harness.spec.case import Gradient, Key, Scalar
-from harness.spec.precision import Array
+from harness.calling.subject import CodeError, Observation, Request, results_of
+from harness.spec import Array, Gradient, Scalar
 
 
 class Inspect(msgspec.Struct, frozen=True, tag=True):
@@ -86,7 +85,6 @@ def as_reply(seen: Observation) -> tuple[Reply, dict[str, Array]]:
 
 def as_observation(reply: Reply, arrays: Mapping[str, Array]) -> Observation:
     roles = unpacked(arrays)
-    results: dict[Key, Array] = dict(roles["output"].items())
-    results |= {Gradient(name): array for name, array in roles["gradient"].items()}
     changed = {name: (array, roles["after"].get(name, array)) for name, array in roles["before"].items()}
+    results = results_of(roles["output"], roles["gradient"])
     return Observation(results, changed, reply.attributes, reply.error)

@@ -10,36 +10,27 @@ from harness.calling.backends.numpy_backend import Backend
 from harness.calling.call_spec import CallSpec
 from harness.calling.errors import BindingError
 from harness.calling.paths import ModulePath, lookup
-from harness.spec.case import Case
-from harness.spec.precision import Array, rounded
+from harness.spec import Array, Case, rounded
 
 
 class Parameters:
     """The parameters of one module, under the code's own names."""
 
     def __init__(self, spec: CallSpec, backend: Backend, module: Any) -> None:
-        self._spec = spec
-        self._backend = backend
-        self._module = module
+        self._spec, self._backend, self._module = spec, backend, module
         self._loaded: dict[str, Array] = {}
         self.held = backend.parameters(module)
         for path in spec.parameters.values():
-            if path.name not in self.held:
-                if not hasattr(found := lookup(module, path.name), "shape"):
-                    raise BindingError(
-                        path.key, f"there is no `{path.name}`. {nearest(path.name, self.held)}"
-                    )
-                self.held[path.name] = found
+            if not hasattr(found := self.held.get(path.name, lookup(module, path.name)), "shape"):
+                raise BindingError(path.key, f"there is no `{path.name}`. {nearest(path.name, self.held)}")
+            self.held[path.name] = found
         mapped = {id(self.held[path.name]) for path in spec.parameters.values()}
         self.unmapped = [name for name, tensor in self.held.items() if id(tensor) not in mapped]
 
     def load(self, case: Case, scale: float = 1.0) -> None:
         values = self._mapped_values(case) if self._spec.has_oracle else self._drawn_values(case, scale)
         # Writing the same values again would hide a call that had changed them.
-        if any(
-            name not in self._loaded or not np.array_equal(a, self._loaded[name])
-            for name, a in values.items()
-        ):
+        if not all(np.array_equal(array, self._loaded.get(name, np.nan)) for name, array in values.items()):
             self._backend.assign(self._module, values, self.held, case.dtype)
         self._loaded = values
 

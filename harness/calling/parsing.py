@@ -1,7 +1,7 @@
 """Parses a binding, once, and checks it against its family. Nothing here runs the code under test."""
 
 import graphlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from harness.base.errors import nearest
@@ -12,16 +12,12 @@ from harness.calling.call_entries import MASK_FORMS, WEIGHT_FORMS, Entry, EntryP
 from harness.calling.call_spec import Call, CallSpec
 from harness.calling.errors import BindingError
 from harness.calling.paths import ModulePath
-from harness.spec.case import Scalar
-from harness.spec.signature import Signature
+from harness.spec import Scalar, Signature
 
 
 def read_binding(file: Path, signature: Signature, contract: Path | None = None) -> CallSpec:
-    return parse_binding(
-        read_toml(file, Binding, FORMAT),
-        signature,
-        read_toml(contract, Contract, FORMAT) if contract else None,
-    )
+    demands = read_toml(contract, Contract, FORMAT) if contract else None
+    return parse_binding(read_toml(file, Binding, FORMAT), signature, demands)
 
 
 def parse_binding(binding: Binding, signature: Signature, contract: Contract | None = None) -> CallSpec:
@@ -30,15 +26,10 @@ def parse_binding(binding: Binding, signature: Signature, contract: Contract | N
     _check_sizes(binding.sizes, signature)
     parser = EntryParser(signature, dict(binding.sizes))
 
-    def call(key: str, step: Step, of_steps: bool = False) -> Call:
+    def call(key: str, step: Step, result: Callable[[str, str], Entry] = parser.result) -> Call:
         arguments = tuple(parser.argument(key, entry) for entry in step.call)
-        results = (
-            parser.parse(key, e, [*signature.steps])
-            if of_steps
-            else parser.result(key.replace("call", "returns"), e)
-            for e in step.returns
-        )
-        return Call(key, step.method, arguments, tuple(results))
+        results = tuple(result(key.replace("call", "returns"), entry) for entry in step.returns)
+        return Call(key, step.method, arguments, results)
 
     def places(key: str, table: Mapping[str, str]) -> list[tuple[ModulePath, Entry]]:
         return [(ModulePath.parse(key, path, axes), parser.result(key, e)) for path, e in table.items()]
@@ -53,14 +44,9 @@ def parse_binding(binding: Binding, signature: Signature, contract: Contract | N
         main=call("call", Step(binding.method, binding.call, binding.returns)),
         attributes=places("attributes", binding.attributes),
         inputs_of=places("inputs_of", binding.inputs_of),
-        parameters={
-            n: ModulePath.parse(f"parameters.{n}", text, axes) for n, text in binding.parameters.items()
-        },
+        parameters={n: ModulePath.parse(f"parameters.{n}", at, axes) for n, at in binding.parameters.items()},
         contract=contract,
-        methods={
-            step.method: call("methods", step, of_steps=True)
-            for step in (contract.methods if contract else ())
-        },
+        methods={s.method: call("methods", s, parser.step) for s in contract.methods} if contract else {},
     )
     spec.options.update(_options(spec, set(axes)))
     _check_complete(spec)
@@ -74,10 +60,8 @@ def parse_binding(binding: Binding, signature: Signature, contract: Contract | N
 
 def _check_sizes(fixed: Mapping[str, int | str], signature: Signature) -> None:
     for axis, value in fixed.items():
-        if axis in signature.products:
-            raise BindingError(
-                "sizes", f"`{axis}` is {' * '.join(signature.products[axis])}. Set those sizes."
-            )
+        if factors := signature.products.get(axis):
+            raise BindingError("sizes", f"`{axis}` is {' * '.join(factors)}. Set those sizes.")
         names = names_in(str(value))
         used = {axis, *(names if names is not None else [str(value)])}
         for name in sorted(used - {*signature.roles, *signature.products}):

@@ -8,15 +8,14 @@ from typing import Literal, Protocol
 import msgspec
 
 from harness.calling.errors import BindingError, WrongReturn, WrongShape
-from harness.spec.case import Case, Results
-from harness.spec.precision import Array
+from harness.spec import Array, Case, Gradient, Results
 
 MAX_MESSAGE = 600
 MAX_FRAMES = 60
 
 
 class _Request(msgspec.Struct, frozen=True, tag=True, omit_defaults=True):
-    pass
+    """Says what kind it is when it is sent to a worker."""
 
 
 class Forward(_Request, frozen=True):
@@ -108,6 +107,10 @@ class Observation:
     changed: Mapping[str, tuple[Array, Array]] = field(default_factory=dict)  # arguments, before and after
     attributes: Mapping[str, str] = field(default_factory=dict)  # of a new module, described
     error: CodeError | None = None
+
+
+def results_of(outputs: Mapping[str, Array], gradients: Mapping[str, Array]) -> Results:
+    return dict([*outputs.items(), *((Gradient(name), array) for name, array in gradients.items())])
 
 
 class Subject(Protocol):

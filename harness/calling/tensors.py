@@ -10,8 +10,7 @@ from harness.calling.call_entries import ArrayEntry
 from harness.calling.call_spec import CallSpec
 from harness.calling.encodings.masks import argument
 from harness.calling.subject import ONE_CALL, Forward
-from harness.spec.case import Case
-from harness.spec.precision import Array
+from harness.spec import Array, Case
 
 Tensors = dict[ArrayEntry, Any]
 
@@ -51,13 +50,9 @@ class TensorMaker:
         return self._backend.constant(value, case.dtype, style.strided)
 
     def upstream(self, case: Case, style: Forward = ONE_CALL) -> dict[str, Any]:
-        return {
-            name: self._backend.tensor(
-                entry.layout.to_theirs(fed, case.sizes), case.dtype, False, style.strided
-            )
-            for name, entry in self._spec.outputs.items()
-            if (fed := case.upstream.get(name)) is not None
-        }
+        outputs = {name: entry for name, entry in self._spec.outputs.items() if name in case.upstream}
+        fed = {n: entry.layout.to_theirs(case.upstream[n], case.sizes) for n, entry in outputs.items()}
+        return {name: self._backend.tensor(a, case.dtype, False, style.strided) for name, a in fed.items()}
 
     def changed(
         self, case: Case, tensors: Tensors, upstream: Mapping[str, Any]

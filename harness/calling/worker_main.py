@@ -16,8 +16,7 @@ from harness.calling.inspection import summarise
 from harness.calling.messages import Inspect, Load, Order, Reply, Run, as_reply, unpacked
 from harness.calling.subject import CodeError, Subject
 from harness.sandbox.channel import Channel
-from harness.spec.case import Case
-from harness.spec.precision import Array
+from harness.spec import Array, Case
 
 for _framework in (framework for framework in FRAMEWORKS.values() if not framework.optional):
     import_module(_framework.backend)
@@ -43,16 +42,12 @@ def serve(channel: Channel) -> None:
                     if order.sealed:
                         loading.seal()
                     module, backend = _import(order, ours)
-                    subjects[order.key] = [
-                        getattr(ours[home], name)(order.spec, backend, module) for _ in range(2)
-                    ]
+                    make = getattr(ours[home], name)
+                    subjects[order.key] = [make(order.spec, backend, module) for _ in range(2)]
                     reply = Reply()
                 case Inspect():
-                    reply = Reply(
-                        summary=summarise(
-                            *_import(order, ours), order.names, order.or_the_only_one, order.init
-                        )
-                    )
+                    summary = summarise(*_import(order, ours), order.names, order.or_the_only_one, order.init)
+                    reply = Reply(summary=summary)
         except BaseException as error:
             reply = Reply(CodeError.of(error))
         channel.send(msgspec.to_builtins(reply), results)

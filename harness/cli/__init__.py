@@ -10,7 +10,8 @@ from importlib import import_module
 import click
 
 from harness.base.errors import HarnessError, UsageError
-from harness.base.version import VERSION
+from harness.base.installation import VERSION
+from harness.cli.options import say
 
 COMMANDS = ("grade", "grade-class", "fuzz", "bind", "replay", "mutants", "checks", "start", "diff", "export")
 BAD_USAGE, OUR_FAULT, INTERRUPTED = 2, 3, 130
@@ -60,18 +61,11 @@ def _run() -> int:
     except click.Abort:
         return INTERRUPTED
     except UsageError as error:
-        _complain(f"Error: {error}")
+        say([f"Error: {error}"], err=True)
         return BAD_USAGE
     except HarnessError as error:
-        _complain(f"The harness itself failed, so nothing was scored: {error}")
+        say([f"The harness itself failed, so nothing was scored: {error}"], err=True)
     except Exception:
-        _complain(
-            f"{traceback.format_exc()}\nThe harness itself failed, so nothing was scored. Please report this."
-        )
+        report_it = "The harness itself failed, so nothing was scored. Please report this."
+        say([traceback.format_exc(), report_it], err=True)
     return OUR_FAULT
-
-
-def _complain(message: str) -> None:
-    from harness.reports.words import plain
-
-    click.echo(plain(message), err=True)

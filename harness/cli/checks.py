@@ -18,9 +18,8 @@ def command(family_name: str | None) -> None:
     family = load_family(family_name)
     click.echo(family.summary)
     for check in family.checks:
-        uses = [_IN_A_GRADE[check.grading]] * bool(built_in_folder(family.name)) + [
-            _IN_FUZZING[check.fuzzing]
-        ]
+        uses = [_IN_A_GRADE[check.grading]] if built_in_folder(family.name) else []
+        uses.append(_IN_FUZZING[check.fuzzing])
         click.echo(f"\n{click.style(check.id, bold=True)} ({'; '.join(uses)})")
         for text in (check.claim, f"Why: {check.why}"):
             click.echo(textwrap.fill(text, 100, initial_indent="  ", subsequent_indent="  "))

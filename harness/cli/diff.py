@@ -11,12 +11,11 @@ from harness.cli import options
 @options.ref_deps
 def command(path: Path, assignment_file: Path | None, ref_deps: bool) -> int:
     """Show code that passes beside the reference."""
-    from harness.grading.assignment import load_assignment
     from harness.grading.grader import Grader
     from harness.reports.side_by_side import print_beside
     from harness.reports.text import report_text
 
-    with Grader(load_assignment(assignment_file), "code", ref_deps) as grader:
+    with Grader(options.settings_of(assignment_file, only="code", ref_deps=ref_deps)) as grader:
         report = grader.grade(path)
     if not report.passed:
         click.echo(f"{report_text(report)}The reference is shown once the code passes.")

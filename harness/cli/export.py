@@ -1,5 +1,5 @@
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 import click
 
@@ -15,32 +15,22 @@ def command() -> None:
 @click.option(
     "--out", type=options.FILE, default="autograder.zip", show_default=True, help="The zip to write."
 )
-@options.assignment
-@options.only
-@options.ref_deps
-@options.require_confinement
-def gradescope(
-    out: Path,
-    assignment_file: Path | None,
-    only: Literal["code", "tests"] | None,
-    ref_deps: bool,
-    require_confinement: bool,
-) -> None:
+@options.grading
+def gradescope(out: Path, **chosen: Any) -> None:
     """Build a Gradescope autograder: this harness, the assignment and its mutants in one zip."""
     from harness.base.saving import save
-    from harness.grading.assignment import load_assignment
-    from harness.grading.cohort.settings import GradingSettings
-    from harness.grading.grader import Grader
     from harness.grading.gradescope.bundle import autograder_zip
+    from harness.mutants.catalogue import load_catalogue
 
-    assignment = load_assignment(assignment_file)
-    with Grader(assignment):  # a mutant that does not apply is refused now, not on the first submission
-        bundle = autograder_zip(GradingSettings(assignment, only, ref_deps, require_confinement))
-    save(out, bundle)
+    settings = options.settings_of(**chosen)
+    assignment = settings.assignment
+    # A mutant that does not apply is refused now, and not on the first submission.
+    load_catalogue(assignment.folder.family, assignment.mutants).require_applicable()
+    save(out, autograder_zip(settings))
     click.echo(
         f"Wrote {out}. Upload it under Configure Autograder, and set the points to {assignment.points:g}."
     )
-    if (assignment.seed or assignment.mutants) and not require_confinement:
+    if (assignment.seed or assignment.mutants) and not settings.require_confinement:
         click.echo(
             "It holds your private seed or mutants. If Gradescope cannot confine submissions, they can read "
             "these, and each result says so. With --require-confinement, no submission is run there."

@@ -1,11 +1,13 @@
 import sys
-from pathlib import Path
+from typing import Any
 
 import click
 
 from harness.calling import SUBJECT_WORKER
 from harness.cli import options
 from harness.sandbox.server import Server
+
+_DTYPE = click.Choice(["float32", "float64", "float16", "bfloat16"])
 
 
 @click.command("fuzz")
@@ -21,11 +23,7 @@ from harness.sandbox.server import Server
 @click.option("--seed", type=int, metavar="N", help="Repeat the run that printed this seed.")
 @click.option("--device", default="cpu", show_default=True, help="Where torch runs.")
 @click.option(
-    "--dtype",
-    "dtypes",
-    multiple=True,
-    type=click.Choice(["float32", "float64", "float16", "bfloat16"]),
-    help="Use only these. Most checks run in the first.",
+    "--dtype", "dtypes", multiple=True, type=_DTYPE, help="Use only these. Most checks run in the first."
 )
 @click.option(
     "--save",
@@ -36,26 +34,14 @@ from harness.sandbox.server import Server
     help="Where to save them.",
 )
 @options.report_files
-def command(
-    target: str,
-    family_name: str | None,
-    strict: bool,
-    examples: int | None,
-    seconds: float | None,
-    seed: int | None,
-    device: str,
-    dtypes: tuple[str, ...],
-    save: Path,
-    **files: Path | None,
-) -> int:
+def command(target: str, family_name: str | None, files: options.ReportFiles, **settings: Any) -> int:
     """Search for faults in TARGET: file.py, file.py:Name, module:Name or a binding file."""
     with Server([SUBJECT_WORKER]) as server:  # it warms up while we import
         from harness.fuzzing.run import FuzzSettings, fuzz_target
         from harness.fuzzing.target import read_target
 
-        settings = FuzzSettings(strict, examples, seconds, seed, device, dtypes, save)
-        report = fuzz_target(read_target(target, family_name), settings, _progress, server)
-    return options.deliver(report, **files)
+        report = fuzz_target(read_target(target, family_name), FuzzSettings(**settings), _progress, server)
+    return options.deliver(report, files)
 
 
 def _progress(done: int, total: int, what: str) -> None:

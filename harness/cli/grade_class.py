@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -21,42 +21,27 @@ LISTED = 20
 @click.option(
     "--jobs", type=click.IntRange(1, 256), metavar="N", help="Submissions at once.  [default: all cores]"
 )
-@options.assignment
-@options.only
-@options.ref_deps
-@options.require_confinement
-def command(
-    path: Path,
-    out: Path,
-    jobs: int | None,
-    assignment_file: Path | None,
-    only: Literal["code", "tests"] | None,
-    ref_deps: bool,
-    require_confinement: bool,
-) -> int:
+@options.grading
+def command(path: Path, out: Path, jobs: int | None, assignment_file: Path | None, **chosen: Any) -> int:
     """Grade a folder of submissions, or a Canvas, Moodle or Gradescope export.
 
     Run it again to resume, or to grade only what has changed. It exits 0 when everyone has a score.
     """
-    from harness.grading.assignment import load_assignment
     from harness.grading.cohort.pool import available_cores
     from harness.grading.cohort.run import grade_class
-    from harness.grading.cohort.settings import GradingSettings
-    from harness.reports.words import plain
     from harness.sandbox import protections
 
-    assignment = load_assignment(assignment_file)
-    if require_confinement:
+    settings = options.settings_of(assignment_file, **chosen)
+    if settings.require_confinement:
         protections.require(protections.probe())
-    settings = GradingSettings(assignment, only, ref_deps, require_confinement)
-    own_files = [*map(Path, assignment.mutants), *([assignment_file] if assignment_file else [])]
+    own_files = [*map(Path, settings.assignment.mutants), *([assignment_file] if assignment_file else [])]
     try:
         with _progress() as show:
             summary = grade_class(path, out, settings, jobs or available_cores(), show, own_files)
     except KeyboardInterrupt:
         click.echo("\nStopped. Finished results are kept: run the same command to resume.", err=True)
         raise
-    click.echo(plain("\n".join(_closing_lines(summary, out))))
+    options.say(_closing_lines(summary, out))
     return OUR_FAULT if any(row.status == "error" for row in summary.rows.values()) else 0
 
 

@@ -1,5 +1,4 @@
 import shlex
-from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 
@@ -23,7 +22,7 @@ def list_(family_name: str | None, folders: tuple[Path, ...]) -> None:
     """List the mutants, with their tiers."""
     from harness.mutating.listing import catalogue_lines
 
-    _say(catalogue_lines(load_catalogue(load_family(family_name), folders)))
+    options.say(catalogue_lines(load_catalogue(load_family(family_name), folders)))
 
 
 @command.command()
@@ -40,10 +39,10 @@ def show(
 
     catalogue = load_catalogue(load_family(family_name), folders)
     if mutant_id and not flavour:
-        _say(mutant_lines(catalogue, mutant_id))
+        options.say(mutant_lines(catalogue, mutant_id))
     elif mutant_id or not flavour:
         raise UsageError("Give either a mutant's id (see `harness mutants list`) or --reference FLAVOUR.")
-    elif reference := {**catalogue.released, **catalogue.references}.get(flavour):
+    elif reference := {**catalogue.family.released, **catalogue.references}.get(flavour):
         click.echo(reference.source, nl=False)
     else:
         raise UsageError(f"Mutants edit no reference `{flavour}`. {nearest(flavour, catalogue.references)}")
@@ -60,22 +59,15 @@ def new(mutant_id: str, copy: Path | None, family_name: str | None, folders: tup
 
     family = load_family(family_name)
     catalogue = load_catalogue(family, [folder for folder in folders if folder.exists()])
-    mutant = draft(mutant_id, family, catalogue, copy)
+    mutant = draft(mutant_id, catalogue, copy)
     path = save_mutant(mutant, folders[0] if folders else Path())
     flavours = catalogue.references_of(mutant)
-    edited = [flavour for flavour in flavours if catalogue.mutated(mutant.variants, flavour)]
-    _say(
-        [
-            f"Wrote {path}, which edits {' and '.join(edited)}.",
-            *(
-                f"The edits do not fit {flavour}: add its own, or the mutant will not count there."
-                for flavour in flavours
-                if flavour not in edited
-            ),
-            f"Put in your own {'title and hints' if copy else 'title, hints and edits'}.",
-            f"Next: {_check(family_name, path.parent)}",
-        ]
-    )
+    edited = [each.flavour for each in catalogue.edited(mutant.variants[0])]
+    options.say([f"Wrote {path}, which edits {' and '.join(edited)}."])
+    for flavour in (flavour for flavour in flavours if flavour not in edited):
+        click.echo(f"The edits do not fit {flavour}: add its own, or the mutant will not count there.")
+    click.echo(f"Put in your own {'title and hints' if copy else 'title, hints and edits'}.")
+    options.say([f"Next: {_check(family_name, path.parent)}"])
 
 
 @command.command()
@@ -96,16 +88,16 @@ def generate(family_name: str | None, folders: tuple[Path, ...]) -> None:
     catalogue.require_applicable()
     click.echo("Trying each of mutmut's mutations against the checks. This takes a few minutes.")
     console = Console(stderr=True)
-    with Server() as server, ReferencePool(family, catalogue, server) as references:
+    with Server() as server, ReferencePool(catalogue, server) as references:
         mutant_filter = MutantFilter(references)
         mutants = mutant_filter.mutants(partial(track, console=console, disable=not console.is_terminal))
     click.echo(f"Of {mutant_filter.tried} mutations of {' and '.join(mutant_filter.flavours)}:")
-    _say(f"  {count} {reason}" for reason, count in mutant_filter.dropped.most_common())
+    options.say(f"  {count} {reason}" for reason, count in mutant_filter.dropped.most_common())
     for mutant in mutants:
         if mutant.id in catalogue.files:
-            _say([f"Kept {catalogue.files[mutant.id]}, which has been edited since it was generated."])
+            options.say([f"Kept {catalogue.files[mutant.id]}, which has been edited since it was generated."])
         else:
-            _say([f"Wrote {save_mutant(mutant, folders[0])} ({mutant.tier}): {mutant.title}"])
+            options.say([f"Wrote {save_mutant(mutant, folders[0])} ({mutant.tier}): {mutant.title}"])
     click.echo(f"Next: {_check(family_name, folders[0])}" if mutants else "Nothing new is left to write.")
 
 
@@ -128,7 +120,7 @@ def check(family_name: str | None, folders: tuple[Path, ...], json_file: Path | 
             f"There is no mutant of `{family.name}` in {folders[0]}. Write one with `harness mutants new`."
         )
     with Server() as server:
-        matrix = kill_matrix(family, catalogue, server, own)
+        matrix = kill_matrix(catalogue, server, own)
     click.echo(matrix_text(matrix, own))
     if json_file:
         save(json_file, report_json(matrix))
@@ -138,10 +130,3 @@ def check(family_name: str | None, folders: tuple[Path, ...], json_file: Path | 
 def _check(family_name: str | None, folder: Path) -> str:
     family = ["--family", family_name] if family_name else []
     return shlex.join(["harness", "mutants", "check", *family, "--mutants", str(folder)])
-
-
-def _say(lines: Iterable[str]) -> None:
-    from harness.reports.words import plain
-
-    for line in lines:
-        click.echo(plain(line))

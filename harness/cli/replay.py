@@ -29,4 +29,4 @@ def command(file: Path, target: str | None, test_file: Path | None) -> int:
             raise UsageError(f"{test_file} exists, and holds something else. Choose another name.")
         save(test_file, text)
         click.echo(f"Wrote {click.format_filename(test_file)}")
-    return options.deliver(report, None, None, None)
+    return options.deliver(report, {})

@@ -18,7 +18,6 @@ def command(folder: Path, flavour: str | None, assignment_file: Path | None) -> 
     from harness.base.saving import save_new
     from harness.grading.assignment import load_assignment
     from harness.grading.starter import starter_files
-    from harness.reports.words import plain
 
     assignment = load_assignment(assignment_file)
     if flavour and assignment.flavour not in (None, flavour):
@@ -26,12 +25,9 @@ def command(folder: Path, flavour: str | None, assignment_file: Path | None) -> 
             f"{assignment_file} asks for {assignment.flavour}, not {flavour}. Leave out --flavour."
         )
     files = starter_files(assignment, flavour or assignment.flavour or assignment.folder.layout.flavour)
-    for name, text in files.items():
-        wrote = save_new(folder / name, text)
-        click.echo(
-            plain(f"Wrote {folder / name}" if wrote else f"Kept {folder / name}, which exists already")
-        )
+    for path, text in ((folder / name, text) for name, text in files.items()):
+        options.say([f"Wrote {path}" if save_new(path, text) else f"Kept {path}, which exists already"])
     module, tests, *_ = files
-    click.echo(
-        plain(f"\nFill in {module} and {tests}.\nIn {folder}, run `pytest`, and then `harness grade .`")
+    options.say(
+        [f"\nFill in {module} and {tests}.", f"In {folder}, run `pytest`, and then `harness grade .`"]
     )

@@ -25,9 +25,8 @@ def cause_of(event: CodeError | WorkerEnded) -> tuple[str, str]:
     """A message, and a hint if there is one to give."""
     if isinstance(event, WorkerEnded):
         # A worker itself starts from a "<string>".
-        on_import = event.kind == "exit" and any(
-            name == "<module>" and file != "<string>" for file, _, name in event.stack
-        )
+        importing = any(name == "<module>" and file != "<string>" for file, _, name in event.stack)
+        on_import = event.kind == "exit" and importing
         hint = _HINT_FOR_A_SCRIPT if on_import else _HINTS_FOR_ENDINGS.get(event.kind, "")
         return f"the code {event.message}", hint
     text = _TEMPORARY.sub("", _ADDRESS.sub("", event.message))

@@ -9,11 +9,10 @@ from harness.engine.references import ReferencePool
 from harness.engine.runner import CheckOutcome, Runner
 from harness.engine.similarity import alike, fail_alike, is_distinctive
 from harness.mutants.mutant import Mutant, Variant
+from harness.properties.context import Violation
 from harness.properties.stage import Stage
-from harness.properties.violation import Violation
 from harness.sandbox.ending import WorkerEnded
-from harness.spec.capabilities import Capabilities, Feature
-from harness.spec.case import Case, Results
+from harness.spec import Capabilities, Case, Feature, Results
 
 Guess = tuple[Variant, ...]
 View = Results | None  # None where the code gave nothing
@@ -61,16 +60,14 @@ def _report_each_once(capabilities: Capabilities, wrong: Sequence[CheckOutcome])
     """Under the first check that fails by more than a rounding error."""
     first: dict[str, CheckOutcome] = {}
     ranked = sorted(
-        wrong, key=lambda o: (o.status == "hazard", not is_distinctive(capabilities, o.failures[0][1]))
+        wrong, key=lambda o: (o.status == "hazard", not is_distinctive(capabilities, o.violation))
     )
     for outcome in ranked:
         if outcome.pitfalls and all(pitfall in first for pitfall in outcome.pitfalls):
             outcome.block(first[outcome.pitfalls[0]])
             for dependant in (other for other in wrong if other.blocked_by == outcome.check.id):
                 dependant.blocked_by = outcome.blocked_by
-        outcome.pitfalls = [
-            pitfall for pitfall in outcome.pitfalls if first.setdefault(pitfall, outcome) is outcome
-        ]
+        outcome.pitfalls = [name for name in outcome.pitfalls if first.setdefault(name, outcome) is outcome]
 
 
 class _PitfallSearch:
@@ -85,9 +82,7 @@ class _PitfallSearch:
             for flavour, each in references.catalogue.references.items()
             if not each.framework.optional or each.framework.name == runner.capabilities.framework
         ]
-        self._known = [
-            v for mutant in references.catalogue.mutants if not mutant.generated for v in mutant.variants
-        ]
+        self._known = [variant for variant in references.catalogue.variants if not variant.mutant.generated]
         self._subjects: dict[tuple[str, ...], Subject | None] = {}
         self._stages: dict[str, _StageResults] = {}
         self._views: dict[tuple[str, int, tuple[str, ...]], View] = {}
@@ -95,11 +90,9 @@ class _PitfallSearch:
     def try_stage(self, stage: Stage) -> None:
         explained = {name for name, tried in self._stages.items() if tried.explained}
         if (
-            not all(feature in self._runner.capabilities for feature in stage.needs)
+            not self._runner.capabilities.features.issuperset(stage.needs)
             or (stage.after and not explained.intersection(stage.after))
-            or (
-                stage.only_if_unexplained and stage.only_if_unexplained not in self._stages.keys() - explained
-            )
+            or stage.only_if_unexplained not in {"", *self._stages} - explained
             or not (tried := self._observe(stage))
         ):
             return

@@ -3,15 +3,12 @@
 import numpy as np
 
 from harness.engine.runner import CheckOutcome, Runner
+from harness.properties.context import Violation
 from harness.properties.labels import label, shown_axes
-from harness.properties.shrink import shrink
-from harness.properties.violation import Violation
+from harness.properties.shrink import Shrinker
 from harness.reports.model import Example, Grid, HeatMap, Number
 from harness.sandbox.ending import WorkerEnded
-from harness.spec.capabilities import Capabilities, Feature
-from harness.spec.case import Case, Key
-from harness.spec.precision import Array
-from harness.spec.signature import MASK, PAIR_MASK, WEIGHTS
+from harness.spec import MASK, PAIR_MASK, WEIGHTS, Array, Capabilities, Case, Feature, Key
 
 MAX_VALUES = 64
 MAX_HEAT_MAP = (16, 32)
@@ -33,7 +30,7 @@ def smallest(runner: Runner, outcome: CheckOutcome) -> tuple[Case, Violation]:
         found = violation
         return True
 
-    return shrink(runner.formula, runner.capabilities, check.inputs, case, still_fails), found
+    return Shrinker(runner.formula, runner.capabilities, check.inputs, case, still_fails).smallest(), found
 
 
 def _kind(violation: Violation) -> tuple[object, ...]:
@@ -45,19 +42,12 @@ def _kind(violation: Violation) -> tuple[object, ...]:
 def example_of(runner: Runner, violation: Violation) -> Example:
     case, capabilities = violation.case, runner.capabilities
     inputs = [_grid(capabilities, name, array) for name, array in case.arrays.items()]
-    inputs += [
-        _grid(capabilities, name, array, "the gradient fed into ") for name, array in case.upstream.items()
-    ]
+    inputs += [_grid(capabilities, name, a, "the gradient fed into ") for name, a in case.upstream.items()]
     axes = {axis for grid in inputs for axis in grid.axes}
-    settings = {
-        n: str(case.option(n))
-        for n in case.options
-        if capabilities.options.get(n) != capabilities.signature.options[n][:1]
-    }
-    expected, got = (
-        None if a is None else _grid(capabilities, violation.key, a)
-        for a in (violation.expected, violation.got)
-    )
+    varied = [n for n in case.options if capabilities.options.get(n) != capabilities.signature.options[n][:1]]
+    settings = {name: str(case.option(name)) for name in varied}
+    pair = violation.expected, violation.got
+    expected, got = (None if array is None else _grid(capabilities, violation.key, array) for array in pair)
     return Example(
         sizes={axis: size for axis, size in case.sizes.items() if axis in axes or not any(axes)},
         settings=settings | ({"dtype": case.dtype} if case.dtype != "float32" else {}),

@@ -12,13 +12,14 @@ from harness.engine.diagnosis import diagnose
 from harness.engine.examples import example_of, smallest
 from harness.engine.references import ReferencePool
 from harness.engine.runner import REPEATS, CheckOutcome, Runner
-from harness.properties.violation import Violation
+from harness.properties.context import Violation
 from harness.reports.model import CheckResult, Pitfall
 from harness.reports.words import sentence
 from harness.sandbox.ending import WorkerEnded
-from harness.spec.case import Case
+from harness.spec import Case
 
 NEEDS_HISTORY = "In a new process this input passes, so the result depends on earlier calls."
+HISTORY_HINT = "Look for a cache or other state in a global, a class attribute or a default argument."
 
 
 @dataclass
@@ -49,9 +50,8 @@ def findings_of(
         result = CheckResult(check.id, outcome.status, outcome.trials, outcome.reason, check.claim)
         if outcome.blocked_by:
             result.blocked_by = outcome.blocked_by
-            result.message = (
-                outcome.reason or f"it fails too, most likely for the same reason as `{outcome.blocked_by}`"
-            )
+            same_reason = f"it fails too, most likely for the same reason as `{outcome.blocked_by}`"
+            result.message = outcome.reason or same_reason
         elif outcome.went_wrong:
             findings.counterexamples[check.id] = _describe(result, runner, outcome, locate)
         findings.checks.append(result)
@@ -61,9 +61,7 @@ def findings_of(
             if not _fails_alone(runner, outcome, findings.counterexamples[result.id]):
                 del findings.counterexamples[result.id]  # a replay would call it fixed
                 result.message = f"{sentence(result.message)} {NEEDS_HISTORY}"
-                result.hint = (
-                    "Look for a cache or other state in a global, a class attribute or a default argument."
-                )
+                result.hint = HISTORY_HINT
     return findings
 
 
@@ -99,9 +97,8 @@ def _fingerprint(outcomes: Sequence[CheckOutcome]) -> str:
     """From the first failure that has no name, before it is shrunk: every grade sees the same cases."""
     for outcome in outcomes:
         if outcome.status == "failed" and outcome.failures and not outcome.pitfalls:
-            return hashlib.sha256(
-                f"{outcome.check.id} {_behaviour(outcome.failures[0][1])}".encode()
-            ).hexdigest()[:12]
+            behaviour = f"{outcome.check.id} {_behaviour(outcome.violation)}"
+            return hashlib.sha256(behaviour.encode()).hexdigest()[:12]
     return ""
 
 

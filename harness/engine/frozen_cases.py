@@ -1,7 +1,6 @@
 """An assignment's stored cases, on which the same code always gets the same result."""
 
 import hashlib
-import inspect
 import os
 import zlib
 from collections.abc import Iterator, Sequence
@@ -10,6 +9,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
+from harness.base.installation import package_folders
 from harness.calling.subject import ONE_CALL, Observation, Request, Subject
 from harness.engine.overlap import in_lanes
 from harness.engine.runner import Attempt, CheckOutcome, Runner, run_checks
@@ -17,8 +17,7 @@ from harness.properties.check import Check
 from harness.properties.expectations.oracle_cache import OracleCache
 from harness.properties.family import Family
 from harness.properties.inputs.recipe import InputSpace, Recipe
-from harness.spec.capabilities import Capabilities
-from harness.spec.case import Case
+from harness.spec import Capabilities, Case
 
 CACHE_VARIABLE = "HARNESS_CACHE_DIR"
 
@@ -53,9 +52,8 @@ class FrozenCases:
 
     def cases(self, check: Check, capabilities: Capabilities) -> Iterator[Case]:
         """Checks with the default inputs have the same recipes, and get the very same cases."""
-        built = self._built.setdefault(
-            (capabilities.features, "" if check.inputs == InputSpace() else check.id), {}
-        )
+        inputs = "" if check.inputs == InputSpace() else check.id
+        built = self._built.setdefault((capabilities.features, inputs), {})
         for at, recipe in enumerate(self.recipes[check.id]):
             if at not in built:
                 built[at] = self._family.builder.build(capabilities, check.inputs, recipe, self._salt)
@@ -71,9 +69,8 @@ class FrozenCases:
                 subject.seen.setdefault(id(case))
                 return attempt(case)
 
-            in_lanes(
-                shared if check.inputs == InputSpace() else attempt, self.cases(check, runner.capabilities)
-            )
+            work = shared if check.inputs == InputSpace() else attempt
+            in_lanes(work, self.cases(check, runner.capabilities))
 
         self.oracle.keeping = True
         try:
@@ -83,7 +80,7 @@ class FrozenCases:
 
     def _cache_file(self) -> Path:
         digest = hashlib.sha256(f"{self.hash} {self._salt} {np.__version__}".encode())
-        for source in sorted(Path(inspect.getfile(Case)).parent.rglob("*.py")):
+        for source in sorted(package_folders()["harness.spec"].rglob("*.py")):
             digest.update(source.read_bytes())
         if not (folder := os.environ.get(CACHE_VARIABLE)):
             from platformdirs import user_cache_dir

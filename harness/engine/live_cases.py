@@ -4,6 +4,7 @@ import math
 import time
 import zlib
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from itertools import takewhile
 
 from hypothesis import Phase, given, seed, target
@@ -12,11 +13,11 @@ from msgspec.structs import replace
 from harness.engine.overlap import in_lanes
 from harness.engine.runner import Attempt
 from harness.properties.check import Check
-from harness.properties.inputs.cases import CaseBuilder
+from harness.properties.family import Family
 from harness.properties.inputs.drawing import STRATA_AT_ONCE, draw_recipes
 from harness.properties.inputs.recipe import Recipe
 from harness.properties.inputs.strategies import recipes, search_settings
-from harness.spec.capabilities import Capabilities
+from harness.spec import Capabilities
 
 DEFAULT_EXAMPLES = 40
 FULL_SHARE = 50  # a check with this many trials gets all the examples, and others in proportion
@@ -29,25 +30,24 @@ class _Stop(BaseException):
     """Leaves Hypothesis at once. An ordinary exception would be taken for a failure, and replayed."""
 
 
+@dataclass
 class LiveCases:
     """A source of cases for `run_checks`, which shares a budget of examples or seconds among the checks."""
 
-    def __init__(
-        self,
-        builder: CaseBuilder,
-        capabilities: Capabilities,
-        checks: Sequence[Check],
-        from_seed: int,
-        examples: int | None,
-        seconds: float | None,
-    ) -> None:
-        self._builder, self._capabilities, self._seed = builder, capabilities, from_seed
-        self._examples = examples or (None if seconds else DEFAULT_EXAMPLES)
-        self._end = time.monotonic() + seconds if seconds else math.inf
-        self._waiting = [check for check in checks if not check.why_skipped(capabilities)]
+    family: Family
+    capabilities: Capabilities
+    checks: Sequence[Check]
+    seed: int
+    examples: int | None
+    seconds: float | None
+
+    def __post_init__(self) -> None:
+        self._examples = self.examples or (None if self.seconds else DEFAULT_EXAMPLES)
+        self._end = time.monotonic() + self.seconds if self.seconds else math.inf
+        self._waiting = [check for check in self.checks if not check.why_skipped(self.capabilities)]
 
     def __call__(self, check: Check, attempt: Attempt) -> None:
-        builder, capabilities = self._builder, self._capabilities
+        builder, capabilities = self.family.builder, self.capabilities
         del self._waiting[: self._waiting.index(check)]
         share = _share(check) / sum(map(_share, self._waiting))
         deadline = time.monotonic() + (self._end - time.monotonic()) * share
@@ -74,31 +74,20 @@ class LiveCases:
 
         # Each kind of case comes once before the search is left to itself.
         kinds = int(min(left, max(STRATA_AT_ONCE, len(check.inputs.scenarios))))
-        in_lanes(
-            run,
-            takewhile(
-                may_go_on,
-                draw_recipes(builder, capabilities, check.inputs, kinds, f"{self._seed} {check.id}"),
-            ),
-        )
+        drawn = draw_recipes(builder, capabilities, check.inputs, kinds, f"{self.seed} {check.id}")
+        in_lanes(run, takewhile(may_go_on, drawn))
         try:
             while may_go_on():
-                self._steer(
-                    check,
-                    try_one,
-                    int(min(left, ROUND)),
-                    zlib.crc32(f"{self._seed} {check.id} {tried}".encode()),
-                )
+                round_seed = zlib.crc32(f"{self.seed} {check.id} {tried}".encode())
+                self._steer(check, try_one, int(min(left, ROUND)), round_seed)
         except _Stop as stop:
             if stop.__cause__:
                 raise stop.__cause__ from None
 
-    def _steer(
-        self, check: Check, try_one: Callable[[Recipe], float], examples: int, round_seed: int
-    ) -> None:
+    def _steer(self, check: Check, try_one: Callable[[Recipe], float], count: int, round_seed: int) -> None:
         @seed(round_seed)
-        @search_settings(examples, Phase.target)
-        @given(recipes(self._builder, self._capabilities, check.inputs))
+        @search_settings(count, Phase.target)
+        @given(recipes(self.family.builder, self.capabilities, check.inputs))
         def steered(recipe: Recipe) -> None:
             # Hypothesis repeats its favourite integers, which would give every run the same values.
             target(try_one(replace(recipe, seed=(recipe.seed + round_seed) % 2**32)))

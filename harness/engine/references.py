@@ -7,12 +7,10 @@ from harness.calling.messages import Load
 from harness.calling.subject import ONE_CALL, Observation, Request, Subject
 from harness.engine.remote_subject import SubjectWorker
 from harness.mutants.catalogue import Catalogue
-from harness.properties.family import Family
 from harness.properties.reference import Reference
 from harness.sandbox.limits import Limits
 from harness.sandbox.server import Server
-from harness.spec.case import Case
-from harness.spec.precision import HALF_DTYPES
+from harness.spec import HALF_DTYPES, Case
 
 # Not the assignment's limits: our own code must never be what runs out of them.
 LIMITS = Limits(seconds=10, memory_mb=2000)
@@ -36,20 +34,16 @@ class _InSinglePrecision:
 class ReferencePool(SubjectWorker):
     """A worker for a family's references. They need one, since an instructor's mutant may hang."""
 
-    def __init__(self, family: Family, catalogue: Catalogue, server: Server) -> None:
+    def __init__(self, catalogue: Catalogue, server: Server) -> None:
         super().__init__(server, LIMITS, budgeted=False)
-        self.family, self.catalogue = family, catalogue
+        self.family, self.catalogue = catalogue.family, catalogue
         self._subjects: dict[Reference, Subject] = {}
 
     def __getitem__(self, reference: Reference) -> Subject:
         if reference not in self._subjects:
             spec, widen = reference.spec, self.family.for_any_case
-            load = Load(
-                CodeLocation(source=reference.source),
-                reference.framework.name,
-                spec,
-                self.family.subject_class_for(spec),
-            )
+            code, subject_class = CodeLocation(source=reference.source), self.family.subject_class_for(spec)
+            load = Load(code, reference.framework.name, spec, subject_class)
             subject: Subject = _InSinglePrecision(self.subject(load))
             self._subjects[reference] = widen(subject) if widen else subject
         return self._subjects[reference]

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Self
 
 import msgspec
 
+from harness.base.closing import Closing
 from harness.calling import SUBJECT_WORKER
 from harness.calling.backends import BUNDLED, FRAMEWORKS
 from harness.calling.messages import Inspect, Load, Order, Reply, Run, as_observation, packed
@@ -19,15 +19,14 @@ from harness.sandbox.limits import Limits
 from harness.sandbox.server import Server
 from harness.sandbox.wire import GARBLED
 from harness.sandbox.worker import Worker
-from harness.spec.case import Case
-from harness.spec.precision import Array
+from harness.spec import Array, Case
 
 IMPORT_TIME = 3  # times the limit of one call
 TOTAL_TIME = 30
 _OUT_OF_MEMORY = re.compile(r"can't allocate memory|not enough memory|bad_alloc|Cannot allocate memory")
 
 
-class SubjectWorker:
+class SubjectWorker(Closing):
     """Holds subjects in one worker. When it dies, the next call starts another and loads the code again."""
 
     def __init__(
@@ -55,12 +54,8 @@ class SubjectWorker:
 
     def subject(self, load: Load) -> "RemoteSubject":
         framework = FRAMEWORKS[load.framework]
-        self.preload(
-            [
-                load.subject_class.partition(":")[0],
-                *[framework.backend] * (self._confined and framework.optional),
-            ]
-        )
+        backends = [framework.backend] if self._confined and framework.optional else []
+        self.preload([load.subject_class.partition(":")[0], *backends])
         return RemoteSubject(self, msgspec.structs.replace(load, key=next(self._keys)))
 
     def load(self, load: Load) -> CodeError | None:
@@ -76,9 +71,8 @@ class SubjectWorker:
         )
         try:
             if self._spent + worker.charged > self._budget:
-                raise WorkerEnded(
-                    "timeout", f"ran past the limit of {self._budget:g} s for all its calls together", []
-                )
+                message = f"ran past the limit of {self._budget:g} s for all its calls together"
+                raise WorkerEnded("timeout", message, [])
             worker.send(msgspec.to_builtins(Order(order)), arrays)
             if is_run := isinstance(order, Run):
                 give_way()
@@ -95,12 +89,6 @@ class SubjectWorker:
             self._spent += self._worker.charged
             self._worker.close()
         self._worker, self._loaded = None, {}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _checked(self, header: Mapping[str, object]) -> Reply:
         try:

@@ -9,17 +9,12 @@ import numpy as np
 
 from harness.calling.subject import Subject
 from harness.properties.check import Check
-from harness.properties.context import CheckContext, Rules
-from harness.properties.expectations import Expectation
+from harness.properties.context import CheckContext, Inconclusive, NotApplicable, Rules, Setup, Violation
 from harness.properties.expectations.oracle_cache import OracleCache
 from harness.properties.expectations.worst_case import WorstCaseBound
-from harness.properties.violation import Inconclusive, NotApplicable, Violation
 from harness.reports.model import Status
 from harness.sandbox.ending import WorkerEnded
-from harness.spec.capabilities import Capabilities
-from harness.spec.case import Case
-from harness.spec.formula import Formula
-from harness.spec.signature import SOURCE
+from harness.spec import SOURCE, Capabilities, Case
 
 KEPT = 8  # failing cases, and passing ones, as evidence for the diagnosis
 REPEATS = 50  # of a saved case, since a fault such as dropout does not show in every run
@@ -27,28 +22,19 @@ BACKWARD_CHECKS = ("gradients", "finite-differences")
 
 
 @dataclass(frozen=True)
-class Runner:
+class Runner(Setup):
     """Runs checks on one subject, against one expectation."""
-
-    formula: Formula
-    capabilities: Capabilities
-    subject: Subject
-    expectation: Expectation
-    rules: Rules
 
     @classmethod
     def bounded(cls, oracle: OracleCache, capabilities: Capabilities, subject: Subject, rules: Rules) -> Self:
         """Against the worst-case bound."""
         return cls(oracle.formula, capabilities, subject, WorstCaseBound(oracle, capabilities), rules)
 
-    def context(self) -> CheckContext:
-        return CheckContext(self.formula, self.capabilities, self.subject, self.expectation, self.rules)
-
     def violation(self, check: Check, case: Case) -> Violation | None:
         """One trial, by itself."""
         try:
             with np.errstate(all="ignore"):
-                check.test(self.context(), case)
+                check.test(CheckContext(self), case)
         except Violation as violation:
             return violation.with_traceback(None)
         except (Inconclusive, NotApplicable):
@@ -76,6 +62,10 @@ class CheckOutcome:
     pitfalls: list[str] = field(default_factory=list)
 
     @property
+    def violation(self) -> Violation:
+        return self.failures[0][1]
+
+    @property
     def went_wrong(self) -> bool:
         return bool(self.failures or self.ended)
 
@@ -84,7 +74,7 @@ class CheckOutcome:
         """What stopped the code from answering, the same for the same cause; empty if nothing did."""
         if self.ended:
             return f"{self.ended[1].kind} {self.ended[1].stack[-1:]}"
-        if self.failures and (error := self.failures[0][1].error):
+        if self.failures and (error := self.violation.error):
             return f"{error.types[:1]} {error.stack[-1:]} {re.sub(r'[0-9]+', '', error.message)}"
         return ""
 
@@ -116,9 +106,8 @@ def run_checks(runner: Runner, checks: Sequence[Check], search: CaseSource) -> I
         else:
             backward_runs = not any(done[name].could_not_run for name in BACKWARD_CHECKS if name in done)
             _try(runner, outcome, search, backward_runs)
-            if cause := _same_cause(
-                outcome, done, _ancestors(check, checks, done, running=False), prerequisites
-            ):
+            explaining = _ancestors(check, checks, done, running=False)
+            if cause := _same_cause(outcome, done, explaining, prerequisites):
                 outcome.block(cause)
         done[check.id] = outcome
         yield outcome
@@ -136,7 +125,7 @@ def _try(runner: Runner, outcome: CheckOutcome, search: CaseSource, backward_run
         if outcome.ended:
             return np.inf
         case = case.forward_only() if check.inputs.gradients == "also" and not backward_runs else case
-        ctx = runner.context()
+        ctx = CheckContext(runner)
         outcome.trials += 1
         outcome.longest = max(outcome.longest, case.sizes.get(SOURCE, 0))
         try:
@@ -163,11 +152,10 @@ def _try(runner: Runner, outcome: CheckOutcome, search: CaseSource, backward_run
     search(check, attempt)
     hazard = _severity(runner, check) == "hazard"
     if outcome.ended:
-        outcome.status = (
-            "hazard" if hazard else "timeout" if outcome.ended[1].kind == "timeout" else "crashed"
-        )
+        timed_out = outcome.ended[1].kind == "timeout"
+        outcome.status = "hazard" if hazard else "timeout" if timed_out else "crashed"
     elif outcome.failures:
-        first = outcome.failures[0][1]
+        first = outcome.violation
         raised = first.error and first.error.kind == "raised"
         outcome.status = "hazard" if hazard or first.hazard else "crashed" if raised else "failed"
     elif not outcome.trials:
@@ -191,11 +179,8 @@ def _ancestors(
     found = [check.id]
     for name in found:
         if each := by_id.get(name):
-            found += [
-                other
-                for other in (*each.explained_by, *(each.needs_to_run if running else ()))
-                if other not in found
-            ]
+            earlier = (*each.explained_by, *(each.needs_to_run if running else ()))
+            found += [other for other in earlier if other not in found]
     return [outcome for name, outcome in done.items() if name in found]
 
 
@@ -210,7 +195,7 @@ def _same_cause(
     causes = after
     if stopped := outcome.could_not_run:
         causes = [other for other in done.values() if other.could_not_run == stopped]
-        error = None if outcome.ended else outcome.failures[0][1].error
+        error = None if outcome.ended else outcome.violation.error
         causes += prerequisites if error and error.kind != "raised" else []
     # A hazard never excuses a failure.
     failed = [c for c in causes if c.went_wrong and (c.status != "hazard" or outcome.status == "hazard")]

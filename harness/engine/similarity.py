@@ -2,10 +2,8 @@
 
 import numpy as np
 
-from harness.properties.violation import Violation
-from harness.spec.capabilities import Capabilities
-from harness.spec.case import Case, Gradient, Results
-from harness.spec.precision import JUDGED_AS, Array
+from harness.properties.context import Violation
+from harness.spec import JUDGED_AS, Array, Capabilities, Case, Gradient, Results
 
 
 def alike(capabilities: Capabilities, case: Case, subject: Results, other: Results) -> bool:

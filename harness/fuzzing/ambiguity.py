@@ -18,9 +18,7 @@ from harness.fuzzing.session import Session
 from harness.properties.checks.values import shapes
 from harness.properties.family import Family
 from harness.sandbox.ending import WorkerEnded
-from harness.spec.capabilities import Capabilities, Feature
-from harness.spec.case import Case
-from harness.spec.signature import BATCH, QUERIES, SOURCE
+from harness.spec import BATCH, QUERIES, SOURCE, Capabilities, Case, Feature
 
 
 def require_a_fit(session: Session, runner: Runner) -> dict[str, str]:
@@ -72,9 +70,8 @@ def both_causes(
     # Every check counts: under the opposite polarity, say, one alone may pass for another reason.
     trials = [(failed.check, case) for case, _ in failed.failures]
     for outcome in (outcome for outcome in outcomes if outcome.status in ("passed", "failed", "blocked")):
-        trials += [
-            (outcome.check, case) for case in [case for case, _ in outcome.failures[:2]] + outcome.passes[:2]
-        ]
+        cases = [case for case, _ in outcome.failures[:2]] + outcome.passes[:2]
+        trials += [(outcome.check, case) for case in cases]
     for other, mistake, bug in _near_misses(spec):
         try:
             rebound = runner.of(session.runner(other).subject)
@@ -89,15 +86,12 @@ def _forgotten_option(runner: Runner, failed: CheckOutcome) -> dict[str, str]:
     formula, capabilities = runner.formula, runner.capabilities
     evidence = [case for case, _ in failed.failures] + failed.passes
     for name in (name for name, values in capabilities.options.items() if len(values) == 1):
-        for value in (
-            value for value in formula.signature.options[name] if value not in capabilities.options[name]
-        ):
+        for value in (v for v in formula.signature.options[name] if v not in capabilities.options[name]):
             cases = [case.with_options(**{name: value}) for case in evidence]
             cases = [case for case in cases if formula.is_ordinary(case, capabilities)]
             with suppress(UsageError, WorkerEnded):
-                if len(cases) > len(evidence) / 2 and not any(
-                    runner.violation(failed.check, c) for c in cases
-                ):
+                violations = (runner.violation(failed.check, case) for case in cases)
+                if len(cases) > len(evidence) / 2 and not any(violations):
                     mistake = f"should say `{name} = {json.dumps(value)}` under [options]"
                     return {failed.check.id: _either(mistake, f"has the wrong `{name}`")}
     return {}
@@ -108,11 +102,8 @@ def _near_misses(spec: CallSpec) -> Iterator[tuple[CallSpec, str, str]]:
     opposite = {"keep_mask": "pad_mask", "pad_mask": "keep_mask"}
     for written in (name for name in opposite if name in spec.given):
         flipped = _edited(spec, partial(_renamed, written, opposite[written]))
-        yield (
-            flipped,
-            f"has the mask's polarity wrong and should say {opposite[written]} for {written}",
-            "inverts its mask",
-        )
+        mistake = f"has the mask's polarity wrong and should say {opposite[written]} for {written}"
+        yield flipped, mistake, "inverts its mask"
     paths = spec.parameters
     matrices = [name for name in paths if not name.startswith("b")]
     for names in [*([name] for name in matrices), matrices] if matrices else []:
@@ -123,11 +114,8 @@ def _near_misses(spec: CallSpec) -> Iterator[tuple[CallSpec, str, str]]:
     for first, second in combinations(matrices, 2):
         other = replace(spec, parameters=paths | {first: paths[second], second: paths[first]})
         yield other, f"has {first} and {second} the wrong way round", "swaps them"
-    yield (
-        _edited(spec, _time_major),
-        "has the layout wrong, with B and S swapped",
-        "takes its softmax over the batch",
-    )
+    mistake = "has the layout wrong, with B and S swapped"
+    yield _edited(spec, _time_major), mistake, "takes its softmax over the batch"
 
 
 def _renamed(old: str, new: str, entry: ArrayEntry) -> ArrayEntry:

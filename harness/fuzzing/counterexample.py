@@ -4,6 +4,7 @@ import hashlib
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -15,13 +16,14 @@ from harness.base.errors import UsageError
 from harness.base.saving import save
 from harness.base.text import read_text
 from harness.base.toml_file import convert
+from harness.calling.binding import Dtype
 from harness.reports.model import Number
 from harness.reports.report import Report
-from harness.spec.case import Case, Scalar
-from harness.spec.precision import Array
+from harness.spec import Array, Case, Scalar
 
 FORMAT = 1
 MAX_BYTES = 20_000_000
+_Kind = Literal["float", "int", "bool"]
 _UPSTREAM = "upstream:"  # starts the name of a gradient that is fed into an output
 
 
@@ -38,9 +40,12 @@ class Origin:
 class StoredArray(msgspec.Struct):
     """An array, flattened."""
 
-    kind: Literal["float", "int", "bool"]
+    kind: _Kind
     shape: list[int]
     values: list[Number]
+
+    def array(self) -> Array:
+        return np.array([float(value) for value in self.values]).astype(self.kind).reshape(self.shape)
 
 
 class Counterexample(msgspec.Struct):
@@ -54,7 +59,7 @@ class Counterexample(msgspec.Struct):
     sizes: dict[str, int]
     arrays: dict[str, StoredArray]
     options: dict[str, Scalar] = {}
-    dtype: Literal["float32", "float64", "float16", "bfloat16"] = "float32"
+    dtype: Dtype = "float32"
     seed: int = 0
     variant: str = ""
     graded: bool = False  # found by `grade`, whose rules are the assignment's
@@ -63,13 +68,7 @@ class Counterexample(msgspec.Struct):
     device: str = "cpu"
 
     def case(self) -> Case:
-        kinds = {"float": np.float64, "int": np.int64, "bool": np.bool_}
-        arrays: dict[str, Array] = {
-            name: np.array([float(value) for value in array.values])
-            .astype(kinds[array.kind])
-            .reshape(array.shape)
-            for name, array in self.arrays.items()
-        }
+        arrays = {name: stored.array() for name, stored in self.arrays.items()}
         upstream = {n.removeprefix(_UPSTREAM): arrays.pop(n) for n in list(arrays) if n.startswith(_UPSTREAM)}
         return Case(self.sizes, arrays, self.options, self.dtype, self.seed, self.variant, upstream)
 
@@ -87,12 +86,8 @@ def save_counterexamples(folder: Path, report: Report, cases: Mapping[str, Case]
         case = cases[result.id]
         arrays = {**case.arrays, **{_UPSTREAM + name: array for name, array in case.upstream.items()}}
         fields = {name: getattr(case, name) for name in ("sizes", "options", "dtype", "seed")} | vars(origin)
-        fields |= {
-            "target": relocated(origin.target, folder),
-            "variant": case.scenario,
-            "flavour": report.flavour,
-        }
-        fields["arrays"] = {name: _stored(array) for name, array in arrays.items()}
+        fields |= {"target": relocated(origin.target, folder), "variant": case.scenario}
+        fields |= {"flavour": report.flavour, "arrays": {name: _stored(a) for name, a in arrays.items()}}
         text = Counterexample(FORMAT, report.family, result.id, result.message, **fields).text()
         stem = re.sub(r"\W+", "-", Path(report.subject.partition(":")[0]).stem)[:40]
         path = folder / f"{stem}-{result.id}-{hashlib.sha256(text.encode()).hexdigest()[:6]}.json"
@@ -122,14 +117,10 @@ def read_counterexample(path: Path) -> Counterexample:
 
 def relocated(target: str, folder: Path) -> str:
     """An absolute target, as seen from `folder`, so that the two can move together."""
-    try:
-        return (
-            "./" + Path(os.path.relpath(target, folder.resolve())).as_posix()
-            if Path(target).is_absolute()
-            else target
-        )
-    except ValueError:  # on another drive
-        return target
+    with suppress(ValueError):  # on another drive
+        if Path(target).is_absolute():
+            return "./" + Path(os.path.relpath(target, folder.resolve())).as_posix()
+    return target
 
 
 def located(target: str, folder: Path) -> str:
@@ -138,9 +129,7 @@ def located(target: str, folder: Path) -> str:
 
 def _stored(array: Array) -> StoredArray:
     values: list[Number] = [x if np.isfinite(x) else str(x) for x in array.astype(float).ravel().tolist()]  # type: ignore[misc]
-    kind: Literal["float", "int", "bool"] = (
-        "bool" if array.dtype == bool else "float" if array.dtype.kind == "f" else "int"
-    )
+    kind: _Kind = "bool" if array.dtype == bool else "float" if array.dtype.kind == "f" else "int"
     return StoredArray(kind, list(array.shape), values)
 
 

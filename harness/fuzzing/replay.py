@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from harness.base.errors import UsageError, nearest
-from harness.base.version import VERSION
+from harness.base.installation import VERSION
 from harness.engine.causes import Locate
 from harness.engine.findings import findings_of
 from harness.engine.runner import REPEATS, Runner, run_checks
@@ -15,11 +15,11 @@ from harness.fuzzing.session import open_session
 from harness.fuzzing.target import read_target
 from harness.grading.assignment import Assignment
 from harness.grading.grader import Grader, locate_in
+from harness.grading.settings import GradingSettings
 from harness.properties.families import load_family
 from harness.properties.family import Family
 from harness.reports.report import Report
-from harness.spec.case import Case
-from harness.spec.signature import MASK
+from harness.spec import MASK, Case
 
 _Loaded = tuple[Runner, Locate]
 
@@ -32,11 +32,8 @@ def replay_on(saved: Counterexample, target: str) -> Report:
         raise UsageError(f"`{family.name}` has no check `{saved.check}`. {nearest(saved.check, checks)}")
     with (_graded if saved.graded else _fuzzed)(saved, target, family) as (runner, locate):
         case = _case_for(saved, runner)
-        outcomes = list(
-            run_checks(
-                runner, [checks[saved.check]], lambda _, attempt: [attempt(case) for _ in range(REPEATS)]
-            )
-        )
+        check = checks[saved.check]
+        outcomes = list(run_checks(runner, [check], lambda _, attempt: list(map(attempt, [case] * REPEATS))))
         if outcomes[0].status in ("skipped", "inconclusive"):
             raise UsageError(f"This counterexample cannot be judged on {target}: {outcomes[0].reason}.")
         findings = findings_of(runner, None, outcomes, locate)
@@ -66,7 +63,7 @@ def _fuzzed(saved: Counterexample, target: str, family: Family) -> Iterator[_Loa
 @contextmanager
 def _graded(saved: Counterexample, target: str, family: Family) -> Iterator[_Loaded]:
     with (
-        Grader(Assignment(family=family.name), "code", saved.ref_deps) as grader,
+        Grader(GradingSettings(Assignment(family=family.name), "code", saved.ref_deps)) as grader,
         grader.open(Path(target)) as submission,
         grader.running(submission) as (runner, _),
     ):
@@ -89,11 +86,7 @@ def _case_for(saved: Counterexample, runner: Runner) -> Case:
         ) from None
     missing = set(capabilities.differentiable) - case.arrays.keys()
     missing |= set(capabilities.outputs) - case.upstream.keys() if case.upstream else set()
-    extra = [
-        name
-        for name in case.arrays
-        if name in (*signature.optional, MASK) and name not in capabilities.arrays
-    ]
+    extra = case.arrays.keys() & {*signature.optional, MASK} - capabilities.arrays
     fits &= all(case.options.get(name) in values for name, values in capabilities.options.items())
     if not fits or extra or missing:
         raise UsageError(

@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 
 from harness.base.errors import UsageError
-from harness.base.version import VERSION
+from harness.base.installation import VERSION
 from harness.calling.backends import FRAMEWORKS
 from harness.engine.findings import findings_of
 from harness.engine.references import ReferencePool
@@ -26,9 +26,7 @@ from harness.reports.model import FAILING, share_passed
 from harness.reports.report import Report
 from harness.reports.words import has_own_cause, sentence
 from harness.sandbox.server import Server
-from harness.spec.capabilities import Capabilities, Feature
-from harness.spec.precision import JUDGED_AS
-from harness.spec.signature import BIAS, PAIR_MASK
+from harness.spec import BIAS, JUDGED_AS, PAIR_MASK, Capabilities, Feature
 
 Progress = Callable[[int, int, str], None]  # checks done, checks in all, what just happened
 
@@ -48,9 +46,7 @@ class FuzzSettings:
 
 def fuzzed(family: Family, by_contract: bool) -> list[Check]:
     """Code with a binding of its own was never meant to meet a contract, so those checks are not listed."""
-    return [
-        c for c in family.checks if c.fuzzing != "off" and (by_contract or Feature.CONTRACT not in c.needs)
-    ]
+    return [check for check in family.fuzzed if by_contract or Feature.CONTRACT not in check.needs]
 
 
 def fuzz_target(
@@ -71,15 +67,12 @@ def fuzz_target(
         progress(0, len(checks), f"seed {seed}")
         remarks = require_a_fit(session, runner) if target.spec else {}
         outcomes = []
-        for outcome in run_checks(
-            runner,
-            checks,
-            LiveCases(family.builder, runner.capabilities, checks, seed, settings.examples, settings.seconds),
-        ):
+        cases = LiveCases(family, runner.capabilities, checks, seed, settings.examples, settings.seconds)
+        for outcome in run_checks(runner, checks, cases):
             outcomes.append(outcome)
             progress(len(outcomes), len(checks), f"{outcome.check.id}: {outcome.status}")
         remarks |= both_causes(session, runner, spec, outcomes) if target.spec else {}
-        with ReferencePool(family, load_catalogue(family), session.server) as references:
+        with ReferencePool(load_catalogue(family), session.server) as references:
             findings = findings_of(runner, references, outcomes, session.locate, session.worker.close)
     for result in findings.checks:
         if result.id in remarks and has_own_cause(result):
@@ -114,9 +107,8 @@ def fuzz_target(
             f"in a binding: `harness bind {target.shown} --family {family.name}` drafts one."
         )
     if settings.save:
-        save_counterexamples(
-            settings.save, report, findings.counterexamples, Origin(target.absolute, device=settings.device)
-        )
+        origin = Origin(target.absolute, device=settings.device)
+        save_counterexamples(settings.save, report, findings.counterexamples, origin)
     report.seconds = round(time.monotonic() - started, 2)
     return report
 
@@ -126,12 +118,8 @@ def _not_tested(capabilities: Capabilities) -> Iterator[str]:
     source, framework = "the contract" if by_contract else "the binding", FRAMEWORKS[capabilities.framework]
     if missing := [dtype for dtype in JUDGED_AS if dtype not in capabilities.dtypes]:
         is_limited = set(missing) <= set(framework.dtypes)
-        reason = (
-            "the run is limited to the others"
-            if is_limited
-            else f"not all are tried on {framework.name} code"
-        )
-        yield f"{', '.join(missing)} ({reason})"
+        not_all = f"not all are tried on {framework.name} code"
+        yield f"{', '.join(missing)} ({'the run is limited to the others' if is_limited else not_all})"
     for name, values in capabilities.options.items():
         if len(values) == 1 < len(signature.options[name]):
             yield f"{name} other than {values[0]} (the code is not passed that option)"

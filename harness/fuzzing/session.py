@@ -31,7 +31,7 @@ from harness.reports.words import place
 from harness.sandbox.ending import WorkerEnded
 from harness.sandbox.limits import Limits
 from harness.sandbox.server import Server
-from harness.spec.case import Case
+from harness.spec import Case
 
 LIMITS = Limits(seconds=20)  # for one call; an import gets three times that
 _OURS = (IMPLS, Path(inspect.getfile(CallSpec)).resolve().parent)
@@ -69,25 +69,21 @@ class Session:
 
     def inspect(self, init: dict[str, Any] | None = None) -> CodeSummary:
         target, ours = self.target, self.target.family.reference_spec
-        names = [target.name] if target.name else [ours.binding.target] if ours.contract else []
+        name = target.name
+        names = [name] if name else [ours.binding.target] if ours.contract else []
         framework = target.spec.binding.framework if target.spec else None
         try:
-            reply = self.worker.ask(
-                Inspect(target.location, framework, self.device, names, not target.name, init)
-            )[0]
+            order = Inspect(target.location, framework, self.device, names, not target.name, init)
+            reply, _ = self.worker.ask(order)
         except WorkerEnded as ended:
             raise UsageError(f"Cannot load {target.shown}: {self.explained(ended)}") from None
         if reply.error:
             raise UsageError(f"Cannot load {target.shown}: {self.explained(reply.error)}")
         assert reply.summary
         if not (found := reply.summary).name:
-            missing = (
-                f"has no `{target.name}`" if target.name else "does not say which class or function to test"
-            )
+            missing = f"has no `{name}`" if name else "does not say which class or function to test"
             key = " Correct the binding's `target`." if target.spec else " Name one, as in file.py:Name."
-            raise UsageError(
-                f"{target.shown}: the code {missing}.{key} {nearest(target.name, found.defined)}"
-            )
+            raise UsageError(f"{target.shown}: the code {missing}.{key} {nearest(name, found.defined)}")
         return found
 
     def spec(self) -> CallSpec:
@@ -116,9 +112,8 @@ class Session:
         for dtype in (dtype for dtype in capabilities.dtypes if dtype not in possible):
             raise UsageError(f"{framework.name} code cannot be run in `{dtype}`. {nearest(dtype, possible)}")
         spec = replace(spec, binding=msgspec.structs.replace(spec.binding, target=self.code.name))
-        load = Load(
-            self.target.location, framework.name, spec, family.subject_class_for(spec), device=self.device
-        )
+        code, subject_class = self.target.location, family.subject_class_for(spec)
+        load = Load(code, framework.name, spec, subject_class, device=self.device)
         subject = _TrustedBinding(self.worker.subject(load), self.target.shown)
         return Runner.bounded(OracleCache(family.formula), capabilities, subject, Rules())
 
@@ -126,14 +121,12 @@ class Session:
         """The innermost line of the user's own."""
         for file, line, _ in reversed(stack):
             path = Path(file)
-            for root in (
-                self.target.location.path if not any(map(path.resolve().is_relative_to, _OURS)) else ()
-            ):
+            is_ours = any(map(path.resolve().is_relative_to, _OURS))
+            for root in () if is_ours else self.target.location.path:
                 if path.is_relative_to(root) and "site-packages" not in path.relative_to(root).parts:
                     linecache.checkcache(file)
-                    return Location(
-                        str(path.relative_to(root)), str(line), linecache.getline(file, line).strip()
-                    )
+                    code = linecache.getline(file, line).strip()
+                    return Location(str(path.relative_to(root)), str(line), code)
         return None
 
     def explained(self, event: CodeError | WorkerEnded) -> str:

@@ -93,11 +93,7 @@ def _where_is(file: Path, family: Family) -> CodeLocation:
     if folder and (parts := folder.layout.course_folder.parts) == file.parent.parts[-len(parts) :]:
         root = file.parents[len(parts)]
     module = ".".join(file.relative_to(root).with_suffix("").parts)
-    if (
-        root == file.parent
-        or not _DOTTED.fullmatch(module)
-        or module.startswith(f"{__name__.partition('.')[0]}.")
-    ):
+    if root == file.parent or not _DOTTED.fullmatch(module) or module.startswith("harness."):
         return CodeLocation(file=str(file), path=_with_cwd(file.parent))
     return CodeLocation(module.removesuffix(".__init__"), path=_with_cwd(root))
 

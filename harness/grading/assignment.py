@@ -79,10 +79,8 @@ def load_assignment(path: Path | None) -> Assignment:
     if path is None:
         return Assignment()
     assignment = read_toml(path, Assignment, FORMAT)
-    folders = tuple(
-        str((path.parent / Path(folder.replace("\\", "/")).expanduser()).resolve())
-        for folder in assignment.mutants
-    )
+    paths = (Path(folder.replace("\\", "/")).expanduser() for folder in assignment.mutants)
+    folders = tuple(str((path.parent / each).resolve()) for each in paths)
     assignment = msgspec.structs.replace(assignment, mutants=folders)
     if assignment.weights.code + assignment.weights.tests == 0:
         raise UsageError(f"{path}: both `weights` are 0. Give at least one part a weight.")
@@ -125,11 +123,7 @@ def _check_names(assignment: Assignment) -> None:
 
 
 def _check_imports(allowed: tuple[str, ...], graded_module: str) -> None:
-    files = [
-        path.relative_to(home).with_suffix("").parts
-        for home in BUNDLED.values()
-        for path in home.rglob("*.py")
-    ]
+    files = [p.relative_to(top).with_suffix("").parts for top in BUNDLED.values() for p in top.rglob("*.py")]
     modules = [*files, tuple(graded_module.split("."))]
     valid = {".".join(parts[: at + 1]) for parts in modules for at in range(len(parts))}
     for entry in allowed:

@@ -9,9 +9,9 @@ import msgspec
 
 from harness.assignments import BUILT_IN
 from harness.base.toml_file import read_toml
-from harness.calling.binding import FORMAT, Binding, Contract
+from harness.calling.binding import FORMAT, Binding
 from harness.calling.call_spec import CallSpec
-from harness.calling.parsing import parse_binding
+from harness.calling.parsing import read_binding
 from harness.grading.intake.layout import SubmissionLayout
 from harness.properties.context import Rules
 from harness.properties.families import load_family
@@ -54,10 +54,9 @@ class AssignmentFolder:
 def read_folder(folder: Path) -> AssignmentFolder:
     keys = read_toml(folder / FILE_NAME, _FolderKeys, version=1)
     (part,) = keys.parts
-    binding = read_toml(folder / part.binding, Binding, FORMAT)
-    contract = read_toml(folder / part.contract, Contract, FORMAT) if part.contract else None
-    family = load_family(binding.family)
-    spec = parse_binding(binding, family.formula.signature, contract)
+    family = load_family(read_toml(folder / part.binding, Binding, FORMAT).family)
+    contract = folder / part.contract if part.contract else None
+    spec = read_binding(folder / part.binding, family.formula.signature, contract)
     rules = Rules(graded=True, exact=part.exact)
     paths = folder / keys.rewrites, folder / keys.starter
     return AssignmentFolder(

@@ -7,10 +7,12 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Literal, Self
 
+import msgspec
+
+from harness.base.closing import Closing
 from harness.base.errors import HarnessError, UsageError
-from harness.base.version import VERSION
+from harness.base.installation import VERSION
 from harness.calling import SUBJECT_WORKER
 from harness.calling.backends import BUNDLED, FRAMEWORKS
 from harness.calling.call_spec import capabilities_of
@@ -23,31 +25,29 @@ from harness.engine.frozen_cases import FrozenCases
 from harness.engine.references import ReferencePool
 from harness.engine.remote_subject import RemoteSubject, SubjectWorker
 from harness.engine.runner import CheckOutcome, Runner
-from harness.grading.assignment import Assignment
 from harness.grading.intake.submission import Submission, open_submission
+from harness.grading.settings import GradingSettings
 from harness.mutants.catalogue import load_catalogue
-from harness.reports import model
-from harness.reports.model import FAILING, CheckResult, Location, MutationResult, share_passed
+from harness.reports.model import FAILING, CheckResult, CodeResult, Location, share_passed
 from harness.reports.report import Report
 from harness.sandbox.ending import WorkerEnded
-from harness.sandbox.protections import probe
+from harness.sandbox.protections import probe, require
 from harness.sandbox.server import Server
-from harness.spec.case import Case
+from harness.spec import Case
 
-Part = Literal["code", "tests"]
+IMPORT_CLAIM = "The module can be imported."
 
 
-class Grader:
+class NothingToGrade(UsageError):
+    """The submission lacks the part that was asked for. That is the student's to fix, and earns 0."""
+
+
+class Grader(Closing):
     """Grades one submission after another, on a warm server."""
 
-    def __init__(
-        self,
-        assignment: Assignment,
-        only: Part | None = None,
-        ref_deps: bool = False,
-        server: Server | None = None,
-    ) -> None:
-        self.assignment, self._only, self._ref_deps = assignment, only, ref_deps
+    def __init__(self, settings: GradingSettings, server: Server | None = None) -> None:
+        self.assignment, self._only, self._ref_deps = settings.assignment, settings.only, settings.ref_deps
+        self._require_confinement, assignment = settings.require_confinement, settings.assignment
         self.folder = assignment.folder
         self.family = self.folder.family
         self._catalogue = load_catalogue(self.family, assignment.mutants)
@@ -58,10 +58,7 @@ class Grader:
         self.server = server or self._exits.enter_context(Server([SUBJECT_WORKER]))
         self.counterexamples: dict[str, Case] = {}  # of the latest submission, by check
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._exits.close()
 
     def open(self, path: Path) -> AbstractContextManager[Submission]:
@@ -69,6 +66,8 @@ class Grader:
 
     def grade(self, path: Path) -> Report:
         started = time.monotonic()
+        if self._require_confinement:
+            require(probe(self.server))
         with self.open(path) as submission:
             parts = self._parts(submission)
             report = Report(
@@ -88,11 +87,11 @@ class Grader:
                 from harness.grading.student_tests.grading import grade_suite
 
                 report.mutation = grade_suite(submission, self.assignment, self._catalogue, self.server)
-        results: dict[Part, model.CodeResult | MutationResult | None] = {
-            "code": report.code,
-            "tests": report.mutation,
-        }
-        graded = [(weight, result) for part, weight in parts.items() if (result := results[part])]
+        graded = [
+            (weight, result)
+            for part, weight in parts.items()
+            if (result := report.code if part == "code" else report.mutation)
+        ]
         report.score = round(sum(weight * result.score for weight, result in graded) / sum(parts.values()), 4)
         report.passed = all(result.passed for _, result in graded)
         report.seconds = round(time.monotonic() - started, 2)
@@ -101,21 +100,18 @@ class Grader:
     def has_tests_part(self, submission: Submission) -> bool:
         return submission.flavour in self.family.mutated
 
-    def _parts(self, submission: Submission) -> dict[Part, float]:
+    def _parts(self, submission: Submission) -> dict[str, float]:
         """The parts to grade, with their weights."""
         has_tests_part = self.has_tests_part(submission)
         if submission.entry is None and (self._only == "code" or not submission.tests):
-            raise UsageError(submission.problem)
+            raise NothingToGrade(submission.problem)
         if self._only == "tests" and not has_tests_part:
-            raise UsageError(
+            raise NothingToGrade(
                 f"A {submission.flavour} submission has no tests part. Leave out `--only tests`."
             )
         if self._only or not has_tests_part:
             return {self._only or "code": 1.0}
-        weights: dict[Part, float] = {
-            "code": self.assignment.weights.code,
-            "tests": self.assignment.weights.tests,
-        }
+        weights = msgspec.structs.asdict(self.assignment.weights)
         return {part: weight for part, weight in weights.items() if weight}
 
     @contextmanager
@@ -133,7 +129,7 @@ class Grader:
         locate = partial(locate_in, submission)
         with (
             self.running(submission) as (runner, subject),
-            ReferencePool(self.family, self._catalogue, self.server) as references,
+            ReferencePool(self._catalogue, self.server) as references,
         ):
             stopped: CodeError | WorkerEnded | None
             try:
@@ -149,7 +145,7 @@ class Grader:
         for result in findings.checks:
             result.weight = self.assignment.checks.get(result.id, 1.0)
         passed = not any(result.status in FAILING for result in findings.checks)
-        report.code = model.CodeResult(share_passed(findings.checks), passed)
+        report.code = CodeResult(share_passed(findings.checks), passed)
         report.checks, report.diagnosis = findings.checks, findings.diagnosis
         report.fingerprint, self.counterexamples = findings.fingerprint, findings.counterexamples
         if not passed and not self._ref_deps and (library := _own_library(submission)):
@@ -159,16 +155,13 @@ class Grader:
 
     def _nothing_ran(self, runner: Runner, event: CodeError | WorkerEnded, locate: Locate) -> Findings:
         timed_out = isinstance(event, WorkerEnded) and event.kind == "timeout"
-        first = CheckResult(
-            "import", "timeout" if timed_out else "crashed", 1, "", "The module can be imported."
-        )
+        first = CheckResult("import", "timeout" if timed_out else "crashed", 1, "", IMPORT_CLAIM)
         describe_event(first, event, locate)
         results = [first]
         for check in self._checks:
             reason = check.why_skipped(runner.capabilities)
-            results.append(
-                CheckResult(check.id, "skipped", 0, reason or "the module could not be imported", check.claim)
-            )
+            message = reason or "the module could not be imported"
+            results.append(CheckResult(check.id, "skipped", 0, message, check.claim))
             if not reason:
                 results[-1].status, results[-1].blocked_by = "blocked", first.id
         return Findings(results)

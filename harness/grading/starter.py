@@ -22,11 +22,7 @@ def starter_files(assignment: Assignment, flavour: str) -> dict[PurePosixPath, s
     )
     name = layout.course_module if on_engine else layout.module
     facts = {"flavour": flavour, "module": name, "allowed_imports": assignment.importable}
-    library = (
-        {file.relative_to(bundled).as_posix(): file for file in sorted(bundled.rglob("*.py"))}
-        if bundled
-        else {}
-    )
+    library = {p.relative_to(bundled).as_posix(): p for p in sorted(bundled.rglob("*.py"))} if bundled else {}
     return {
         module: templates.get_template("module.py.jinja").render(facts),
         tests: templates.get_template("tests.py.jinja").render(facts),

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from harness.base.errors import UsageError
 from harness.base.text import decode_source, read_bytes
+from harness.grading.intake.slicing import global_names
 from harness.mutants.catalogue import References
 from harness.mutants.mutant import DoesNotApply, Edit, apply_edits
 
@@ -36,14 +37,12 @@ class _Statement(NamedTuple):
 def edits_from_copy(path: Path, *pools: References) -> tuple[list[Edit], References]:
     """The edits for the closest reference, and for each other of its pool that they fit; and that pool."""
     copy = _read_copy(path)
-    likeness, closest, pool = max(
-        (
-            (SequenceMatcher(None, each.source.split(), copy.split(), autojunk=False).ratio(), each, pool)
-            for pool in pools
-            for each in pool.values()
-        ),
-        key=lambda found: found[0],
+    found = (
+        (SequenceMatcher(None, each.source.split(), copy.split(), autojunk=False).ratio(), each, pool)
+        for pool in pools
+        for each in pool.values()
     )
+    likeness, closest, pool = max(found, key=lambda candidate: candidate[0])
     if likeness < SIMILAR:
         start = f"harness mutants show --reference {next(iter(pools[0]))}"
         raise UsageError(f"{path} is not an edited copy of a reference. Start from `{start}`.")
@@ -80,10 +79,8 @@ def derive_edits(reference: str, edited: str) -> list[Edit]:
 
 
 def _read_copy(path: Path) -> str:
-    raw = read_bytes(path, MAX_BYTES)
-    text = "".join(
-        line.rstrip().expandtabs(4) + "\n" for line in decode_source(raw).replace("\xa0", " ").split("\n")
-    )
+    lines = decode_source(read_bytes(path, MAX_BYTES)).replace("\xa0", " ").split("\n")
+    text = "".join(line.rstrip().expandtabs(4) + "\n" for line in lines)
     try:
         ast.parse(text, path.name)
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
@@ -132,10 +129,8 @@ def _one_edit(before: str, after: str) -> Edit:
         ragged = not re.fullmatch(r"[\w(].*[\w)\]\"]", find, re.DOTALL)
         return find.count("\n"), len(re.findall(r"\w+", find)) < 3, unbalanced, ragged, len(find)
 
-    widths = [
-        *product(range(CONTEXT), repeat=2),
-        *((n, n) for n in range(CONTEXT, len(old) + CONTEXT, CONTEXT)),
-    ]
+    widths = [*product(range(CONTEXT), repeat=2)]
+    widths += [(n, n) for n in range(CONTEXT, len(old) + CONTEXT, CONTEXT)]
     edits = (widened(left, right) for left, right in widths)
     return min((edit for edit in edits if edit.find and _occurs_once(edit.find, before)), key=clumsiness)
 
@@ -152,24 +147,16 @@ def _occurs_once(find: str, text: str) -> bool:
 def _fits(edits: Sequence[Edit], reference: str, other: str) -> bool:
     """Whether the edits land on the twin lines of `other`, and use no name that it lacks."""
     try:
-        tree = ast.parse(apply_edits(other, edits))
+        unknown = _unknown_names(apply_edits(other, edits))
     except (DoesNotApply, SyntaxError):
         return False
     for edit in edits:
         mine, theirs = (re.search(f".*{re.escape(edit.find)}.*", text) for text in (reference, other))
         if mine and theirs and SequenceMatcher(None, mine[0].strip(), theirs[0].strip()).ratio() < SIMILAR:
             return False
-    return _unknown_names(tree) <= _unknown_names(ast.parse(other))
+    return unknown <= _unknown_names(other)
 
 
-def _unknown_names(tree: ast.AST) -> set[str]:
-    used, known = set(), set(dir(builtins))
-    for node in ast.walk(tree):
-        match node:
-            case ast.Name(id=name, ctx=ast.Load()):
-                used.add(name)
-            case ast.Name(id=name) | ast.arg(arg=name) | ast.FunctionDef(name=name) | ast.ClassDef(name=name):
-                known.add(name)
-            case ast.alias(name=name, asname=alias):
-                known.add(alias or name.partition(".")[0])
-    return used - known
+def _unknown_names(source: str) -> frozenset[str]:
+    binds, uses = global_names(source)
+    return uses.difference(binds, dir(builtins))

@@ -13,8 +13,6 @@ from harness.mutants.mutant import Mutant
 from harness.mutating.edits import derive_edits, for_flavours
 from harness.mutating.kills import KillFinder, KillRecord
 from harness.mutating.operators import SourceChange, changes_of
-from harness.properties.reference import Reference
-from harness.sandbox.ending import WorkerEnded
 
 # The checks that a thorough student's suite has too: values, gradients and parameters on valid input.
 # A mutant that one of them kills is scored. What is left touches validation, rng or proj, and is stretch.
@@ -44,9 +42,7 @@ class MutantFilter:
         self.dropped: Counter[str] = Counter()  # mutations, by the reason
         self.tried = 0
         self._repeats: set[Wording] = set()  # costly to find, and the same in the next reference
-        self.flavours = [
-            flavour for flavour, each in self._catalogue.references.items() if each.framework.installed
-        ]
+        self.flavours = [f for f, each in self._catalogue.references.items() if each.framework.installed]
 
     def mutants(self, tracked: Callable[[list[SourceChange], str], Iterable[SourceChange]]) -> list[Mutant]:
         """Twin mutations of different references become one mutant. `tracked` may show progress."""
@@ -65,8 +61,7 @@ class MutantFilter:
     def _distinct(self, changes: Iterable[SourceChange], flavour: str) -> Iterator[_Candidate]:
         catalogue, finder = self._catalogue, self._finder
         reference = catalogue.references[flavour]
-        variants = (variant for mutant in catalogue.mutants for variant in mutant.variants)
-        known = [source for variant in variants if (source := catalogue.mutated([variant], flavour))]
+        known = [source for each in catalogue.variants if (source := catalogue.mutated([each], flavour))]
         for change in changes:
             wording = change.function, *_smallest_difference(reference.source, change.source)
             mutated = replace(reference, source=change.source)
@@ -74,7 +69,7 @@ class MutantFilter:
                 reason = MESSAGE
             elif wording in self._repeats:
                 reason = REPEAT
-            elif self._crashes_at_once(mutated) or (record := finder.record(mutated)).crash:
+            elif (record := finder.record(mutated, until_crash=True)).crash:
                 reason = CRASH  # a test with no assertion would kill it
             elif not record.kills:
                 reason = EQUIVALENT
@@ -86,18 +81,6 @@ class MutantFilter:
                 yield _Candidate(wording, record)
                 continue
             self.dropped[reason] += 1
-
-    def _crashes_at_once(self, mutated: Reference) -> bool:
-        """Most do, and one case of each check finds that out at a small part of the cost."""
-        runner = self._finder.runner(mutated)
-        for check in self._finder.checks(mutated):
-            try:
-                violation = runner.violation(check, self._finder.cases(check, mutated)[0])
-            except WorkerEnded:
-                return True
-            if violation and violation.error and violation.error.kind != "misshapen":
-                return True
-        return False
 
     def _are_twins(self, one: _Candidate, other: _Candidate) -> bool:
         if one.wording == other.wording:
@@ -117,15 +100,10 @@ class MutantFilter:
         (function, before, after), record = next(iter(group.values()))
         killers = [check for check in self._finder.checks(record.mutated) if check.id in record.kills]
         telling = min(killers, key=lambda check: check.id not in SCORED_BY)
-        scored, symptom = (
-            telling.id in SCORED_BY,
-            f" With this mutant, {record.kills[telling.id][1].message}.",
-        )
+        scored = telling.id in SCORED_BY
+        symptom = f" With this mutant, {record.kills[telling.id][1].message}."
         digest = hashlib.sha256(f"{record.mutated.flavour} {before} {after}".encode()).hexdigest()[:4]
-        edits = {
-            flavour: derive_edits(references[flavour].source, find.record.mutated.source)
-            for flavour, find in group.items()
-        }
+        edits = {f: derive_edits(references[f].source, group[f].record.mutated.source) for f in group}
         return Mutant(
             id=f"{function.strip('_').replace('_', '-')}-{digest}",
             title=f"in {function}, `{before}` becomes `{after}`",

@@ -15,13 +15,12 @@ from harness.engine.runner import CheckOutcome, Runner
 from harness.engine.similarity import fail_alike
 from harness.grading.assignment_folder import built_in_folder
 from harness.properties.check import Check
-from harness.properties.context import Rules
+from harness.properties.context import Rules, Violation
 from harness.properties.expectations.oracle_cache import OracleCache
 from harness.properties.reference import Reference
-from harness.properties.violation import Violation
 from harness.reports.model import Example
 from harness.sandbox.ending import WorkerEnded
-from harness.spec.case import Case
+from harness.spec import Case
 
 FIRST_PASS = 6  # cases of each check. The rest are tried only on a mutant that is still alive.
 
@@ -58,9 +57,7 @@ class KillFinder:
         pool = family.references if mutated.spec is family.reference_spec else family.released
         if (reference := pool[mutated.flavour]) not in self._checks:
             runner, self._checks[reference] = self.runner(reference), []
-            for check in (
-                family.graded if graded else [each for each in family.checks if each.fuzzing != "off"]
-            ):
+            for check in family.graded if graded else family.fuzzed:
                 if check.why_skipped(reference.capabilities):
                     continue
                 found = (runner.violation(check, case) for case in self.cases(check, reference))
@@ -83,7 +80,13 @@ class KillFinder:
     def runner(self, reference: Reference) -> Runner:
         return Runner.bounded(self._oracle, reference.capabilities, self._references[reference], self._rules)
 
-    def record(self, mutated: Reference, every_check: bool = True, likely: Sequence[str] = ()) -> KillRecord:
+    def record(
+        self,
+        mutated: Reference,
+        every_check: bool = True,
+        likely: Sequence[str] = (),
+        until_crash: bool = False,
+    ) -> KillRecord:
         """Without `every_check` it stops at the first kill, and tries the `likely` checks first."""
         record, runner = KillRecord(mutated), self.runner(mutated)
         checks = sorted(self.checks(mutated), key=lambda check: check.id not in likely)
@@ -97,6 +100,8 @@ class KillFinder:
                             record.kills[check.id] = (case, violation)
                             break
                         record.crash = record.crash or cause_of(violation.error)[0]
+                        if until_crash:
+                            return record
                     if record.kills and not every_check:
                         break
         except WorkerEnded as ended:
@@ -116,9 +121,8 @@ class KillFinder:
         try:
             for check, case, first in chain(kills, rest):
                 second = theirs.violation(check, case)
-                if (first or second) and not (
-                    first and second and fail_alike(mine.capabilities, first, second)
-                ):
+                alike = first and second and fail_alike(mine.capabilities, first, second)
+                if (first or second) and not alike:
                     return False
         except WorkerEnded:
             return False

@@ -1,9 +1,9 @@
 """The catalogue, and one mutant of it, for the terminal."""
 
-import difflib
 from collections.abc import Iterator
 
 from harness.mutants.catalogue import Catalogue
+from harness.mutants.mutant import diff_lines
 
 
 def catalogue_lines(catalogue: Catalogue) -> Iterator[str]:
@@ -24,10 +24,6 @@ def mutant_lines(catalogue: Catalogue, mutant_id: str) -> Iterator[str]:
     }
     yield from (f"{label}: {text}" for label, text in facts.items() if text)
     for variant in mutant.variants:
-        for flavour, reference in catalogue.references_of(mutant).items():
-            if mutated := catalogue.mutated([variant], flavour):
-                yield f"\n{variant.label} on the {flavour} reference:"
-                lines = difflib.unified_diff(
-                    reference.source.splitlines(), mutated.source.splitlines(), lineterm=""
-                )
-                yield from list(lines)[2:]  # without the files' names
+        for mutated in catalogue.edited(variant):
+            yield f"\n{variant.label} on the {mutated.flavour} reference:"
+            yield from diff_lines(catalogue.references_of(mutant)[mutated.flavour].source, mutated.source)[2:]

@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterator
 from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from harness.engine.references import ReferencePool
 from harness.mutants.catalogue import Catalogue
 from harness.mutants.mutant import Mutant, Tier, Variant
 from harness.mutating.kills import KillFinder, KillRecord
-from harness.properties.family import Family
 from harness.reports import words
 from harness.reports.model import SCHEMA, Example
 from harness.reports.text import example_lines
@@ -36,10 +36,10 @@ class MatrixRows(msgspec.Struct):
     mutants: list[MatrixRow]
 
 
-class KillMatrix(msgspec.Struct, kw_only=True):
+class KillMatrix(msgspec.Struct):
     """The result of `harness mutants check`, and its JSON."""
 
-    schema: int = SCHEMA
+    schema: int
     passed: bool
     family: str
     checks: list[str]
@@ -47,39 +47,29 @@ class KillMatrix(msgspec.Struct, kw_only=True):
     notes: list[str] = []
 
 
-def kill_matrix(
-    family: Family, catalogue: Catalogue, server: Server, own: Collection[str] = ()
-) -> KillMatrix:
+def kill_matrix(catalogue: Catalogue, server: Server, own: Collection[str] = ()) -> KillMatrix:
     """If `own` names some mutants, those are looked at in depth, and the rest only until they are killed."""
-    with ReferencePool(family, catalogue, server) as references:
+    with ReferencePool(catalogue, server) as references:
         finder = KillFinder(references)
         rows = [_row(finder, catalogue, mutant, own) for mutant in catalogue.mutants]
-        checks = [check.id for check in finder.checks(family.references[family.mutated[0]])]
+        checks = [check.id for check in finder.checks(next(iter(catalogue.references.values())))]
     killed = sum(row.status == "killed" for row in rows)
     absent = [flavour for flavour, each in catalogue.references.items() if not each.framework.installed]
     notes = [f"{flavour} is not installed, so its reference was not run." for flavour in absent]
     mutation = MatrixRows(round(killed / max(len(rows), 1), 4), rows)
-    return KillMatrix(
-        passed=killed == len(rows), family=family.name, checks=checks, mutation=mutation, notes=notes
-    )
+    return KillMatrix(SCHEMA, killed == len(rows), catalogue.family.name, checks, mutation, notes)
 
 
 def _row(finder: KillFinder, catalogue: Catalogue, mutant: Mutant, own: Collection[str]) -> MatrixRow:
     row = MatrixRow(mutant.id, mutant.tier, "killed")
     if reason := catalogue.why_not_applicable(mutant):
-        return MatrixRow(mutant.id, mutant.tier, "error", message=f"it does not apply: {reason}")
+        return replace(row, status="error", message=f"it does not apply: {reason}")
     in_depth = mutant.id in own or not own
     for variant in mutant.variants:
-        edited = [
-            each
-            for flavour in catalogue.references_of(mutant)
-            if (each := catalogue.mutated([variant], flavour))
-        ]
+        edited = catalogue.edited(variant)
         if not (runnable := [each for each in edited if each.framework.installed]):
             name = edited[0].framework.name
-            return MatrixRow(
-                mutant.id, mutant.tier, "error", message=f'it needs {name}: `pip install ".[{name}]"`'
-            )
+            return replace(row, status="error", message=f'it needs {name}: `pip install ".[{name}]"`')
         first: KillRecord | None = None
         for mutated in runnable[: None if in_depth else 1]:
             flavour = mutated.flavour
@@ -87,11 +77,8 @@ def _row(finder: KillFinder, catalogue: Catalogue, mutant: Mutant, own: Collecti
             first = first or record
             row.references += [flavour] * (flavour not in row.references)
             if record.status != "killed":
-                outcome = (
-                    f"it only crashes: {record.crash}"
-                    if record.crash
-                    else "no check tells it from the reference"
-                )
+                crash = record.crash and f"it only crashes: {record.crash}"
+                outcome = crash or "no check tells it from the reference"
                 row.status, row.message = record.status, f"{variant.label} on {flavour}: {outcome}"
         assert first
         row.killed_by[variant.label] = list(first.kills)
@@ -103,9 +90,7 @@ def _row(finder: KillFinder, catalogue: Catalogue, mutant: Mutant, own: Collecti
 
 
 def _twins(finder: KillFinder, catalogue: Catalogue, variant: Variant, record: KillRecord) -> list[str]:
-    others = (
-        other for mutant in catalogue.mutants if mutant is not variant.mutant for other in mutant.variants
-    )
+    others = (other for other in catalogue.variants if other.mutant is not variant.mutant)
     sources = ((other, catalogue.mutated([other], record.mutated.flavour)) for other in others)
     return [other.label for other, source in sources if source and finder.behaves_like(record, source)]
 
@@ -136,8 +121,5 @@ def _lines(matrix: KillMatrix, own: Collection[str]) -> Iterator[str]:
         if row.same_as:
             yield f"\n{row.id} is a duplicate: it behaves the same as {', '.join(row.same_as)}."
     killed = sum(row.status == "killed" for row in rows)
-    yield from [
-        "",
-        *matrix.notes,
-        f"{'PASSED' if matrix.passed else 'FAILED'}: {killed} of {len(rows)} mutants killed",
-    ]
+    yield from ["", *matrix.notes]
+    yield f"{'PASSED' if matrix.passed else 'FAILED'}: {killed} of {len(rows)} mutants killed"

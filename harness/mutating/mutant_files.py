@@ -12,17 +12,17 @@ from harness.base.saving import save_new
 from harness.mutants.catalogue import Catalogue, References
 from harness.mutants.mutant import Edit, Mutant, why_not_an_id
 from harness.mutating.edits import derive_edits, edits_from_copy, for_flavours
-from harness.properties.family import Family
 
 
-def draft(mutant_id: str, family: Family, catalogue: Catalogue, copy: Path | None) -> Mutant:
+def draft(mutant_id: str, catalogue: Catalogue, copy: Path | None) -> Mutant:
     """With the edits that `copy` has, or else a fault that works as it stands."""
     if reason := why_not_an_id(mutant_id):
         raise UsageError(reason)
     if mutant_id in catalogue.files:
         raise UsageError(f"The id `{mutant_id}` is taken by {catalogue.files[mutant_id]}. Choose another.")
+    family = catalogue.family
     if copy:
-        edits, pool = edits_from_copy(copy, catalogue.references, catalogue.released)
+        edits, pool = edits_from_copy(copy, catalogue.references, catalogue.family.released)
         version = catalogue.format if pool is catalogue.references else 1
         return Mutant(mutant_id, re.sub("[-_]", " ", mutant_id), tuple(edits), version, family.name)
     return Mutant(
@@ -61,22 +61,12 @@ def _halving(references: References, target: str) -> list[Edit]:
 
 
 def _named(body: list[ast.stmt], name: str) -> ast.FunctionDef | ast.ClassDef:
-    return next(
-        node for node in body if isinstance(node, ast.FunctionDef | ast.ClassDef) and node.name == name
-    )
+    return next(n for n in body if isinstance(n, ast.FunctionDef | ast.ClassDef) and n.name == name)
 
 
 def _toml(mutant: Mutant) -> str:
     document = tomlkit.document()
-    keys = (
-        "format",
-        "id",
-        "family",
-        "tier",
-        "title",
-        "generated" if mutant.generated else "hint",
-        "test_hint",
-    )
+    keys = ["format", "id", "family", "tier", "title", *(["generated", "test_hint"] * mutant.generated)]
     document.update({key: getattr(mutant, key) for key in keys})
     if not mutant.generated:
         document["hint"] = tomlkit.item(mutant.hint).comment("for code with this fault")

@@ -12,14 +12,15 @@ import jinja2
 from markupsafe import Markup
 
 from harness.reports import words
-from harness.reports.model import HeatMap, MutationResult, Number, ReportData
+from harness.reports.model import CAUGHT, HeatMap, MutationResult, Number, ReportData
 
 BINS = 10
-CAUGHT = ("killed", "timeout")
 VISIBLE_GAP = 1e-3  # between two weights; a smaller one does not show in a heat map's digits
 
 
 class ClassEntry(NamedTuple):
+    """One submission on the class page."""
+
     submission: str
     report: ReportData | None
     cause: str = ""  # why there is no report
@@ -59,10 +60,8 @@ class _Tally:
     alike: dict[str, tuple[list[str], list[_Row]]] = field(default_factory=dict)  # by fingerprint
 
     def add(self, entry: ClassEntry) -> None:
-        row, report = (
-            _Row(entry.submission, quote(entry.link or "", errors="replace"), entry.cause),
-            entry.report,
-        )
+        report = entry.report
+        row = _Row(entry.submission, quote(entry.link or "", errors="replace"), entry.cause)
         if report is None:
             self.rows.append(row)
             return
@@ -78,9 +77,8 @@ class _Tally:
         self.pitfalls.update((pitfall.id, pitfall.title) for pitfall in report.diagnosis)
         if report.mutation and report.mutation.valid_tests:
             self.suites += 1
-            self.missed.update(
-                (m.id, m.title, m.tier) for m in report.mutation.mutants if m.status not in CAUGHT
-            )
+            missed = (mutant for mutant in report.mutation.mutants if mutant.status not in CAUGHT)
+            self.missed.update((mutant.id, mutant.title, mutant.tier) for mutant in missed)
         if report.fingerprint:
             unnamed = [
                 f"{check.id}: {words.sentence(check.message)}"

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 from harness.reports import words
 from harness.reports.model import CheckResult, MutationResult, ReportData
+from harness.reports.text import check_text
 
 Kind = Literal["failure", "error", "skipped"]
 _KINDS: dict[str, Kind] = {
@@ -66,24 +67,7 @@ def _check(report: ReportData, check: CheckResult) -> _Case:
         return _Case(check.id)
     kind = _KINDS.get(check.status, "failure" if report.strict else "skipped")  # the default is a hazard's
     message = f"{check.status}: {check.message}"
-    return _Case(check.id, kind, message, "\n".join(_detail(report, check)))
-
-
-def _detail(report: ReportData, check: CheckResult) -> Iterator[str]:
-    yield check.claim
-    yield words.sentence(check.message)
-    if check.location:
-        yield f"At {words.place(check.location)}"
-    if example := check.example:
-        digits = words.digits_to_tell_apart(example.expected, example.got)
-        yield from (f"{grid.name} = {words.grid_text(grid)}" for grid in example.inputs)
-        for label, grid in (("expected", example.expected), ("got", example.got)):
-            if grid:
-                yield f"{label} {grid.name} = {words.grid_text(grid, digits)}"
-    if words.has_own_cause(check):
-        yield from words.pitfall_lines(report, check)
-    if check.saved:
-        yield f"Replay: harness replay {check.saved}"
+    return _Case(check.id, kind, message, check_text(report, check))
 
 
 def _mutation(mutation: MutationResult) -> Iterator[_Case]:

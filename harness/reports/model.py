@@ -10,6 +10,7 @@ from harness.mutants.mutant import Tier
 SCHEMA = 1
 Status = Literal["passed", "failed", "hazard", "inconclusive", "skipped", "blocked", "timeout", "crashed"]
 FAILING: tuple[Status, ...] = ("failed", "blocked", "timeout", "crashed")
+CAUGHT = ("killed", "timeout")  # the statuses of a mutant that a suite gets credit for
 Number = float | Literal["nan", "inf", "-inf"]  # JSON has no such numbers
 
 
@@ -43,12 +44,16 @@ class Example(msgspec.Struct):
 
 
 class Location(msgspec.Struct):
+    """A line of the user's code."""
+
     file: str
     line: str  # "12", or a notebook's cell and line
     code: str = ""
 
 
 class CheckResult(msgspec.Struct, omit_defaults=True):
+    """How one check went."""
+
     id: str
     status: Status
     trials: int
@@ -64,6 +69,8 @@ class CheckResult(msgspec.Struct, omit_defaults=True):
 
 
 class Pitfall(msgspec.Struct):
+    """A known bug that the code behaves like."""
+
     id: str
     title: str = ""
     symptom: str = ""
@@ -71,6 +78,8 @@ class Pitfall(msgspec.Struct):
 
 
 class MutantResult(msgspec.Struct):
+    """Whether a student's tests killed one mutant."""
+
     id: str
     tier: Tier
     status: Literal["killed", "survived", "timeout", "error"]
@@ -81,12 +90,16 @@ class MutantResult(msgspec.Struct):
 
 
 class DroppedTest(msgspec.Struct):
+    """A student's test that does not count, and why."""
+
     test: str
     reason: str
     message: str = ""
 
 
 class MutationResult(msgspec.Struct):
+    """The tests part of a grade."""
+
     score: float
     passed: bool
     mutants: list[MutantResult]
@@ -99,6 +112,8 @@ class MutationResult(msgspec.Struct):
 
 
 class CodeResult(msgspec.Struct):
+    """The code part of a grade."""
+
     score: float
     passed: bool
 

@@ -1,7 +1,7 @@
 """A report for the terminal."""
 
-import textwrap
 from collections.abc import Iterator
+from textwrap import TextWrapper
 
 import click
 
@@ -38,17 +38,9 @@ def _styled(line: str, colour: bool) -> str:
 
 def _wrapped(text: str, indent: str = "  ", hanging: str = "") -> list[str]:
     """Every line is indented, so that no text from the code can pass for a verdict."""
-    return [
-        line
-        for paragraph in text.split("\n")
-        for line in textwrap.wrap(
-            paragraph,
-            WIDTH,
-            initial_indent=indent,
-            subsequent_indent=hanging or indent or "  ",
-            break_on_hyphens=False,
-        )
-    ]
+    hanging = hanging or indent or "  "
+    wrapper = TextWrapper(WIDTH, initial_indent=indent, subsequent_indent=hanging, break_on_hyphens=False)
+    return [line for paragraph in text.split("\n") for line in wrapper.wrap(paragraph)]
 
 
 def _failure(report: ReportData, check: CheckResult) -> Iterator[str]:
@@ -100,11 +92,8 @@ def _tally(report: ReportData) -> Iterator[str]:
         if check.status in ("skipped", "inconclusive"):
             reasons.setdefault((check.status, check.message), []).append(check.id)
     for (status, reason), ids in reasons.items():
-        yield from _wrapped(
-            f"{'Not tested' if status == 'skipped' else 'Inconclusive'}: {', '.join(ids)} ({reason}).",
-            "  ",
-            "    ",
-        )
+        heading = "Not tested" if status == "skipped" else "Inconclusive"
+        yield from _wrapped(f"{heading}: {', '.join(ids)} ({reason}).", "  ", "    ")
     for line in report.not_tested:
         yield from _wrapped(f"Not tested: {line}.", "  ", "    ")
 

@@ -59,12 +59,8 @@ def pitfall_lines(report: ReportData, check: CheckResult) -> list[str]:
     """What a failure behaves like, and what to try."""
     named = [pitfall for pitfall in report.diagnosis if pitfall.id in check.pitfalls]
     lines = [f"It behaves like {pitfall.id}: {pitfall.title}. {pitfall.symptom}".strip() for pitfall in named]
-    if (
-        not named
-        and check.status == "failed"
-        and check.example
-        and (check.example.got or check.example.expected)
-    ):
+    compared = check.example and (check.example.got or check.example.expected)
+    if compared and not named and check.status == "failed":
         lines.append(UNNAMED)
     hints = [pitfall.hint for pitfall in named if pitfall.hint] or [check.hint]
     return lines + [f"Hint: {hint}" for hint in hints if hint]

@@ -9,6 +9,8 @@ from harness.sandbox import wire
 
 
 class Channel:
+    """Receives the judge's requests, and sends replies."""
+
     def __init__(self, requests: int, replies: int) -> None:
         self._requests = requests
         self._replies = replies

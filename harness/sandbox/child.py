@@ -16,6 +16,8 @@ from harness.sandbox.crash_recorder import CrashRecorder
 
 
 class WorkerJob(NamedTuple):
+    """What a new worker is to run, and within which limits."""
+
     entry: str
     folder: str  # the working directory: a scratch folder if confined, else the caller's
     notes: str

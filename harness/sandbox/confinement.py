@@ -17,6 +17,8 @@ MAX_OPEN_FILES = 256
 
 
 class Confinement:
+    """The limits on resources, files and system calls that a worker puts on itself."""
+
     def __init__(self) -> None:
         self._files = self._syscalls = None
         if sys.platform == "linux":

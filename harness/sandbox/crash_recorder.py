@@ -19,6 +19,8 @@ MAX_FRAMES = 200
 
 
 class CrashRecorder:
+    """Writes the stack to a file on an exit, a crash or a signal."""
+
     def __init__(self, path: str) -> None:
         self._notes = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         self._printed = sys.stdout

@@ -56,9 +56,8 @@ def read_crash_record(path: Path) -> CrashRecord:
             stack = [(str(file), int(line), str(function)) for file, line, function in frames]
             return CrashRecord(str(cause), str(message)[:2000], stack)
     dumped = DUMPED_FRAME.findall(text)
-    return CrashRecord(
-        "", "", [(_unescape(file), int(line), _unescape(name)) for file, line, name in dumped][::-1]
-    )
+    stack = [(_unescape(file), int(line), _unescape(name)) for file, line, name in reversed(dumped)]
+    return CrashRecord("", "", stack)
 
 
 def describe_status(status: int) -> tuple[Kind, str]:

@@ -4,13 +4,13 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 
 import py_landlock as landlock
 from py_landlock import AccessFs
 from py_landlock.abi import get_supported_fs, get_supported_net, get_supported_scope
+
+from harness.base.installation import package_folders
 
 LIST = int(AccessFs.READ_DIR)
 READ_FILE = int(AccessFs.READ_FILE)
@@ -23,6 +23,7 @@ SYSTEM = (
     *("/etc/localtime", "/usr/share/zoneinfo", "/dev/urandom", "/dev/zero"),
     *("/proc/cpuinfo", "/proc/meminfo", "/sys/devices/system/cpu"),
 )
+_PRIVATE = set(package_folders().values())
 
 
 class FileRules:
@@ -38,11 +39,7 @@ class FileRules:
         self._common = [*_readable(outermost), (os.devnull, DEVICE)]
 
     def apply(self, scratch: str, readable: Iterable[str]) -> None:
-        own = [
-            ("/proc/self", READ),
-            (scratch, SCRATCH),
-            *_readable(Path(path).resolve() for path in readable),
-        ]
+        own = [("/proc/self", READ), (scratch, SCRATCH), *_readable(Path(p).resolve() for p in readable)]
         ruleset = landlock.create_ruleset(self._ruleset)
         for path, access in (*self._common, *own):
             with suppress(FileNotFoundError, PermissionError):
@@ -56,24 +53,10 @@ class FileRules:
 def _readable(paths: Iterable[Path]) -> Iterator[tuple[str, int]]:
     """Rules for these paths without our own package. Landlock cannot deny, so its neighbours are listed."""
     for path in paths:
-        if path in _private() or not os.access(path, os.R_OK):
+        if path in _PRIVATE or not os.access(path, os.R_OK):
             continue
-        if any(path in folder.parents for folder in _private()):
+        if any(path in folder.parents for folder in _PRIVATE):
             yield str(path), LIST
             yield from _readable(child for child in path.iterdir() if not child.is_symlink())
         else:
             yield str(path), READ if path.is_dir() else READ_FILE
-
-
-@cache
-def _private() -> frozenset[Path]:
-    """In a checkout these are five folders side by side; in an installed wheel, one holds the rest."""
-    return frozenset(
-        _package(f"harness{part}") for part in ("", ".impls", ".mutants", ".properties", ".spec")
-    )
-
-
-def _package(name: str) -> Path:
-    spec = find_spec(name)
-    assert spec is not None and spec.origin is not None
-    return Path(spec.origin).resolve().parent

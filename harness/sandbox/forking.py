@@ -20,6 +20,8 @@ class ServerDied(HarnessError):
 
 
 class ForkServer:
+    """Starts the process that workers fork from, and sends it orders."""
+
     def __init__(self, folder: Path) -> None:
         self._log = folder / "server.log"
         self._lock = threading.Lock()

@@ -9,9 +9,11 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
+from harness.base.closing import Closing
 from harness.base.errors import HarnessError, UsageError
+from harness.base.installation import EXTRAS
 from harness.sandbox import launch
 from harness.sandbox.ending import WorkerEnded
 from harness.sandbox.forking import ForkedProcess, ForkServer, ServerDied
@@ -23,7 +25,7 @@ if TYPE_CHECKING:
 START_SECONDS = 120.0  # a spawned worker may have to import a framework from a cold disk
 
 
-class Server:
+class Server(Closing):
     """Starts warming up at once, in the background. One server can serve any number of submissions."""
 
     def __init__(self, preload: Sequence[str] = (), *, fork: bool = hasattr(os, "fork")) -> None:
@@ -60,12 +62,6 @@ class Server:
         if self._forks:
             self._forks.close()
         shutil.rmtree(self._folder, ignore_errors=True)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _open(self) -> None:
         self._closed = False
@@ -117,9 +113,7 @@ class Server:
             return
         # Forgetting them lets the next submission do without, and makes one that needs them fail again.
         self._preloaded = [module for module in self._preloaded if module not in answer["failed"]]
-        from importlib.metadata import metadata  # late, since it is slow to import
-
-        if (name := answer["missing"]) in metadata("attention-harness").get_all("Provides-Extra", []):
+        if (name := answer["missing"]) in EXTRAS:
             raise UsageError(
                 f'This needs {name}, which is not installed. Install it with `pip install ".[{name}]"`.'
             )

@@ -45,6 +45,8 @@ OWN_PID = 0x7ACEFACE  # stands for the worker's id in the compiled filter
 
 
 class BpfProgram(ctypes.Structure):
+    """The kernel's `struct sock_fprog`."""
+
     _fields_ = (("length", ctypes.c_ushort), ("instructions", ctypes.c_char_p))
 
 

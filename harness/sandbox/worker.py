@@ -10,8 +10,9 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn, Protocol, Self
+from typing import TYPE_CHECKING, NoReturn, Protocol
 
+from harness.base.closing import Closing
 from harness.base.errors import HarnessError
 from harness.sandbox import wire
 from harness.sandbox.clock import TICK, Clock
@@ -27,6 +28,8 @@ Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
 
 
 class Process(Protocol):
+    """A worker's process, forked or spawned."""
+
     pid: int
 
     def interrupt(self, number: int) -> None: ...
@@ -38,7 +41,7 @@ class Process(Protocol):
         """Ends the process."""
 
 
-class Worker:
+class Worker(Closing):
     """Once it has ended, every request raises the same WorkerEnded."""
 
     def __init__(
@@ -120,12 +123,6 @@ class Worker:
         crash_file_of(self.scratch).unlink(missing_ok=True)
         with suppress(RecursionError):  # folders nested a thousand deep
             shutil.rmtree(self.scratch, ignore_errors=True)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _exchange(self) -> None:
         """Waits at most a tick for the worker, and moves whatever bytes can move."""

@@ -1,1 +1,1 @@
-"""The references of sdpa, mha and decode: one for each framework."""
+"""The references of sdpa, mha, decode and rope: one for each framework."""

@@ -87,8 +87,10 @@ class Attention:
         d_read = self.split(d_merged, self.v.shape[3]) + d_context
         weights, d_total = self.weights, d_read @ self.v.mT + d_weights
         d_scores = weights * (d_total - (weights * d_total).sum(-1, keepdims=True))
-        d_q = self.rotate(d_scores @ self.k * self.factor(), -self.positions)
-        d_k = self.rotate(self.over_each_group(d_scores.mT @ self.q) * self.factor(), -self.positions)
+        d_q = self.rotate(d_scores @ self.k * self.factor(), self.positions, backward=True)
+        d_k = self.rotate(
+            self.over_each_group(d_scores.mT @ self.q) * self.factor(), self.positions, backward=True
+        )
         d_heads = {"q": d_q, "k": d_k, "v": self.over_each_group(weights.mT @ d_read)}
         found |= {name: d_heads[layer] for layer, name in self.given().items()}
         for layer, name in self.sources().items():
@@ -128,15 +130,11 @@ class Attention:
     def merge(self, x: Array) -> Array:
         return x.transpose(0, 2, 1, 3).reshape(len(x), x.shape[2], -1)
 
-    def rotate(self, x: Array, positions: Array) -> Array:
+    def rotate(self, x: Array, positions: Array, backward: bool = False) -> Array:
         if self.rope == "none":
             return x
-        pair = np.arange(self.rotary_dim // 2)
-        real, imaginary = (pair, pair + len(pair)) if self.rope == "half" else (2 * pair, 2 * pair + 1)
-        turns = np.exp(1j * positions[:, None] / float(self.base) ** (pair / len(pair)))
-        out, points = x.copy(), (x[..., real] + 1j * x[..., imaginary]) * turns
-        out[..., real], out[..., imaginary] = points.real, points.imag
-        return out
+        rotary = Rotary(self.D, positions[None], self.rope, self.base, self.rotary_dim, x.dtype.name)
+        return rotary.backward(x) if backward else rotary.forward(x)
 
     def for_each_head(self, shared: Array) -> Array:
         return np.repeat(shared, self.group, axis=1)
@@ -182,6 +180,58 @@ def softmax(scores: Array, keep: Array, axis: int) -> Array:
     return weights
 
 
+class Rotary:
+    """Turns the first `rotary_dim` channels of [B, heads, S, width], at positions [B or 1, S]."""
+
+    def __init__(
+        self, width: int, positions: Array, layout: str, base: float, rotary_dim: int, dtype: str
+    ) -> None:
+        places = positions[:, None, :, None]
+        frequencies = float(base) ** -(np.arange(0, rotary_dim, 2) / rotary_dim)
+        angles = places * frequencies
+        tables = np.empty((*angles.shape[:-1], rotary_dim))
+        for members in pairs_of(layout, rotary_dim):
+            tables[..., members] = angles
+        self.cos, self.sin = stored(np.cos(tables), dtype), stored(np.sin(tables), dtype)
+        self.firsts, self.seconds = pairs_of(layout, rotary_dim)
+        # Where the turned channels and the others are read from, and where they are written.
+        self.read = slice(rotary_dim), slice(rotary_dim, width)
+        self.written = self.read
+
+    def forward(self, x: Array) -> Array:
+        turning, out = x[..., self.read[0]], np.empty_like(x)
+        out[..., self.written[0]] = turning * self.cos + self.quarter_turn(turning) * self.sin
+        out[..., self.written[1]] = x[..., self.read[1]]
+        return out
+
+    def backward(self, d_out: Array) -> Array:
+        d_turned, d_x = d_out[..., self.written[0]], np.empty_like(d_out)
+        d_x[..., self.read[0]] = d_turned * self.cos - self.quarter_turn(d_turned * self.sin)
+        d_x[..., self.read[1]] = d_out[..., self.written[1]]
+        return d_x
+
+    def quarter_turn(self, x: Array) -> Array:
+        out = np.empty_like(x)
+        out[..., self.firsts], out[..., self.seconds] = -x[..., self.seconds], x[..., self.firsts]
+        return out
+
+
+def pairs_of(layout: str, width: int) -> tuple[slice, slice]:
+    """The first channel of each pair, and the second."""
+    if layout == "half":
+        return slice(width // 2), slice(width // 2, width)
+    return slice(0, width, 2), slice(1, width, 2)
+
+
+def stored(array: Array, dtype: str) -> Array:
+    """As `dtype` would hold it. numpy has no bfloat16, which keeps 8 significant bits."""
+    if dtype != "bfloat16":
+        return array.astype(dtype)
+    fraction, exponent = np.frexp(array.astype(np.float32))
+    kept: Array = np.ldexp(np.round(fraction * 256) / 256, exponent)
+    return kept
+
+
 def call_of(arguments: dict[str, Any]) -> Attention:
     options = {field.name: arguments[field.name] for field in fields(Attention) if field.name in arguments}
     arrays = {name: a for name, a in arguments.items() if isinstance(a, np.ndarray) and name not in options}
@@ -199,3 +249,14 @@ def backward(**arguments: Any) -> dict[str, Array]:
     call = call_of(arguments)
     call.forward()
     return call.backward(**{name: array for name, array in arguments.items() if name.startswith("d_")})
+
+
+def embed(x: Array, keys: Array | None, Hkv: int, positions: Array | None, offset: int, **how: Any) -> Any:
+    """The rotary embedding alone. Given d_rotated or d_rotated_keys, it is the backward pass."""
+    fed = {"x": how.pop("d_rotated", None), "keys": how.pop("d_rotated_keys", None)}
+    positions = np.arange(x.shape[2])[None] if positions is None else positions
+    rotary = Rotary(x.shape[3], positions + offset, **how)
+    if gradients := {name: rotary.backward(d_out) for name, d_out in fed.items() if d_out is not None}:
+        return gradients
+    keys = np.zeros((len(x), Hkv, *x.shape[2:]), x.dtype) if keys is None else keys
+    return rotary.forward(x), rotary.forward(keys)

@@ -6,13 +6,10 @@ import numpy as np
 
 from harness.properties.check import Check, check
 from harness.properties.checks import gradients as shared
-from harness.properties.compare import without_nan
-from harness.properties.context import CheckContext
+from harness.properties.context import CheckContext, Violation, without_nan
 from harness.properties.inputs.recipe import SMALL_SHAPES, InputSpace
-from harness.properties.violation import Violation
+from harness.spec import Case, Feature, Gradient
 from harness.spec.blocks.cache import CHUNK_STARTS
-from harness.spec.capabilities import Feature
-from harness.spec.case import Case, Gradient
 
 _TAKES_A_PREFILL = {"chunks": lambda chunks: chunks != "single"}
 
@@ -29,7 +26,6 @@ def _in_one_call(case: Case) -> Case:
     'code is meant for one prefill and then single tokens, set chunks = "prefill" under [options].',
     inputs=InputSpace(regimes=("unit",), least={"S": 4}, options=_TAKES_A_PREFILL),
     explained_by=("deterministic",),
-    needs_to_run=("shapes",),
     trials=110,
 )
 def schedule(ctx: CheckContext, case: Case) -> None:

@@ -3,12 +3,9 @@
 import numpy as np
 
 from harness.properties.check import check
-from harness.properties.compare import without_nan
-from harness.properties.context import CheckContext
+from harness.properties.context import CheckContext, NotApplicable, without_nan
 from harness.properties.inputs.recipe import InputSpace
-from harness.properties.violation import NotApplicable
-from harness.spec.case import Case
-from harness.spec.signature import QUERIES, SOURCE
+from harness.spec import QUERIES, SOURCE, Case
 
 
 @check(
@@ -18,7 +15,6 @@ from harness.spec.signature import QUERIES, SOURCE
     hint="Check which triangle the causal mask keeps, and whether True means read or hide.",
     inputs=InputSpace(regimes=("unit",), least={QUERIES: 2, SOURCE: 2}, options={"causal": bool}),
     explained_by=("deterministic", "masked-weights", "formula"),
-    needs_to_run=("shapes",),
 )
 def future(ctx: CheckContext, case: Case) -> None:
     signature, readable = ctx.signature, ctx.formula.readable(case)

@@ -2,18 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from harness.calling.subject import Construct, Forward, Function, Request, Verbatim
 from harness.properties.check import check
-from harness.properties.context import CheckContext
+from harness.properties.context import CheckContext, NotApplicable, Violation
 from harness.properties.inputs.recipe import SMALL, InputSpace
-from harness.properties.violation import NotApplicable, Violation
-from harness.spec.capabilities import Feature
-from harness.spec.case import Case, Key
-from harness.spec.precision import Array
+from harness.spec import Array, Case, Feature, Key
 
+contract_check = partial(check, needs=(Feature.CONTRACT,))
 LENGTH_MASK = Function("length_mask")
 _SIZES_ONLY = replace(SMALL, shrink="sizes")
 
@@ -26,7 +25,7 @@ def _constructor_case(case: Case, **changes: int) -> Case:
     return Case({axis: case.sizes[axis] for axis in ("Dq", "Dk", "A")} | changes, {}, seed=case.seed)
 
 
-@check(
+@contract_check(
     "length-mask",
     claim="length_mask gives a boolean [B, S] array that is True exactly where s < length.",
     why="It is the only place where lengths enter attention.",
@@ -38,7 +37,7 @@ def _constructor_case(case: Case, **changes: int) -> Case:
         scenarios=("int64", "int32", "list"),
         shrink="sizes",
     ),
-    needs=(Feature.CONTRACT,),
+    needs_to_run=(),
     trials=165,
 )
 def length_mask(ctx: CheckContext, case: Case) -> None:
@@ -54,14 +53,14 @@ def length_mask(ctx: CheckContext, case: Case) -> None:
     ctx.compare.unchanged(seen)
 
 
-@check(
+@contract_check(
     "parameters",
     claim="The parameters are query.weight, key.weight, key.bias and v.weight, in that order, in float32, "
     'and query_from is "previous".',
     why="These are the keys of a checkpoint, and the decoder reads query_from.",
     hint="Assign the layers query, key and v in that order. Only key has a bias.",
     inputs=_SIZES_ONLY,
-    needs=(Feature.CONTRACT,),
+    needs_to_run=(),
     trials=12,
 )
 def parameters(ctx: CheckContext, case: Case) -> None:
@@ -82,13 +81,12 @@ def parameters(ctx: CheckContext, case: Case) -> None:
         ctx.fail(f"query_from is {seen.attributes['query_from']}, and should be 'previous'")
 
 
-@check(
+@contract_check(
     "seeded-start",
     claim="The same seed gives the same first weights, and each layer gets numbers of its own.",
     why="Runs must be repeatable, and layers that start out equal learn alike.",
     hint="Hand the one rng to all three layers. If it is None, make one generator and share that.",
     inputs=replace(_SIZES_ONLY, least={"Dq": 2, "A": 2}, shrink="nothing"),
-    needs=(Feature.CONTRACT,),
     needs_to_run=("parameters",),
     trials=4,
     fuzzing="hazard",
@@ -108,21 +106,18 @@ def seeded_start(ctx: CheckContext, case: Case) -> None:
         if np.array_equal(first[name], other.get(name, np.nan)):
             ctx.fail(f"`rng` is not used: two different seeds give the same {name}")
     for how, start in (("no rng", ctx.run(case, Construct(seeded=False))), ("an rng", first)):
-        if "query.weight" in drawn and np.array_equal(
-            start.get("query.weight", 0), start.get("key.weight", 1)
-        ):
+        same = np.array_equal(start.get("query.weight", 0), start.get("key.weight", 1))
+        if same and "query.weight" in drawn:
             ctx.fail(f"built with {how} and d_query == d_key, query.weight equals key.weight")
 
 
-@check(
+@contract_check(
     "worked-example",
     claim="With W = U = v = 1, b = q = 0 and keys (0, 1, padding 2), the weights are (0.3183, 0.6817, 0).",
     why="It can be checked with a calculator.",
     hint="The scores are tanh 0, tanh 1 and tanh 2. Mask the third, take the softmax, and average the keys.",
     inputs=InputSpace(shapes=("ones",), regimes=("unit",), shrink="nothing"),
-    needs=(Feature.CONTRACT,),
     explained_by=("deterministic", "scores", "masked-weights"),
-    needs_to_run=("shapes",),
     trials=1,
 )
 def worked_example(ctx: CheckContext, case: Case) -> None:
@@ -133,7 +128,7 @@ def worked_example(ctx: CheckContext, case: Case) -> None:
     ctx.match_oracle(example, ctx.run(example))
 
 
-@check(
+@contract_check(
     "unusual-input",
     claim="A mask of 0 and 1, an empty source axis and boolean lengths are refused or answered rightly. "
     "In tinyllm, a mask may be a list.",
@@ -146,9 +141,7 @@ def worked_example(ctx: CheckContext, case: Case) -> None:
         least={"S": 2},
         shrink="values",
     ),
-    needs=(Feature.CONTRACT,),
     explained_by=("formula", "length-mask", "masked-weights"),
-    needs_to_run=("shapes",),
     trials=15,
     fuzzing="hazard",
 )
@@ -214,7 +207,7 @@ _BAD_SIZES = {
 _REFUSALS = (*_BAD_ARGUMENTS, *_BAD_LENGTHS, *_BAD_SIZES)
 
 
-@check(
+@contract_check(
     "validation",
     claim="Wrong shapes, a mask of floats, lengths outside [0, S] and sizes below 1 raise ValueError.",
     why="Broadcasting turns a wiring mistake into a model that trains badly.",
@@ -225,7 +218,6 @@ _REFUSALS = (*_BAD_ARGUMENTS, *_BAD_LENGTHS, *_BAD_SIZES)
         scenarios=_REFUSALS,
         least=dict.fromkeys(("B", "S", "Dq", "A"), 2),
     ),
-    needs=(Feature.CONTRACT,),
     needs_to_run=("shapes", "length-mask", "parameters"),
     trials=2 * len(_REFUSALS),
     fuzzing="hazard",
@@ -253,10 +245,6 @@ def validation(ctx: CheckContext, case: Case) -> None:
         return
     ctx.run(good, request)  # if this fails too, it is not the validation that is wrong
     outcome = f"raises {error.types[0]}" if error and error.types else "is accepted"
-    shapes = {
-        name: np.zeros_like(array)
-        for name, array in bad.arrays.items()
-        if name not in ctx.signature.parameters
-    }
+    shapes = {n: np.zeros_like(a) for n, a in bad.arrays.items() if n not in ctx.signature.parameters}
     shown = replace(bad, arrays=bad.arrays if request is LENGTH_MASK else shapes)
     raise Violation(f"{case.scenario} {outcome}, and should raise ValueError", shown)

@@ -7,11 +7,8 @@ import numpy as np
 from harness.properties.check import check
 from harness.properties.context import CheckContext
 from harness.properties.inputs.recipe import SMALL, InputSpace
+from harness.spec import BIAS, MASK, SOURCE, Array, Case, Feature
 from harness.spec.ball import Ball
-from harness.spec.capabilities import Feature
-from harness.spec.case import Case
-from harness.spec.precision import Array
-from harness.spec.signature import BIAS, MASK, SOURCE
 
 
 @check(
@@ -21,7 +18,6 @@ from harness.spec.signature import BIAS, MASK, SOURCE
     hint="Check the axis of the softmax, and look for a clamp, a cap or a mask that multiplies the scores.",
     inputs=replace(SMALL, least={SOURCE: 2}),
     explained_by=("deterministic", "masked-weights", "formula"),
-    needs_to_run=("shapes",),
     trials=24,
 )
 def score_shift(ctx: CheckContext, case: Case) -> None:
@@ -55,7 +51,6 @@ def _in_eighths(array: Array) -> Array:
         scenarios=("", "late"),
     ),
     explained_by=("formula", "gradients", "deterministic", "masked-weights"),
-    needs_to_run=("shapes",),
     trials=30,
 )
 def tile_edges(ctx: CheckContext, case: Case) -> None:

@@ -5,12 +5,10 @@ from dataclasses import replace
 from harness.calling.subject import Forward
 from harness.properties.check import check
 from harness.properties.checks.values import UNMAPPED_SCALE
-from harness.properties.context import CheckContext
+from harness.properties.context import CheckContext, NotApplicable, Violation
 from harness.properties.inputs.recipe import SMALL, SMALL_SHAPES, InputSpace
-from harness.properties.violation import NotApplicable, Violation
-from harness.spec.capabilities import Feature
-from harness.spec.case import Case, Results
-from harness.spec.precision import BEYOND_SINGLE, HALF_DTYPES
+from harness.spec import HALF_DTYPES, Case, Feature, Results
+from harness.spec.precision import BEYOND_SINGLE
 
 
 def _right_in_its_dtype(ctx: CheckContext, case: Case, when: str) -> Results:
@@ -31,7 +29,6 @@ def _right_in_its_dtype(ctx: CheckContext, case: Case, when: str) -> Results:
     inputs=replace(SMALL, dtypes=("float64",), gradients="also"),
     needs=(Feature.FLOAT64,),
     explained_by=("formula", "gradients", "deterministic", "masked-weights"),
-    needs_to_run=("shapes",),
     trials=12,
 )
 def float64(ctx: CheckContext, case: Case) -> None:
@@ -39,9 +36,7 @@ def float64(ctx: CheckContext, case: Case) -> None:
     if Feature.ORACLE in ctx.capabilities:
         oracle, worst = ctx.expect.truth(case, BEYOND_SINGLE), ctx.compare.worst
         try:
-            ctx.compare.close(
-                {name: oracle[name] for name in ctx.capabilities.outputs}, seen, "precision is lost: "
-            )
+            ctx.compare.close({n: oracle[n] for n in ctx.capabilities.outputs}, seen, "precision is lost: ")
         except Violation as violation:
             violation.hazard = True
             raise
@@ -59,7 +54,6 @@ def float64(ctx: CheckContext, case: Case) -> None:
     ),
     needs=(Feature.HALF,),
     explained_by=("formula", "gradients", "deterministic", "masked-weights"),
-    needs_to_run=("shapes",),
     trials=40,
     grading="off",
 )
@@ -80,7 +74,6 @@ def half_precision(ctx: CheckContext, case: Case) -> None:
     ),
     needs=(Feature.HALF,),
     explained_by=("half-precision", "deterministic"),
-    needs_to_run=("shapes",),
     trials=60,
     grading="off",
     fuzzing="hazard",

@@ -6,13 +6,10 @@ import numpy as np
 
 from harness.calling.subject import Forward
 from harness.properties.check import check
-from harness.properties.context import CheckContext
+from harness.properties.context import CheckContext, Inconclusive
 from harness.properties.inputs.recipe import SMALL, InputSpace
 from harness.properties.labels import label
-from harness.properties.violation import Inconclusive
-from harness.spec.capabilities import Feature
-from harness.spec.case import Case, Gradient
-from harness.spec.precision import Array
+from harness.spec import Array, Case, Feature, Gradient
 
 FINE_STEP, COARSE_STEP = 1e-6, 1e-3
 
@@ -39,16 +36,9 @@ def gradients(ctx: CheckContext, case: Case) -> None:
     claim="In float64, each gradient agrees with central differences of the code's own outputs.",
     why="It needs no oracle, so it checks the backward pass of whatever the forward pass computes.",
     hint=gradients.hint,
-    inputs=replace(
-        SMALL,
-        gradients="yes",
-        dtypes=("float64",),
-        least={"S": 2},
-        shrink="sizes",
-    ),
+    inputs=replace(SMALL, gradients="yes", dtypes=("float64",), least={"S": 2}, shrink="sizes"),
     needs=(Feature.GRADIENTS, Feature.FLOAT64),
     explained_by=("gradients", "deterministic", "float64"),
-    needs_to_run=("shapes",),
     trials=3,
 )
 def finite_differences(ctx: CheckContext, case: Case) -> None:
@@ -58,8 +48,8 @@ def finite_differences(ctx: CheckContext, case: Case) -> None:
     random = np.random.RandomState(case.seed)
     too_coarse = False
     for name in ctx.capabilities.differentiable:
-        direction = random.standard_normal(case.arrays[name].shape)
-        claimed = float((ctx.signature.filled(case, Gradient(name), seen) * direction).sum())
+        key, direction = Gradient(name), random.standard_normal(case.arrays[name].shape)
+        claimed = float((ctx.signature.filled(case, key, seen) * direction).sum())
         fine = _slope(ctx, case, name, direction, FINE_STEP)
         scale = max(1.0, abs(fine))
         if abs(claimed - fine) <= 1e-6 * scale:
@@ -70,15 +60,12 @@ def finite_differences(ctx: CheckContext, case: Case) -> None:
             too_coarse = True
             continue
         ctx.run(case)
-        if Gradient(name) not in seen:
+        if key not in seen:
             ctx.fail(
-                f"no gradient reaches {label(ctx.capabilities, name)}, though the outputs depend on it",
-                Gradient(name),
+                f"no gradient reaches {label(ctx.capabilities, name)}, though the outputs depend on it", key
             )
-        slopes = (
-            f"the slope is {coarse:.5g}, and {label(ctx.capabilities, Gradient(name))} says {claimed:.5g}"
-        )
-        ctx.fail(f"along a random direction {slopes}", Gradient(name), got=seen[Gradient(name)])
+        slopes = f"the slope is {coarse:.5g}, and {label(ctx.capabilities, key)} says {claimed:.5g}"
+        ctx.fail(f"along a random direction {slopes}", key, got=seen[key])
     if too_coarse:
         raise Inconclusive("the outputs are noisy or lose float64 precision, so differences say nothing")
 

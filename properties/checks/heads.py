@@ -6,11 +6,9 @@ import numpy as np
 
 from harness.properties.check import check
 from harness.properties.checks.symmetry import shuffled, taken
-from harness.properties.context import CheckContext
+from harness.properties.context import CheckContext, NotApplicable
 from harness.properties.inputs.recipe import SMALL
-from harness.properties.violation import NotApplicable
-from harness.spec.capabilities import Feature
-from harness.spec.case import Case
+from harness.spec import Case, Feature
 
 
 @check(
@@ -21,7 +19,6 @@ from harness.spec.case import Case
     inputs=replace(SMALL, least={"Hkv": 2, "G": 2, "S": 2}),
     needs=(Feature.ORACLE,),
     explained_by=("deterministic", "masked-weights", "formula"),
-    needs_to_run=("shapes",),
     trials=20,
 )
 def grouped_heads(ctx: CheckContext, case: Case) -> None:
@@ -35,9 +32,8 @@ def grouped_heads(ctx: CheckContext, case: Case) -> None:
         if "G" not in signature.factors(signature.axes(name))
     }
     ungrouped = ctx.run(replace(case.with_arrays(repeated), sizes=sizes))
-    ctx.compare.close(
-        ctx.expect.rerun_bounds(case, ungrouped), ctx.run(case), "against repeated keys and values, "
-    )
+    expected = ctx.expect.rerun_bounds(case, ungrouped)
+    ctx.compare.close(expected, ctx.run(case), "against repeated keys and values, ")
 
 
 @check(
@@ -48,7 +44,6 @@ def grouped_heads(ctx: CheckContext, case: Case) -> None:
     inputs=replace(SMALL, least={"H": 2, "S": 2}),
     needs=(Feature.ORACLE,),
     explained_by=("deterministic", "masked-weights", "formula"),
-    needs_to_run=("shapes",),
     trials=24,
 )
 def head_order(ctx: CheckContext, case: Case) -> None:

@@ -6,16 +6,12 @@ import numpy as np
 
 from harness.calling.subject import Forward
 from harness.properties.check import check
-from harness.properties.context import CheckContext
+from harness.properties.context import CheckContext, NotApplicable
 from harness.properties.inputs.cases import padded_with, padding_of
 from harness.properties.inputs.recipe import SMALL_SHAPES, InputSpace
 from harness.properties.labels import element
-from harness.properties.violation import NotApplicable
+from harness.spec import JUDGED_AS, MASK, QUERIES, WEIGHTS, Array, Case, Feature, Gradient, Key
 from harness.spec.ball import RADII_ALLOWED, Ball
-from harness.spec.capabilities import Feature
-from harness.spec.case import Case, Gradient, Key
-from harness.spec.precision import JUDGED_AS, Array
-from harness.spec.signature import MASK, QUERIES, WEIGHTS
 
 _TWO_POSITIONS = {"S": 2}
 
@@ -39,7 +35,6 @@ def rows_sum_to_one(ctx: CheckContext, case: Case, weights: Array, score_size: f
     hint="Set the scores to -inf where the position may not be read, then take the softmax along the source.",
     needs=(Feature.WEIGHTS,),
     explained_by=("deterministic",),
-    needs_to_run=("shapes",),
     trials=154,
 )
 def masked_weights(ctx: CheckContext, case: Case) -> None:
@@ -49,9 +44,8 @@ def masked_weights(ctx: CheckContext, case: Case) -> None:
     positive = weights >= 0
     if Feature.ORACLE in ctx.capabilities and not (weights > 0)[readable].all():
         ball = ctx.expect.truth(case)[WEIGHTS]
-        positive &= (weights > 0) | (
-            ball.value - RADII_ALLOWED * ball.radius < max(1e-30, ball.precision.tiny)
-        )
+        may_underflow = ball.value - RADII_ALLOWED * ball.radius < max(1e-30, ball.precision.tiny)
+        positive &= (weights > 0) | may_underflow
     if not positive.all():
         at = int(positive.argmin())
         place = element(ctx.capabilities, WEIGHTS, weights, at)
@@ -62,9 +56,8 @@ def _at_real_queries(ctx: CheckContext, case: Case, name: Key, array: Array) -> 
     """In self-attention, what a padded position itself asks for is nobody's business."""
     if name not in ctx.capabilities.outputs or not ctx.formula.reads_itself(case):
         return array
-    return np.where(
-        ctx.signature.spread(case.arrays[MASK], ("B", QUERIES), ctx.signature.axes(name)), array, 0
-    )
+    real = ctx.signature.spread(case.arrays[MASK], ("B", QUERIES), ctx.signature.axes(name))
+    return np.where(real, array, 0)
 
 
 @check(
@@ -151,9 +144,8 @@ def empty_row(ctx: CheckContext, case: Case) -> None:
         ctx.match_oracle(case, seen, outputs, "in a batch with an empty row, ")
     elif not ctx.formula.reads_itself(case):
         clean = padded_with(ctx.formula, case.forward_only(), np.zeros)
-        ctx.compare.close(
-            ctx.expect.rerun_bounds(clean, ctx.run(clean)), ctx.run(case), "an empty row reads padding: "
-        )
+        expected = ctx.expect.rerun_bounds(clean, ctx.run(clean))
+        ctx.compare.close(expected, ctx.run(case), "an empty row reads padding: ")
     ctx.compare.finite(seen, "an empty row poisons the backward pass: ")
     for name in ctx.signature.inputs:
         if Gradient(name) in seen and not ctx.formula.bypasses_the_read(name, ctx.capabilities):

@@ -5,24 +5,19 @@ from dataclasses import replace
 import numpy as np
 
 from harness.calling.subject import ONE_CALL, Forward, ForwardAfter, Method
-from harness.properties.check import check
-from harness.properties.compare import without_nan
-from harness.properties.context import CheckContext
+from harness.properties.checks.contract import contract_check
+from harness.properties.context import CheckContext, without_nan
 from harness.properties.inputs.recipe import SMALL
-from harness.spec.capabilities import Feature
-from harness.spec.case import Case
-from harness.spec.precision import rounded
-from harness.spec.signature import MASK
+from harness.spec import MASK, Case, Feature, rounded
 
 _WITH_PROJ = ForwardAfter(method="project_keys")
 
 
-@check(
+@contract_check(
     "scores",
     claim="project_keys gives U k + b, and scores gives v . tanh(W q + U k + b), not masked.",
     why="The decoder caches the first, and other attention layers reuse the second.",
     hint="Compare each step with v . tanh(W q + U k + b): one tanh, one bias, and no scaling.",
-    needs=(Feature.CONTRACT,),
     needs_to_run=("parameters",),
     trials=33,
 )
@@ -32,12 +27,11 @@ def scores(ctx: CheckContext, case: Case) -> None:
         ctx.match_oracle(case, ctx.run(case, Method(method)), [name])
 
 
-@check(
+@contract_check(
     "proj-equality",
     claim="Passing project_keys(keys) as proj gives exactly what recomputing it gives.",
     why="The decoder passes it at every step.",
     hint="Compute a missing proj with project_keys, and from there on use one path.",
-    needs=(Feature.CONTRACT,),
     explained_by=("deterministic", "formula"),
     needs_to_run=("shapes", "scores"),
     trials=22,
@@ -47,13 +41,12 @@ def proj_equality(ctx: CheckContext, case: Case) -> None:
     ctx.same(case, first, second, "with proj passed, ")
 
 
-@check(
+@contract_check(
     "proj-used",
     claim="A passed proj is what gets scored, is left as it was, and is not remembered.",
     why="Code that projects again is right and slow. Code that writes into proj breaks the second step.",
     hint="Project the keys only when proj is None, hand proj on to scores, and add the query out of place.",
     inputs=replace(SMALL, least={"S": 2}),
-    needs=(Feature.CONTRACT,),
     explained_by=("formula", "proj-equality", "inputs-unmodified", "no-stale-state"),
     trials=8,
 )
@@ -69,7 +62,7 @@ def proj_used(ctx: CheckContext, case: Case) -> None:
     ctx.match_oracle(passed, ctx.run(passed, Method("scores")), ["scores"], when)
 
 
-@check(
+@contract_check(
     "proj-gradients",
     claim="Gradients flow through a passed proj to U, b and the keys.",
     why="On the decoder's path that is the only way in which U and b learn.",
@@ -80,6 +73,5 @@ def proj_used(ctx: CheckContext, case: Case) -> None:
     trials=16,
 )
 def proj_gradients(ctx: CheckContext, case: Case) -> None:
-    ctx.match_oracle(
-        case, ctx.run(case, _WITH_PROJ), ctx.capabilities.gradient_keys(case), "with proj passed, "
-    )
+    seen = ctx.run(case, _WITH_PROJ)
+    ctx.match_oracle(case, seen, ctx.capabilities.gradient_keys(case), "with proj passed, ")

@@ -8,12 +8,11 @@ import numpy as np
 from harness.calling.subject import Forward
 from harness.properties.check import check
 from harness.properties.checks import dtypes
-from harness.properties.context import CheckContext
+from harness.properties.context import CheckContext, NotApplicable, Violation
 from harness.properties.inputs.recipe import SMALL, InputSpace
-from harness.properties.violation import NotApplicable, Violation
+from harness.spec import Case
 from harness.spec.ball import Ball, einsum
 from harness.spec.blocks.rotary import ROUNDED_FREQUENCIES
-from harness.spec.case import Case
 
 _SHIFTS = (1, 2, 7, 30)
 
@@ -25,7 +24,6 @@ _SHIFTS = (1, 2, 7, 30)
     hint="Both channels of a pair need the same angle, and exactly one of their two sines a minus sign.",
     inputs=InputSpace(regimes=("unit",)),
     explained_by=("deterministic",),
-    needs_to_run=("shapes",),
     trials=60,
 )
 def norms(ctx: CheckContext, case: Case) -> None:
@@ -56,7 +54,6 @@ def _shifted(ctx: CheckContext, case: Case, shift: int) -> Case:
     hint="Each angle must be the position times a fixed frequency, the same for the queries and the keys.",
     inputs=replace(SMALL, least={"S": 2}),
     explained_by=("deterministic", "norms"),
-    needs_to_run=("shapes",),
     trials=60,
 )
 def position_shift(ctx: CheckContext, case: Case) -> None:
@@ -73,11 +70,9 @@ def position_shift(ctx: CheckContext, case: Case) -> None:
 
     moved = _shifted(ctx, case, shift)
     before, after = scores(case), scores(moved)
-    ctx.compare.close(
-        {"score": replace(before, radius=before.radius + after.radius)},
-        {"score": after.value},
-        f"against the same vectors {shift} position(s) earlier, ",
-    )
+    expected = replace(before, radius=before.radius + after.radius)
+    when = f"against the same vectors {shift} position(s) earlier, "
+    ctx.compare.close({"score": expected}, {"score": after.value}, when)
 
 
 @check(
@@ -87,7 +82,6 @@ def position_shift(ctx: CheckContext, case: Case) -> None:
     hint="Look for cosines and sines that are kept for as long as the length stays the same.",
     inputs=SMALL,
     explained_by=("deterministic", "formula", "no-stale-state"),
-    needs_to_run=("shapes",),
     trials=16,
 )
 def new_positions(ctx: CheckContext, case: Case) -> None:

@@ -5,11 +5,8 @@ import numpy as np
 from harness.properties.check import check
 from harness.properties.context import CheckContext
 from harness.properties.inputs.recipe import InputSpace
+from harness.spec import JUDGED_AS, WEIGHTS, Case, Feature
 from harness.spec.ball import Ball, einsum
-from harness.spec.capabilities import Feature
-from harness.spec.case import Case
-from harness.spec.precision import JUDGED_AS
-from harness.spec.signature import WEIGHTS
 
 
 @check(
@@ -20,7 +17,6 @@ from harness.spec.signature import WEIGHTS
     inputs=InputSpace(regimes=("unit",), least={"S": 2}),
     needs=(Feature.CONTEXT,),
     explained_by=("deterministic", "masked-weights", "formula"),
-    needs_to_run=("shapes",),
     trials=33,
     grading="off",
 )
@@ -31,17 +27,13 @@ def weighted_read(ctx: CheckContext, case: Case) -> None:
         # The returned weights may be a rounded copy of those that were used.
         weights = Ball.exact(seen[WEIGHTS], precision) * 1.0 * 1.0
         expected = einsum("bts,bsd->btd", weights, Ball.exact(case.arrays[name], precision))
-        ctx.compare.close(
-            {"context": Ball(expected.value, 8 * expected.radius, precision)},
-            seen,
-            "by the returned weights, ",
-        )
+        expected = Ball(expected.value, 8 * expected.radius, precision)
+        ctx.compare.close({"context": expected}, seen, "by the returned weights, ")
         return
     values = case.arrays[name].copy()
     values[..., 0] = 1
     seen = ctx.run(case := case.with_arrays({name: values}))
     around = ctx.expect.rerun_bounds(case, {"context": np.nan_to_num(seen["context"])})
     around["context"].value[..., 0] = 1
-    ctx.compare.close(
-        around, seen, "the weights do not sum to 1: with 1 in the first channel of every value, "
-    )
+    when = "the weights do not sum to 1: with 1 in the first channel of every value, "
+    ctx.compare.close(around, seen, when)

@@ -4,14 +4,9 @@ from dataclasses import replace
 
 from harness.calling.subject import Forward
 from harness.properties.check import check
-from harness.properties.compare import without_nan
-from harness.properties.context import CheckContext
+from harness.properties.context import CheckContext, Violation, without_nan
 from harness.properties.inputs.recipe import SMALL, SMALL_SHAPES
-from harness.properties.violation import Violation
-from harness.spec.capabilities import Feature
-from harness.spec.case import Case
-from harness.spec.precision import rounded
-from harness.spec.signature import BATCH, MASK, SOURCE
+from harness.spec import BATCH, MASK, SOURCE, Case, Feature, rounded
 
 _SMALL = replace(SMALL, least={"S": 2})
 _WITH_GRADIENTS = replace(_SMALL, gradients="also")
@@ -23,7 +18,6 @@ _WITH_GRADIENTS = replace(_SMALL, gradients="also")
     why="Dropout that stays on outside training makes every evaluation noisy.",
     hint="Look for dropout or noise that does not ask whether the module is training.",
     inputs=replace(_SMALL, shrink="nothing"),
-    needs_to_run=("shapes",),
     trials=8,
 )
 def deterministic(ctx: CheckContext, case: Case) -> None:
@@ -37,7 +31,6 @@ def deterministic(ctx: CheckContext, case: Case) -> None:
     why="A decoder passes the same keys and mask at every step.",
     hint="Look for +=, item assignment, out= or a method that ends in _ on an argument or a view of one.",
     inputs=replace(_SMALL, shapes=(*SMALL_SHAPES, "different"), rows="padded"),
-    needs_to_run=("shapes",),
     trials=20,
 )
 def inputs_unmodified(ctx: CheckContext, case: Case) -> None:
@@ -51,7 +44,6 @@ def inputs_unmodified(ctx: CheckContext, case: Case) -> None:
     hint="Look for anything that a call stores on the module and a later call reads.",
     inputs=_WITH_GRADIENTS,
     explained_by=("deterministic", "inputs-unmodified", "formula"),
-    needs_to_run=("shapes",),
     trials=4,
 )
 def no_stale_state(ctx: CheckContext, case: Case) -> None:
@@ -59,19 +51,15 @@ def no_stale_state(ctx: CheckContext, case: Case) -> None:
     fresh = [ctx.baseline(step) for _, step in steps]
     ctx.run(case.forward_only())
     for (change, step), expected in zip(steps, fresh, strict=True):
-        ctx.compare.close(
-            expected, without_nan(ctx.run(step, Forward(reuse=True))), f"called again with {change}, "
-        )
+        ctx.rerun(expected, step, f"called again with {change}, ", Forward(reuse=True))
 
 
 def _one_change_at_a_time(ctx: CheckContext, case: Case) -> list[tuple[str, Case]]:
     signature, step = ctx.signature, case.forward_only()
     steps = []
     if signature.parameters:
-        halved = {name: step.arrays[name] / 2 for name in signature.parameters if name in step.arrays}
-        step = replace(
-            step.with_arrays({n: rounded(a, case.dtype) for n, a in halved.items()}), seed=case.seed // 2 + 1
-        )
+        halved = {n: rounded(a / 2, case.dtype) for n, a in step.arrays.items() if n in signature.parameters}
+        step = replace(step.with_arrays(halved), seed=case.seed // 2 + 1)
         steps.append(("new parameters", step))
     for name in (name for name in signature.inputs if name in ctx.capabilities.arrays):
         step = step.with_arrays({name: -step.arrays[name]})
@@ -92,11 +80,10 @@ def _one_change_at_a_time(ctx: CheckContext, case: Case) -> list[tuple[str, Case
     hint="Look for an output buffer that is reused, or for values that backward reads from the module.",
     inputs=_WITH_GRADIENTS,
     explained_by=("deterministic", "inputs-unmodified", "formula", "no-stale-state"),
-    needs_to_run=("shapes",),
     trials=6,
 )
 def overlapping_calls(ctx: CheckContext, case: Case) -> None:
-    _same_in(ctx, case, Forward(interrupted=True), "after a second call on other inputs, ")
+    ctx.rerun(ctx.baseline(case), case, "after a second call on other inputs, ", Forward(interrupted=True))
 
 
 @check(
@@ -107,15 +94,12 @@ def overlapping_calls(ctx: CheckContext, case: Case) -> None:
     inputs=replace(_SMALL, gradients="also"),
     needs=(Feature.AUTOGRAD,),
     explained_by=("deterministic", "formula"),
-    needs_to_run=("shapes",),
     trials=8,
 )
 def grad_mode(ctx: CheckContext, case: Case) -> None:
     plain = case.forward_only()
     expected = ctx.expect.rerun_bounds(plain, without_nan(ctx.run(case)))
-    ctx.compare.close(
-        expected, without_nan(ctx.run(plain, Forward(inference=True))), "without gradient recording, "
-    )
+    ctx.rerun(expected, plain, "without gradient recording, ", Forward(inference=True))
 
 
 @check(
@@ -125,21 +109,14 @@ def grad_mode(ctx: CheckContext, case: Case) -> None:
     hint="Use reshape in place of view, and do not assume how an array lies in memory.",
     inputs=replace(_WITH_GRADIENTS, scenarios=("rows", "all", "rows")),
     explained_by=("deterministic", "formula"),
-    needs_to_run=("shapes",),
     trials=24,
     grading="off",
 )
 def non_contiguous(ctx: CheckContext, case: Case) -> None:
+    strided = Forward(strided="all" if case.scenario == "all" else "rows")
     try:
-        _same_in(
-            ctx, case, Forward(strided="all" if case.scenario == "all" else "rows"), "with strided tensors, "
-        )
+        ctx.rerun(ctx.baseline(case), case, "with strided tensors, ", strided)
     except Violation as violation:
         # Fused kernels commonly refuse a last axis that is not dense, which is no wrong answer.
         violation.hazard |= case.scenario == "all" and violation.error is not None
         raise
-
-
-def _same_in(ctx: CheckContext, case: Case, request: Forward, when: str) -> None:
-    expected = ctx.baseline(case)
-    ctx.compare.close(expected, without_nan(ctx.run(case, request)), when)

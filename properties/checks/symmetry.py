@@ -5,13 +5,9 @@ from functools import partial
 import numpy as np
 
 from harness.properties.check import check
-from harness.properties.compare import without_nan
-from harness.properties.context import CheckContext
-from harness.properties.violation import NotApplicable
-from harness.spec.capabilities import Feature
-from harness.spec.case import Case
+from harness.properties.context import CheckContext, NotApplicable, without_nan
+from harness.spec import BATCH, MASK, SOURCE, Case, Feature
 from harness.spec.formula import Balls
-from harness.spec.signature import BATCH, MASK, SOURCE
 
 
 def taken(ctx: CheckContext, case: Case, balls: Balls, axis: str, at: list[int]) -> Balls:
@@ -34,23 +30,18 @@ def shuffled(case: Case, count: int) -> list[int]:
     why="Attention knows nothing of order. That must come from the encoder.",
     hint="Look for code that takes the mask to be a prefix, or that treats some position specially.",
     explained_by=("deterministic", "masked-weights", "formula"),
-    needs_to_run=("shapes",),
     trials=33,
 )
 def permutation(ctx: CheckContext, case: Case) -> None:
     source = case.sizes[SOURCE]
-    movable = (
-        source
-        if Feature.HOLES in ctx.capabilities or MASK not in case.arrays
-        else case.arrays[MASK].sum(-1).min()
-    )
+    any_order = Feature.HOLES in ctx.capabilities or MASK not in case.arrays
+    movable = source if any_order else case.arrays[MASK].sum(-1).min()
     order = shuffled(case, movable) + list(range(movable, source))
     expected, moved = ctx.expect.rerun_bounds(case, ctx.run(case)), case
     for axis in ctx.formula.source_axes(case):
         expected, moved = taken(ctx, case, expected, axis, order), ctx.signature.take(moved, axis, order)
-    ctx.compare.close(
-        expected, ctx.run(moved), f"against the same source in the order {np.argsort(order)[:8].tolist()}, "
-    )
+    when = f"against the same source in the order {np.argsort(order)[:8].tolist()}, "
+    ctx.compare.close(expected, ctx.run(moved), when)
 
 
 @check(
@@ -59,7 +50,6 @@ def permutation(ctx: CheckContext, case: Case) -> None:
     why="Otherwise a sentence's result depends on what it was batched with.",
     hint="Check the axis of each softmax, sum and maximum, and how the mask is broadcast or reshaped.",
     explained_by=("deterministic", "masked-weights", "formula"),
-    needs_to_run=("shapes",),
     trials=33,
 )
 def row_independence(ctx: CheckContext, case: Case) -> None:

@@ -5,13 +5,9 @@ import numpy as np
 from harness.calling.subject import Forward
 from harness.properties.check import check
 from harness.properties.checks.masking import rows_sum_to_one
-from harness.properties.context import CheckContext
+from harness.properties.context import CheckContext, NotApplicable
 from harness.properties.inputs.recipe import SMALL_SHAPES, InputSpace
-from harness.properties.violation import NotApplicable
-from harness.spec.capabilities import Feature
-from harness.spec.case import Case
-from harness.spec.precision import Array
-from harness.spec.signature import MASK, PAIR_MASK, QUERIES, SOURCE, WEIGHTS
+from harness.spec import MASK, PAIR_MASK, QUERIES, SOURCE, WEIGHTS, Array, Case, Feature
 
 UNMAPPED_SCALE = 30.0  # of drawn parameters, to make scores extreme
 
@@ -36,7 +32,6 @@ def shapes(ctx: CheckContext, case: Case) -> None:
     hint="Work the smallest input by hand, and print each step of the code beside it.",
     needs=(Feature.ORACLE,),
     explained_by=("deterministic", "masked-weights"),
-    needs_to_run=("shapes",),
     trials=154,
 )
 def formula(ctx: CheckContext, case: Case) -> None:
@@ -71,7 +66,6 @@ def large_scores(ctx: CheckContext, case: Case) -> None:
     hint="Check that the query reaches the scores, and that the activation comes after it is added.",
     inputs=InputSpace(shapes=("different",), regimes=("unit",), least={"S": 5, "A": 5}, shrink="nothing"),
     explained_by=("formula", "masked-weights"),
-    needs_to_run=("shapes",),
     trials=6,
     grading="off",
 )
@@ -98,7 +92,6 @@ def query_dependence(ctx: CheckContext, case: Case) -> None:
         shapes=("different",), regimes=("unit",), least={"S": 4, "D": 4, "E": 4}, shrink="nothing"
     ),
     explained_by=("formula", "deterministic"),
-    needs_to_run=("shapes",),
     trials=6,
     grading="off",
 )

@@ -2,9 +2,8 @@
 
 from typing import Protocol
 
-from harness.spec.case import Case, Results
+from harness.spec import Case, Precision, Results
 from harness.spec.formula import Balls
-from harness.spec.precision import Precision
 
 
 class Expectation(Protocol):

@@ -9,10 +9,9 @@ from zipfile import BadZipFile
 import numpy as np
 
 from harness.base.saving import replacing
+from harness.spec import Array, Case, Gradient, Precision
 from harness.spec.ball import Ball
-from harness.spec.case import Case, Gradient
 from harness.spec.formula import Balls, Formula
-from harness.spec.precision import Array, Precision
 
 _Place = tuple[str, bool, list[int], int]  # name, whether it is a gradient, shape, offset
 
@@ -64,11 +63,8 @@ class OracleCache:
         with suppress(OSError):
             self._file.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             with replacing(self._file) as stream:
-                np.savez(
-                    stream,
-                    index=np.frombuffer(json.dumps(self._index).encode(), np.uint8),
-                    numbers=self._numbers,
-                )
+                index = np.frombuffer(json.dumps(self._index).encode(), np.uint8)
+                np.savez(stream, index=index, numbers=self._numbers)
 
     def _stored(self, shape: list[int], at: int, precision: Precision) -> Ball:
         pair = np.ndarray((2, *shape), np.float64, self._numbers, at * 8)

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.properties.expectations.oracle_cache import OracleCache
+from harness.spec import JUDGED_AS, Capabilities, Case, Feature, Precision, Results
 from harness.spec.ball import Ball
-from harness.spec.capabilities import Capabilities, Feature
-from harness.spec.case import Case, Results
 from harness.spec.formula import Balls
-from harness.spec.precision import JUDGED_AS, Precision
 
 
 @dataclass(frozen=True)

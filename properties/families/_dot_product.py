@@ -13,10 +13,9 @@ from harness.properties.inputs.cases import CaseBuilder
 from harness.properties.inputs.regimes import Regime, common
 from harness.properties.reference import references_in
 from harness.properties.stage import stages_of
+from harness.spec import MASK, PAIR_MASK, WEIGHTS, Array, Signature
 from harness.spec.block import Random
 from harness.spec.formula import Formula
-from harness.spec.precision import Array
-from harness.spec.signature import MASK, PAIR_MASK, WEIGHTS, Signature
 
 # No tanh bounds these scores, so large inputs, or large numbers in the padding, are a hazard.
 _ORDINARY = ("unit", "peaked", "unit", "tiny", "unit", "ties", "uneven")
@@ -53,10 +52,7 @@ def _reference_binding(signature: Signature) -> Binding:
     arrays = [*signature.inputs, *signature.parameters, *signature.constants]
     names = [*signature.options, *signature.roles.keys() & {"D", "E"}, "cache"]
     results = [spelt(name) if name in signature.outputs else "_" for name in ("context", WEIGHTS, "output")]
-    call = [
-        *(masks.get(name, f"{name}={spelt(name)}") for name in arrays),
-        *(f"{name}={name}" for name in names),
-    ]
+    call = [masks.get(name, f"{name}={spelt(name)}") for name in arrays] + [f"{n}={n}" for n in names]
     return Binding("attend", call, returns=[*results, "cache"], backward="backward")
 
 
@@ -83,10 +79,5 @@ def _regimes(signature: Signature) -> dict[str, Regime]:
             if name in arrays:
                 arrays[name] *= 10 ** random.uniform(-2, 1 if name == "values" else 0.2, arrays[name].shape)
 
-    return {
-        **common(signature),
-        "peaked": spread(0.1, 0.25),
-        "sharp": spread(1.2, 2.2),
-        "offset": offset,
-        "uneven": uneven,
-    }
+    spreads = {"peaked": spread(0.1, 0.25), "sharp": spread(1.2, 2.2)}
+    return {**common(signature), **spreads, "offset": offset, "uneven": uneven}

@@ -8,3 +8,4 @@ PADDING = (masking.huge_padding, masking.non_finite_padding, masking.empty_row, 
 SYMMETRY = (symmetry.permutation, symmetry.row_independence, symmetry.wider_padding)
 REUSE = (state.overlapping_calls, state.grad_mode, state.non_contiguous)
 HALF = (dtypes.half_precision, dtypes.half_overflow)
+LAST = (values.large_scores, state.no_stale_state, *REUSE, *HALF)

@@ -3,15 +3,15 @@
 import numpy as np
 
 from harness.impls import IMPLS
-from harness.properties.checks import gradients, masking, single_head, state, values
-from harness.properties.families._orders import DERIVATIVES, FIRST, HALF, PADDING, REUSE, SYMMETRY
+from harness.properties.checks import gradients, masking, single_head, values
+from harness.properties.families._orders import DERIVATIVES, FIRST, LAST, PADDING, SYMMETRY
 from harness.properties.family import Family
 from harness.properties.inputs.cases import CaseBuilder
 from harness.properties.inputs.regimes import common
 from harness.properties.reference import references_in
+from harness.spec import Array
 from harness.spec.block import Random
 from harness.spec.families.luong import FORMULA
-from harness.spec.precision import Array
 
 
 def _magnified(arrays: dict[str, Array], factor: float) -> None:
@@ -57,10 +57,7 @@ FAMILY = Family(
         masking.padding_content,
         *PADDING,
         *SYMMETRY,
-        values.large_scores,
-        state.no_stale_state,
-        *REUSE,
-        *HALF,
+        *LAST,
     ),
     references_in(IMPLS / "luong", FORMULA.signature),
 )

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from harness.properties.checks import causality, gradients, heads, masking, state, values
+from harness.properties.checks import causality, gradients, heads, masking, values
 from harness.properties.families._dot_product import dot_product_family, mild_padding_content
-from harness.properties.families._orders import DERIVATIVES, FIRST, HALF, PADDING, REUSE, SYMMETRY
+from harness.properties.families._orders import DERIVATIVES, FIRST, LAST, PADDING, SYMMETRY
 from harness.spec.families.mha import FORMULA
 
 FAMILY = dot_product_family(
@@ -24,9 +24,6 @@ FAMILY = dot_product_family(
         mild_padding_content,
         *PADDING,
         *SYMMETRY,
-        values.large_scores,
-        state.no_stale_state,
-        *REUSE,
-        *HALF,
+        *LAST,
     ],
 )

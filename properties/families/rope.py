@@ -1,13 +1,17 @@
 """Rotary position embedding."""
 
+from harness.calling.parsing import read_binding
 from harness.impls import IMPLS
 from harness.properties.checks import gradients, rotary, state, symmetry, values
 from harness.properties.families._orders import DERIVATIVES, FIRST, REUSE
 from harness.properties.family import Family
 from harness.properties.inputs.cases import CaseBuilder
 from harness.properties.inputs.regimes import common
-from harness.properties.reference import references_in
+from harness.properties.reference import Reference, references_in
 from harness.spec.families.rope import FORMULA
+
+_IMPL = IMPLS / "dot_product"
+_SPEC = read_binding(_IMPL / "rope.toml", FORMULA.signature)
 
 FAMILY = Family(
     "rope",
@@ -26,5 +30,7 @@ FAMILY = Family(
         *REUSE,
         rotary.half_precision,
     ),
-    references_in(IMPLS / "rope", FORMULA.signature),
+    {"numpy": Reference("numpy", (_IMPL / "on_numpy.py").read_text("utf-8"), _SPEC)},
+    released=references_in(IMPLS / "released" / "rope", FORMULA.signature),
+    shares_mutants=True,
 )

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from harness.calling.conventions import torch_convention
-from harness.properties.checks import causality, dot_product, gradients, heads, masking, state, values
+from harness.properties.checks import causality, dot_product, gradients, heads, masking, values
 from harness.properties.families._dot_product import dot_product_family, mild_padding_content
-from harness.properties.families._orders import DERIVATIVES, FIRST, HALF, PADDING, REUSE, SYMMETRY
+from harness.properties.families._orders import DERIVATIVES, FIRST, LAST, PADDING, SYMMETRY
 from harness.spec.families.sdpa import FORMULA
 
 FAMILY = dot_product_family(
@@ -25,10 +25,7 @@ FAMILY = dot_product_family(
         mild_padding_content,
         *PADDING,
         *(check.following("tile-edges") for check in SYMMETRY),
-        values.large_scores,
-        state.no_stale_state,
-        *REUSE,
-        *HALF,
+        *LAST,
     ],
     convention=torch_convention,
 )

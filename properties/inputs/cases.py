@@ -7,12 +7,11 @@ import numpy as np
 
 from harness.properties.inputs.recipe import InputSpace, Recipe
 from harness.properties.inputs.regimes import Regime
-from harness.spec.block import Random
+from harness.spec import Array, Capabilities, Case, Feature, Scalar, rounded
+from harness.spec.block import Random, Sizes
 from harness.spec.blocks.masks import pair_shape
-from harness.spec.capabilities import Capabilities, Feature
-from harness.spec.case import Case, Scalar
 from harness.spec.formula import Formula
-from harness.spec.precision import LARGEST, Array, rounded
+from harness.spec.precision import LARGEST
 from harness.spec.signature import BIAS, MASK, PAIR_MASK, SOURCE, Signature
 
 _random = Random()  # reseeding one costs far less than making one
@@ -31,9 +30,7 @@ class CaseBuilder:
         formula, signature, seed = self.formula, self.formula.signature, (recipe.seed + salt) % 2**32
         _random.seed(seed)
         sizes = capabilities.resolve(recipe.sizes)
-        names = [
-            name for name in signature.inputs if name in capabilities.arrays or name not in signature.optional
-        ]
+        names = [n for n in signature.inputs if n in capabilities.arrays or n not in signature.optional]
         names += [name for name in signature.parameters if name in capabilities.arrays]
         arrays = {name: _unit_scale(signature, name, sizes) for name in names}
         self.regimes[recipe.regime](arrays, _random)
@@ -49,17 +46,11 @@ class CaseBuilder:
             if np.isfinite(magnitude):
                 magnitude = min(magnitude, LARGEST[case.dtype] / 1e3)
             case = padded_with(formula, case, lambda shape: magnitude * _random.uniform(-1, 1, shape))
-        return case.with_arrays(
-            {n: rounded(a, case.dtype) for n, a in case.arrays.items() if a.dtype.kind == "f"}
-        )
+        floats = {name: array for name, array in case.arrays.items() if array.dtype.kind == "f"}
+        return case.with_arrays({name: rounded(array, case.dtype) for name, array in floats.items()})
 
     def plain(
-        self,
-        capabilities: Capabilities,
-        sizes: dict[str, int],
-        seed: int,
-        gradients: bool = False,
-        **options: Scalar,
+        self, capabilities: Capabilities, sizes: Sizes, seed: int, gradients: bool = False, **options: Scalar
     ) -> Case:
         """A unit-scale case with no padding. Options that are not given have their first values."""
         options = {name: values[0] for name, values in capabilities.options.items()} | options
@@ -118,8 +109,7 @@ def _without_empty_rows(formula: Formula, case: Case) -> Case:
         shared = tuple(axis for axis, length in enumerate(pairs.shape) if length == 1)
         case = case.with_arrays({PAIR_MASK: pairs | np.any(empty, shared, keepdims=True)})
     if MASK in case.arrays:
-        starved = ~np.all(
-            formula.readable(case).any(-1).reshape(len(case.arrays[MASK]), -1), 1, keepdims=True
-        )
+        reads = formula.readable(case).any(-1).reshape(len(case.arrays[MASK]), -1)
+        starved = ~np.all(reads, 1, keepdims=True)
         case = case.with_arrays({MASK: case.arrays[MASK] | starved})
     return case

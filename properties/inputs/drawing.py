@@ -6,7 +6,7 @@ import msgspec
 
 from harness.properties.inputs.cases import CaseBuilder
 from harness.properties.inputs.recipe import InputSpace, Recipe
-from harness.spec.capabilities import Capabilities
+from harness.spec import Capabilities
 
 STRATA_AT_ONCE = 11  # strata in one Hypothesis example, which has room for only so many draws
 

@@ -6,8 +6,7 @@ from typing import Literal
 
 import msgspec
 
-from harness.spec.capabilities import Capabilities
-from harness.spec.case import Scalar
+from harness.spec import Capabilities, Scalar
 
 Shape = Literal["different", "equal", "ones", "small", "long", "wide", "batch", "edges"]
 Placement = Literal["right", "left", "holes"]  # where the padding goes
@@ -15,16 +14,8 @@ Rows = Literal["ragged", "padded", "single", "empty", "any"]
 
 SMALL_SHAPES: tuple[Shape, ...] = ("different", "equal", "ones", "small")
 # Error bounds are tightest on small cases, so those come up most.
-ALL_SHAPES: tuple[Shape, ...] = (
-    *SMALL_SHAPES,
-    "long",
-    "different",
-    "wide",
-    "small",
-    "ones",
-    "batch",
-    "edges",
-)
+_AFTER_THOSE: tuple[Shape, ...] = ("long", "different", "wide", "small", "ones", "batch", "edges")
+ALL_SHAPES = SMALL_SHAPES + _AFTER_THOSE
 
 
 class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):

@@ -4,9 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from harness.spec import SOURCE, Array, Signature
 from harness.spec.block import Random
-from harness.spec.precision import Array
-from harness.spec.signature import SOURCE, Signature
 
 Regime = Callable[[dict[str, Array], Random], None]
 

@@ -11,8 +11,7 @@ from hypothesis.extra import numpy as st_numpy
 
 from harness.properties.inputs.cases import CaseBuilder
 from harness.properties.inputs.recipe import InputSpace, Recipe, Rows, Shape
-from harness.spec.capabilities import Capabilities, Feature
-from harness.spec.precision import Array
+from harness.spec import Array, Capabilities, Feature
 from harness.spec.signature import BATCH, MASK, QUERIES, SOURCE, Role, Signature
 
 T = TypeVar("T")
@@ -87,16 +86,11 @@ def _within_budget(capabilities: Capabilities, sizes: Mapping[str, int]) -> dict
         long = [axis for axis in (QUERIES, SOURCE) if sizes.get(axis, 0) > LONG]
         # One row and one head leave room for a long sequence that attends to itself.
         least = {"batch": 1, "heads": 1} if sum(axis in long for axis in axes) > 1 else {}
-        free = [
-            a
-            for a, role in signature.roles.items()
-            if capabilities.is_free(a) and sizes[a] > least.get(role, 3)
-        ]
+        free = [axis for axis in signature.roles if sizes[axis] > least.get(signature.roles[axis], 3)]
+        free = list(filter(capabilities.is_free, free))
         if not (free := [axis for axis in free if set(capabilities.tied_to(axis)) & set(axes)]):
             break
-        axis = max(
-            free, key=lambda axis: sizes[axis] / (128 if axis in long else 64 if axis == SOURCE else 1)
-        )
+        axis = max(free, key=lambda a: sizes[a] / (128 if a in long else 64 if a == SOURCE else 1))
         smaller = capabilities.resolve({**sizes, axis: sizes[axis] // 2})
         if smaller[axis] >= sizes[axis]:  # the binding sets a lower limit
             break
@@ -143,15 +137,13 @@ def recipes(
         drawn |= {tied: drawn[SOURCE] for tied in capabilities.tied_to(SOURCE) if tied in drawn}
     for axis, least in wanted.least.items():
         drawn |= {tied: max(drawn[tied], least) for tied in capabilities.tied_to(axis) if tied in drawn}
-    if wanted.rows == "single" and MASK not in capabilities.arrays:
+    if not (is_masked := MASK in capabilities.arrays) and wanted.rows == "single":
         drawn |= dict.fromkeys(capabilities.tied_to(SOURCE), 1)
     drawn = builder.formula.fit(_within_budget(capabilities, drawn), options, capabilities)
     regimes = wanted.regimes or builder.ordinary
     return Recipe(
         sizes={axis: drawn[axis] for axis in signature.roles},
-        lengths=draw(lengths(drawn[BATCH], drawn[SOURCE], wanted.rows))
-        if MASK in capabilities.arrays
-        else [],
+        lengths=draw(lengths(drawn[BATCH], drawn[SOURCE], wanted.rows)) if is_masked else [],
         seed=draw(st.integers(0, 2**32 - 1)),
         placement=choose(wanted.placements, 2),
         regime=choose(regimes, 1) if Feature.ORACLE in capabilities else "unit",

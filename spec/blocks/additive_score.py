@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from harness.spec.ball import Ball, einsum
-from harness.spec.block import Block, Pass, Slot
+from harness.spec.block import Block, OraclePass, Slot
 
 
 class AdditiveScore(Block):
@@ -23,7 +23,7 @@ class AdditiveScore(Block):
         """Code that joins each query to each key sums over those pairs last, which needs a wider bound."""
         self._pairs_summed_last = pairs_summed_last
 
-    def run(self, p: Pass) -> Iterator[None]:
+    def run(self, p: OraclePass) -> Iterator[None]:
         sizes, scale = p.case.sizes, p.case.option("scale", 1.0)
         query, keys, W, U, v = map(p.value, ("query", "keys", "W", "U", "v"))
         terms = sizes["Dq"] + sizes["Dk"] + 1

@@ -2,11 +2,8 @@
 
 import numpy as np
 
+from harness.spec import QUERIES, SOURCE, Array, Capabilities, Case
 from harness.spec.block import Block, Options, Probe, Sizes, Slot
-from harness.spec.capabilities import Capabilities
-from harness.spec.case import Case
-from harness.spec.precision import Array
-from harness.spec.signature import QUERIES, SOURCE
 
 
 class Alignment(Block):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from harness.spec.ball import einsum
-from harness.spec.block import Block, Pass, Slot
+from harness.spec.block import Block, OraclePass, Slot
 
 
 class AttentionalState(Block):
@@ -16,7 +16,7 @@ class AttentionalState(Block):
     needed_if = dict.fromkeys(("W_context", "W_query"), "state")
     bypasses = {"query": "state"}
 
-    def run(self, p: Pass) -> Iterator[None]:
+    def run(self, p: OraclePass) -> Iterator[None]:
         context, query, W_context, W_query = map(p.value, ("context", "query", "W_context", "W_query"))
         query_width, value_width = p.case.sizes["Dq"], p.case.sizes["Dv"]
         from_context = einsum("btd,od->bto", context, W_context, joined_terms=query_width)

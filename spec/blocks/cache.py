@@ -2,10 +2,9 @@
 
 import numpy as np
 
+from harness.spec import Capabilities, Case
 from harness.spec.block import Block, Options, Random, Sizes, Slot
 from harness.spec.blocks.rotary import longest
-from harness.spec.capabilities import Capabilities
-from harness.spec.case import Case
 
 CHUNK_STARTS = "chunk_starts"  # True at the first token of each call
 MOST_CALLS = 12  # for one sequence, unless the code takes only one token a call

@@ -1,10 +1,8 @@
 """The causal mask."""
 
+from harness.spec import MASK, PAIR_MASK, Array, Case, Signature
 from harness.spec.block import Block, Probe, Slot
 from harness.spec.blocks.alignment import distances
-from harness.spec.case import Case
-from harness.spec.precision import Array
-from harness.spec.signature import MASK, PAIR_MASK, Signature
 
 
 class Causal(Block):

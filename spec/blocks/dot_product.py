@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from harness.spec.block import Block, Pass, Probe, Random, Slot
+from harness.spec import Capabilities, Case
+from harness.spec.block import Block, OraclePass, Probe, Random, Slot
 from harness.spec.blocks.heads import per_group, per_head
-from harness.spec.capabilities import Capabilities
-from harness.spec.case import Case
 
 _WIDEST_SPREAD = 1.25  # the standard deviation of the scores of unit inputs, whatever the scale
 
@@ -23,7 +22,7 @@ class DotProduct(Block):
     def __init__(self, queries: str) -> None:
         self.steps = {"scores": ("B", "H", queries, "S")}
 
-    def run(self, p: Pass) -> Iterator[None]:
+    def run(self, p: OraclePass) -> Iterator[None]:
         # The scale may go on the query, on the scores or, as its root, on both the query and the keys.
         # Each `* 1.0` admits the rounding of a scale that was applied to that operand.
         q, k, scale = p.values["q"], p.values["k"] * 1.0, scale_of(p.case)

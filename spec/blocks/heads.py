@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from harness.spec.ball import Ball, einsum
-from harness.spec.block import Block, Pass, Slot
+from harness.spec.block import Block, OraclePass, Slot
 
 HEAD_INPUTS = {"q": "query", "k": "keys", "v": "values"}
 
@@ -20,7 +20,7 @@ class GroupedHeads(Block):
             "values": ("B", "Hkv", "S", value_width),
         }
 
-    def run(self, p: Pass) -> Iterator[None]:
+    def run(self, p: OraclePass) -> Iterator[None]:
         given = {head: name for head, name in HEAD_INPUTS.items() if name in p.values}
         p.values |= {head: p.values[name] for head, name in given.items()}
         yield

@@ -6,11 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from harness.base.errors import UsageError
+from harness.spec import Capabilities, Case
 from harness.spec.ball import einsum
-from harness.spec.block import Block, Options, Pass, Random, Sizes, Slot
+from harness.spec.block import Block, Options, OraclePass, Random, Sizes, Slot
 from harness.spec.blocks.additive_score import AdditiveScore
-from harness.spec.capabilities import Capabilities
-from harness.spec.case import Case
 
 
 class LuongScore(Block):
@@ -24,7 +23,7 @@ class LuongScore(Block):
     optional = dict.fromkeys(parameters)
     needed_if = {"W_a": "score == 'general'", **dict.fromkeys("WUv", "score == 'concat'")}
 
-    def run(self, p: Pass) -> Iterator[None]:
+    def run(self, p: OraclePass) -> Iterator[None]:
         concat = AdditiveScore(pairs_summed_last=True).run
         return {"dot": _dot, "general": _general, "concat": concat}[p.case.option("score", "general")](p)
 
@@ -50,7 +49,7 @@ class LuongScore(Block):
         return case.option("score") != "dot" or case.sizes["Dq"] == case.sizes["Dk"]
 
 
-def _dot(p: Pass) -> Iterator[None]:
+def _dot(p: OraclePass) -> Iterator[None]:
     query, keys, scale = p.values["query"], p.values["keys"], p.case.option("scale", 1.0)
     p.values["scores"] = einsum("btd,bsd->bts", query, keys).scaled(scale)
     yield
@@ -59,7 +58,7 @@ def _dot(p: Pass) -> Iterator[None]:
     p.add_gradient("keys", einsum("bts,btd->bsd", d_scores, query))
 
 
-def _general(p: Pass) -> Iterator[None]:
+def _general(p: OraclePass) -> Iterator[None]:
     """A product of three may be bracketed either way, so the inner sum also pays for the outer one."""
     query, keys, W_a, b_a = map(p.value, ("query", "keys", "W_a", "b_a"))
     (batch, queries, width), source = query.value.shape, keys.value.shape[1]

@@ -4,10 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from harness.spec import Array, Capabilities, Case, Feature
 from harness.spec.block import Block, Probe, Random, Slot
-from harness.spec.capabilities import Capabilities, Feature
-from harness.spec.case import Case
-from harness.spec.precision import Array
 from harness.spec.signature import BIAS, MASK, PAIR_MASK, QUERIES, SOURCE, Axes, Signature
 
 
@@ -30,9 +28,8 @@ class Masks(Block):
     def finish(self, case: Case, capabilities: Capabilities, random: Random) -> Case:
         if self.admits(case, capabilities):
             return case
-        return case.without(PAIR_MASK, BIAS).with_arrays(
-            {n: a | True for n, a in case.arrays.items() if n == MASK}
-        )
+        unmasked = {name: array | True for name, array in case.arrays.items() if name == MASK}
+        return case.without(PAIR_MASK, BIAS).with_arrays(unmasked)
 
     def admits(self, case: Case, capabilities: Capabilities) -> bool:
         """Some code takes a mask or causality, but never both."""

@@ -2,12 +2,10 @@
 
 from collections.abc import Iterator
 
+from harness.spec import Axes, Capabilities, Case
 from harness.spec.ball import Ball, einsum
-from harness.spec.block import Block, Options, Pass, Sizes, Slot
+from harness.spec.block import Block, Options, OraclePass, Sizes, Slot
 from harness.spec.blocks.heads import HEAD_INPUTS
-from harness.spec.capabilities import Capabilities
-from harness.spec.case import Case
-from harness.spec.signature import Axes
 
 WIDEST_HEAD = 24  # the projections grow with the square of H * D
 
@@ -24,7 +22,7 @@ class _Projections(Block):
         """The input of each layer."""
         raise NotImplementedError
 
-    def run(self, p: Pass) -> Iterator[None]:
+    def run(self, p: OraclePass) -> Iterator[None]:
         sources = self.sources(p.case)
         for layer, name in sources.items():
             heads = _split(_linear(p, p.values[name], layer), p.case.sizes["D"])
@@ -79,7 +77,7 @@ class OutputProjection(Block):
     def __init__(self, queries: str) -> None:
         self.outputs = {"output": ("B", queries, "E")}
 
-    def run(self, p: Pass) -> Iterator[None]:
+    def run(self, p: OraclePass) -> Iterator[None]:
         merged = _merge(p.values["context"])
         p.values["output"] = _linear(p, merged, "o")
         yield
@@ -87,12 +85,12 @@ class OutputProjection(Block):
         p.gradients["context"] = _split(d_merged, p.case.sizes["D"]) + p.gradient("context")
 
 
-def _linear(p: Pass, x: Ball, layer: str) -> Ball:
+def _linear(p: OraclePass, x: Ball, layer: str) -> Ball:
     product = einsum("bti,oi->bto", x, p.value(f"W{layer}"), joined_terms=1)
     return product + p.value(f"b_{layer}").leading(x.value.shape[-1])
 
 
-def _linear_backward(p: Pass, x: Ball, layer: str, upstream: Ball) -> Ball:
+def _linear_backward(p: OraclePass, x: Ball, layer: str, upstream: Ball) -> Ball:
     """Sets the gradients of the layer's parameters, and gives that of `x`."""
     p.gradients[f"W{layer}"] = einsum("bto,bti->oi", upstream, x)
     p.gradients[f"b_{layer}"] = upstream.sum((0, 1))

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from harness.spec import WEIGHTS
 from harness.spec.ball import einsum
-from harness.spec.block import Block, Pass, Slot
+from harness.spec.block import Block, OraclePass, Slot
 from harness.spec.blocks.heads import per_group, per_head
 from harness.spec.blocks.softmax import ROW_SUM
-from harness.spec.signature import WEIGHTS
 
 
 class ReadHeads(Block):
@@ -17,7 +17,7 @@ class ReadHeads(Block):
     def __init__(self, queries: str, value_width: str) -> None:
         self.outputs = {"context": ("B", "H", queries, value_width)}
 
-    def run(self, p: Pass) -> Iterator[None]:
+    def run(self, p: OraclePass) -> Iterator[None]:
         weights, v = p.values[WEIGHTS], p.values["v"]
         context = p.values["context"] = per_head("bkgts,bksd->bkgtd", weights, v)
         yield
@@ -38,7 +38,7 @@ class Read(Block):
     optional = {"values": "keys"}
     outputs = {"context": ("B", "T", "Dv")}
 
-    def run(self, p: Pass) -> Iterator[None]:
+    def run(self, p: OraclePass) -> Iterator[None]:
         name = "values" if "values" in p.values else "keys"
         p.values["context"] = einsum("bts,bsd->btd", p.values[WEIGHTS], p.value(name))
         yield

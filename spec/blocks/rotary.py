@@ -6,11 +6,10 @@ import numpy as np
 
 from harness.base.errors import UsageError
 from harness.base.expressions import evaluate
+from harness.spec import Array, Capabilities, Case, Scalar, rounded
 from harness.spec.ball import Ball
-from harness.spec.block import Block, Options, Pass, Sizes, Slot
-from harness.spec.capabilities import Capabilities
-from harness.spec.case import Case, Scalar
-from harness.spec.precision import SINGLE, Array, rounded
+from harness.spec.block import Block, Options, OraclePass, Sizes, Slot
+from harness.spec.precision import SINGLE
 
 LAYOUTS = ("half", "interleaved")  # channel i pairs with i + R / 2, or 2i with 2i + 1
 ROTARY_OPTIONS: dict[str, tuple[Scalar, ...]] = {
@@ -22,13 +21,13 @@ ROUNDED_FREQUENCIES = "rounded_frequencies"
 _WIDEST = 1024
 
 
-class Rotary(Block):
+class RotaryHeads(Block):
     """Turns q and k at the positions 0, 1, 2, ..., if the option `rope` names a layout."""
 
     slot = Slot.TRANSFORM
     options = {"rope": ("none", *LAYOUTS), **ROTARY_OPTIONS}
 
-    def run(self, p: Pass) -> Iterator[None]:
+    def run(self, p: OraclePass) -> Iterator[None]:
         if (layout := p.case.option("rope")) != "none":
             yield from rotate(p, layout, np.arange(p.case.sizes["S"])[None], {"q": "q", "k": "k"})
 
@@ -39,7 +38,7 @@ class Rotary(Block):
         return case.option("rope") == "none" or can_turn(case.sizes, case.options)
 
 
-def rotate(p: Pass, layout: str, positions: Array, names: Mapping[str, str]) -> Iterator[None]:
+def rotate(p: OraclePass, layout: str, positions: Array, names: Mapping[str, str]) -> Iterator[None]:
     """Turns each array of `names` into the one that it maps to. The backward pass turns the other way."""
     width, turned = p.case.sizes["D"], int(p.case.option("rotary_dim"))
     pair = np.arange(turned // 2)
@@ -96,8 +95,7 @@ def widened(sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes
 def longest(sizes: Sizes, options: Options, capabilities: Capabilities) -> int:
     """How many positions the code has room for."""
     room = evaluate(options["max_positions"], sizes)
-    if not isinstance(room, int) or room < (
-        sizes["S"] if isinstance(capabilities.fixed.get("S"), int) else 1
-    ):
+    least = sizes["S"] if isinstance(capabilities.fixed.get("S"), int) else 1
+    if not isinstance(room, int) or room < least:
         raise UsageError(f"max_positions is {room!r}. In the binding, make it a whole number, at least S.")
     return room

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from harness.spec.block import Block, Pass, Slot
-from harness.spec.signature import WEIGHTS, Axes
+from harness.spec import WEIGHTS, Axes
+from harness.spec.block import Block, OraclePass, Slot
 
 # A step that leaves a gradient under this name tells the softmax another way to get each row's sum.
 ROW_SUM = "row sum"
@@ -20,7 +20,7 @@ class Softmax(Block):
     def __init__(self, returned_as: Axes = ()) -> None:
         self.outputs = {WEIGHTS: returned_as} if returned_as else {}
 
-    def run(self, p: Pass) -> Iterator[None]:
+    def run(self, p: OraclePass) -> Iterator[None]:
         weights = p.values[WEIGHTS] = p.values["scores"].softmax(p.readable)
         yield
         product = weights * p.gradients[WEIGHTS]

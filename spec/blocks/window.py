@@ -2,12 +2,9 @@
 
 import numpy as np
 
+from harness.spec import Array, Capabilities, Case, Signature
 from harness.spec.block import Block, Probe, Random, Slot
 from harness.spec.blocks.alignment import distances
-from harness.spec.capabilities import Capabilities
-from harness.spec.case import Case
-from harness.spec.precision import Array
-from harness.spec.signature import Signature
 
 
 class Window(Block):

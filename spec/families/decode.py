@@ -7,7 +7,7 @@ from harness.spec.blocks.dot_product import DotProduct
 from harness.spec.blocks.heads import GroupedHeads
 from harness.spec.blocks.projections import OutputProjection, SelfProjections
 from harness.spec.blocks.read import ReadHeads
-from harness.spec.blocks.rotary import Rotary
+from harness.spec.blocks.rotary import RotaryHeads
 from harness.spec.blocks.softmax import Softmax
 from harness.spec.formula import Formula
 
@@ -15,7 +15,7 @@ FORMULA = Formula(
     [
         GroupedHeads(queries="S", value_width="D"),
         SelfProjections(),
-        Rotary(),
+        RotaryHeads(),
         Cache(),
         DotProduct(queries="S"),
         Causal(always=True),

@@ -4,12 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from harness.spec.block import Block, Options, Pass, Random, Sizes, Slot
+from harness.spec import Array, Capabilities, Case, Feature
+from harness.spec.block import Block, Options, OraclePass, Random, Sizes, Slot
 from harness.spec.blocks.rotary import LAYOUTS, ROTARY_OPTIONS, can_turn, longest, rotate, widened
-from harness.spec.capabilities import Capabilities, Feature
-from harness.spec.case import Case
 from harness.spec.formula import Formula
-from harness.spec.precision import Array
 
 _QUERIES, _KEYS = ("B", "H", "S", "D"), ("B", "Hkv", "S", "D")
 
@@ -17,7 +15,7 @@ _QUERIES, _KEYS = ("B", "H", "S", "D"), ("B", "Hkv", "S", "D")
 class RotaryAtPositions(Block):
     """Turns x, and the keys if there are any, at the offset plus the given positions."""
 
-    slot = Slot.TRANSFORM
+    slot, name = Slot.TRANSFORM, "rotary"
     options = {"layout": LAYOUTS, **ROTARY_OPTIONS, "offset": (0, 1, 5, 100, 1500), "max_positions": (2048,)}
     inputs = {"x": _QUERIES, "keys": _KEYS}
     constants = {"positions": ("B", "S")}
@@ -26,10 +24,8 @@ class RotaryAtPositions(Block):
     needed_if = {"keys": "rotated_keys"}
     variables = ("dtype",)  # numpy's arrays cannot show that it is bfloat16
 
-    def run(self, p: Pass) -> Iterator[None]:
-        names = {
-            name: result for name, result in zip(self.inputs, self.outputs, strict=True) if name in p.values
-        }
+    def run(self, p: OraclePass) -> Iterator[None]:
+        names = {x: turned for x, turned in zip(self.inputs, self.outputs, strict=True) if x in p.values}
         return rotate(p, p.case.option("layout"), _positions(p.case), names)
 
     def fit(self, sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes:

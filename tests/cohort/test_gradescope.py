@@ -14,8 +14,8 @@ from handins import write
 from support import harness, with_pitfalls
 
 from harness.grading.assignment import Assignment
-from harness.grading.cohort.settings import GradingSettings
 from harness.grading.gradescope.results import of_report
+from harness.grading.settings import GradingSettings
 from harness.reports.model import CodeResult
 from harness.reports.report import Report
 

@@ -7,9 +7,8 @@ import pytest
 from harness.properties.additive.theory import THEORY
 
 from harness.calling.subject import CodeError, Observation
-from harness.properties.context import CheckContext
+from harness.properties.context import CheckContext, Violation
 from harness.properties.expectations.oracle_cache import OracleCache
-from harness.properties.violation import Violation
 from harness.spec.ball import Ball
 from harness.spec.capabilities import Capabilities
 from harness.spec.case import Case

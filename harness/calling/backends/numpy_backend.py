@@ -8,7 +8,7 @@ import numpy as np
 
 from harness.calling.errors import WrongReturn
 from harness.calling.paths import lookup
-from harness.spec.precision import Array
+from harness.spec import Array
 
 
 class Backend:

@@ -9,7 +9,7 @@ import numpy as np
 
 from harness.calling.backends.numpy_backend import Backend, described
 from harness.calling.errors import WrongReturn
-from harness.spec.precision import Array
+from harness.spec import Array
 
 
 class TinyllmBackend(Backend):

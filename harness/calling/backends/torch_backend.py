@@ -10,7 +10,7 @@ import torch
 
 from harness.calling.backends.numpy_backend import Backend, described, scattered
 from harness.calling.errors import BindingError, WrongReturn
-from harness.spec.precision import Array
+from harness.spec import Array
 
 _CASTS = {"float32": "float", "float64": "double", "float16": "half", "bfloat16": "bfloat16"}
 

@@ -4,16 +4,8 @@ import numpy as np
 
 from harness.calling.call_entries import MASK_FORMS, ArrayEntry
 from harness.calling.call_spec import CallSpec
-from harness.spec.case import Case
-from harness.spec.precision import Array
-from harness.spec.signature import BIAS, MASK, PAIR_MASK
-
-_LOWEST = {
-    "float64": float(np.finfo(np.float64).min),
-    "float32": float(np.finfo(np.float32).min),
-    "float16": -65504.0,
-    "bfloat16": -3.3895313892515355e38,
-}
+from harness.spec import BIAS, MASK, PAIR_MASK, Array, Case
+from harness.spec.precision import LARGEST
 
 
 def argument(spec: CallSpec, entry: ArrayEntry, case: Case) -> Array | None:
@@ -49,5 +41,5 @@ def _mask(spec: CallSpec, entry: ArrayEntry, case: Case) -> Array | None:
         return ~keep
     if entry.name == "keep_mask" or (entry.name == "torch_mask" and bias is None):
         return keep
-    fill = _LOWEST[case.dtype] if spec.binding.fill == "min" else spec.binding.fill
+    fill = -LARGEST[case.dtype] if spec.binding.fill == "min" else spec.binding.fill
     return np.where(keep, 0.0 if bias is None else bias, -np.inf if fill is None else fill)

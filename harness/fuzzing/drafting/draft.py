@@ -16,13 +16,14 @@ from harness.fuzzing.drafting.names import likeness, words_of
 from harness.fuzzing.drafting.sizing import Sizing, guess_sizing
 from harness.fuzzing.session import Session
 from harness.sandbox.ending import WorkerEnded
-from harness.spec.signature import BATCH, MASK, QUERIES, SOURCE, WEIGHTS, Axes, Signature
+from harness.spec import BATCH, MASK, QUERIES, SOURCE, WEIGHTS, Axes, Signature
 
 # All different, no one the sum of two others, and each a multiple of the head counts.
 _WIDTHS = (12, 20, 28, 44, 52, 76)
 _HEADS = (2, 1)
 _HEAD_WIDTH = _WIDTHS[0] // _HEADS[0]
 _LONGEST = 1024  # for a limit on the length, beyond any that is drawn
+_Style = tuple[bool, str, bool]
 _DROPOUT = 0.1  # so that dropout left on in eval shows
 
 
@@ -32,17 +33,14 @@ def draft_binding(session: Session, target: str) -> str:
     signature = family.formula.signature
     required = {each.name: each.required for each in found.call}
     if family.convention and (known := family.convention(found.name, required)) and not found.is_class:
-        doubts = [
-            f"convention: the code is guessed to follow that of `{family.name}` in full, masks included"
-        ]
-        return _text(replace(known, target=f"{target}:{found.name}"), doubts)
+        doubt = f"convention: the code is guessed to follow that of `{family.name}` in full, masks included"
+        return _text(replace(known, target=f"{target}:{found.name}"), [doubt])
     init, sizes, parameters = _constructor(session, found) if found.is_class else (None, {}, {})
-    draft = Binding(
-        f"{target}:{found.name}", [], family=family.name, init=init, sizes=sizes, parameters=parameters
-    )
+    draft = Binding(f"{target}:{found.name}", [], family=family.name, init=init, sizes=sizes)
+    draft.parameters = parameters
     draft.method = "" if found.method in ("", "forward", "__call__") else found.method
     roles = _roles(signature, found.call)
-    calls = [_call(signature, found.call, roles, *style) for style in _styles(signature)]
+    calls = [_call(signature, found.call, roles, style) for style in _styles(signature)]
     fitted = next(filter(None, (_fit(session, replace(draft, call=call)) for call in calls)), None)
     if not fitted:
         returns = [f"{name}:{','.join(axes)}" for name, axes in signature.outputs.items()][-1:]
@@ -87,11 +85,8 @@ def _constructor(
     sizes: dict[str, Any] = {}
     if has_heads and len(values) == 1:  # one model width, split among the heads
         grouped = "G" in signature.roles and "Hkv" not in init.values()
-        sizes = {
-            "E": "H * D",
-            **{a: "E" for a in ("Dk", "Dv") if a in signature.roles},
-            **({"G": 1} if grouped else {}),
-        }
+        sizes = {"E": "H * D", **{axis: "E" for axis in ("Dk", "Dv") if axis in signature.roles}}
+        sizes |= {"G": 1} if grouped else {}
         if "Hkv" in init.values():  # the trial's one key head is narrower than the model
             sizing = guess_sizing(signature, values | {"kv": _HEAD_WIDTH}, shapes)
         sizing = Sizing({"E": next(iter(values))}, sizing.parameters)
@@ -123,7 +118,7 @@ def _roles(signature: Signature, arguments: Sequence[DeclaredArgument]) -> dict[
     return roles | {argument.name: name for argument, name in zip(rest, best, strict=False)}
 
 
-def _styles(signature: Signature) -> Iterator[tuple[bool, str, bool]]:
+def _styles(signature: Signature) -> Iterator[_Style]:
     """Time-major or not; the query axis, a unit axis or none; and a mask with a unit axis or without."""
     queries = (QUERIES, "", "1") if QUERIES in signature.roles else (QUERIES,)
     return product((False, True), queries, (False, True))
@@ -137,14 +132,9 @@ def _layout(axes: Axes, time_major: bool, query_axis: str) -> str:
 
 
 def _call(
-    signature: Signature,
-    arguments: Sequence[DeclaredArgument],
-    roles: Mapping[str, str],
-    time_major: bool,
-    query_axis: str,
-    unit: bool,
+    signature: Signature, arguments: Sequence[DeclaredArgument], roles: Mapping[str, str], style: _Style
 ) -> list[str]:
-    call, skipped = [], False
+    (time_major, query_axis, unit), call, skipped = style, [], False
     for argument in arguments:
         if (name := roles.get(argument.name)) is None:
             skipped = True
@@ -199,9 +189,7 @@ def _fit(session: Session, draft: Binding) -> Binding | None:
 def _renamed(entry: str, fixed: Mapping[str, int | str]) -> str:
     """`context:B,Dk` reads better than a `Dv` that is only ever Dk."""
     name, _, layout = entry.partition(":")
-    axes = [
-        str(fixed[axis]) if axis.startswith("D") and axis in fixed else axis for axis in layout.split(",")
-    ]
+    axes = [str(fixed[a]) if a.startswith("D") and a in fixed else a for a in layout.split(",")]
     return f"{name}:{','.join(axes)}"
 
 

@@ -6,7 +6,7 @@ from itertools import islice, product
 
 from harness.calling.parameters import is_bias
 from harness.fuzzing.drafting.names import likeness
-from harness.spec.signature import Signature
+from harness.spec import Signature
 
 MAX_ASSIGNMENTS = 5000
 
@@ -54,11 +54,7 @@ def _map_parameters(
             found |= {name: f"{theirs}[{at}*E:{at + 1}*E]" for at, name in enumerate(names)}
             del free[theirs]
     for name, shape in [pair for pair in wanted.items() if pair[0] not in found]:
-        fitting = [
-            theirs
-            for theirs, has in free.items()
-            if shape in (has, has[::-1]) and is_bias(theirs) == is_bias(name)
-        ]
+        fitting = [n for n, has in free.items() if shape in (has, has[::-1]) and is_bias(n) == is_bias(name)]
         if best := max(fitting, key=lambda theirs: likeness(name, theirs), default=None):
             found[name] = best if free.pop(best) == shape else f"{best}.T"
     left = [name for name, shape in wanted.items() if name not in found and len(shape) == 2]

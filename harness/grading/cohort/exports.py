@@ -21,13 +21,7 @@ _CANVAS = (
 )
 _MOODLE = re.compile(r"(?P<name>.*?)_(?P<id>[0-9]+)_assignsubmission_(?:file|onlinetext)(?:_(?P<file>.*))?")
 _GRADESCOPE = re.compile(r"submission_[0-9]+")
-_REMARKS = (
-    "readme",
-    "readme.txt",
-    "readme.md",
-    ".csv",
-    ".xlsx",
-)  # an instructor's, beside the class's folder
+_REMARKS = ("readme", "readme.txt", "readme.md", ".csv", ".xlsx")  # an instructor's, beside the class
 _PROJECT_PARTS = {"tests", "test", "src", "python", "pyproject.toml"}
 
 
@@ -88,12 +82,9 @@ def _holders(
     level: list[ExportItem], layout: SubmissionLayout, stack: ExitStack, skipped: Collection[Path]
 ) -> int:
     """How many folders, other than a project's usual ones, have the module at their top."""
-    folders = [
-        item for item in level if item.file is None and item.name not in (*_PROJECT_PARTS, layout.engine)
-    ]
-    return sum(
-        any(child.name == layout.file_name for child in children(item, stack, skipped)) for item in folders
-    )
+    usual = (*_PROJECT_PARTS, layout.engine)
+    folders = [item for item in level if item.file is None and item.name not in usual]
+    return sum(layout.file_name in (c.name for c in children(each, stack, skipped)) for each in folders)
 
 
 def _is_from_platform(item: ExportItem) -> bool:

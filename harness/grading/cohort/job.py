@@ -11,8 +11,8 @@ import msgspec
 
 from harness.base.errors import HarnessError, UsageError
 from harness.grading.cohort.result import Status, StoredResult
-from harness.grading.cohort.settings import GradingSettings
-from harness.grading.grader import Grader
+from harness.grading.grader import Grader, NothingToGrade
+from harness.grading.settings import GradingSettings
 from harness.grading.student_tests.feedback import revealed
 from harness.reports.html import report_page
 from harness.reports.json_file import report_json
@@ -22,6 +22,8 @@ from harness.reports.words import place
 
 @dataclass(frozen=True)
 class GradingJob:
+    """One submission, to be graded in a process of the pool."""
+
     settings: GradingSettings
     settings_digest: str
     name: str
@@ -31,6 +33,8 @@ class GradingJob:
 
 @dataclass(frozen=True)
 class FinishedJob:
+    """A job's result, with the student's feedback files."""
+
     result: StoredResult
     feedback: dict[str, str]  # by file suffix
     is_reused: bool = False
@@ -42,7 +46,7 @@ _graders: list[Grader] = []  # this process's one, kept warm from job to job
 @atexit.register
 def _close_grader() -> None:
     while _graders:
-        _graders.pop().__exit__()
+        _graders.pop().close()
 
 
 def run_job(job: GradingJob) -> FinishedJob:
@@ -66,7 +70,7 @@ def _grader(settings: GradingSettings) -> Grader:
         assignment = settings.assignment
         if assignment.feedback != "diff":  # the class page needs the names that students may not see
             assignment = msgspec.structs.replace(assignment, feedback="name")
-        _graders.append(Grader(assignment, settings.only, settings.ref_deps))
+        _graders.append(Grader(GradingSettings(assignment, settings.only, settings.ref_deps)))
     return _graders[0]
 
 
@@ -85,14 +89,10 @@ def _result(job: GradingJob, grader: Grader) -> StoredResult:
             return job.known
     try:
         report = grader.grade(job.path)
-    except UsageError as error:
-        if submission.problem:
-            return StoredResult.zero(job.name, "no code", submission.problem)
-        if job.settings.only == "tests" and not grader.has_tests_part(submission):
-            return StoredResult.zero(job.name, "no code", str(error))
-        return StoredResult.error(
-            job.name, str(error)
-        )  # such as torch being absent, which no student can fix
+    except NothingToGrade as error:
+        return StoredResult.zero(job.name, "no code", submission.problem or str(error))
+    except UsageError as error:  # such as a framework being absent, which no student can fix
+        return StoredResult.error(job.name, str(error))
     report.subject = job.name
     cause = submission.problem or _first_stoppage(report)
     status: Status = "no code" if submission.problem else "graded"

@@ -8,16 +8,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 
-from harness.grading.intake import limits
-from harness.grading.intake.archives import (
-    HEAD_BYTES,
-    ArchiveMember,
-    is_archive,
-    open_archive,
-    readable,
-    refusal,
-)
-from harness.grading.intake.collect import open_binary
+from harness.grading.intake import archives, limits
+from harness.grading.intake.archives import ArchiveMember, is_archive, open_binary, readable, refusal
 from harness.grading.intake.names import is_junk
 
 EXPORT_BYTES = 8192 * limits.MB
@@ -40,15 +32,13 @@ class ExportItem:
             return cls(path.name, folder=path.resolve())
         is_plain = path.is_file() and not is_outside
         size = path.stat().st_size if is_plain else 0
-        return cls(
-            path.name, ArchiveMember(path.name, size, partial(open_binary, path), is_link=not is_plain)
-        )
+        file = ArchiveMember(path.name, size, partial(open_binary, path), is_link=not is_plain)
+        return cls(path.name, file)
 
     @property
     def is_container(self) -> bool:
-        return self.file is None or (
-            not self.file.is_link and is_archive(self.name, self.file.read(HEAD_BYTES))
-        )
+        file = self.file
+        return file is None or (not file.is_link and is_archive(self.name, file.read(limits.HEAD_BYTES)))
 
 
 def children(item: ExportItem, stack: ExitStack, skipped: Collection[Path]) -> list[ExportItem]:
@@ -77,7 +67,7 @@ def _listed(archive: ArchiveMember, stack: ExitStack) -> list[ArchiveMember]:
             packed, stream = stream, stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             shutil.copyfileobj(packed, stream)
             stream.seek(0)
-    return stack.enter_context(open_archive(archive.name, stream, EXPORT_BYTES, EXPORT_ENTRIES))
+    return stack.enter_context(archives.open_archive(archive.name, stream, EXPORT_BYTES, EXPORT_ENTRIES))
 
 
 def _is_on_disk(member: ArchiveMember) -> bool:
@@ -90,9 +80,7 @@ def _grouped(members: Collection[ArchiveMember]) -> list[ExportItem]:
     for member in members:
         first, *rest = member.path.parts or ("",)
         if member.path.is_absolute() or first == "..":
-            files.append(
-                ExportItem(member.name, member)
-            )  # it is nobody's, and is refused in a row of its own
+            files.append(ExportItem(member.name, member))  # nobody's, and refused in a row of its own
         elif first and not is_junk(first):
             if rest:
                 folders.setdefault(first, []).append(replace(member, name=str(PurePosixPath(*rest))))

@@ -28,20 +28,16 @@ def run_all(
     function: Callable[[Task], Answer], tasks: Iterable[Task], jobs: int
 ) -> Generator[tuple[Task, Answer | HarnessError]]:
     """Yields answers as they finish. Tasks are drawn only as processes come free."""
-    failed = []
-    for task, answer in _attempt(function, iter(tasks), jobs, in_flight=jobs + 1):
-        if isinstance(answer, HarnessError):
-            failed.append(task)
-        else:
-            yield task, answer
-    # One at a time, so that a task which kills its process takes no other with it.
-    for retries_left in reversed(range(RETRIES)):
-        retried, failed = failed, []
-        for task, answer in _attempt(function, iter(retried), jobs=1, in_flight=1):
+    failed: list[Task] = []
+    waiting, in_flight = iter(tasks), jobs + 1
+    for retries_left in reversed(range(1 + RETRIES)):
+        for task, answer in _attempt(function, waiting, jobs, in_flight):
             if isinstance(answer, HarnessError) and retries_left:
                 failed.append(task)
             else:
                 yield task, answer
+        # One at a time, so that a task which kills its process takes no other with it.
+        waiting, failed, jobs, in_flight = iter(failed), [], 1, 1
 
 
 def _attempt(

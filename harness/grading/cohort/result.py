@@ -12,6 +12,8 @@ Status = Literal["graded", "no code", "unreadable", "error"]
 
 
 class StoredResult(msgspec.Struct, kw_only=True):
+    """One submission's status and report, as the output folder keeps them."""
+
     format: int = FORMAT
     submission: str
     status: Status

@@ -11,10 +11,10 @@ from harness.grading.cohort.exports import HandIn, open_export
 from harness.grading.cohort.job import FinishedJob, GradingJob, run_job
 from harness.grading.cohort.pool import run_all
 from harness.grading.cohort.result import StoredResult
-from harness.grading.cohort.settings import GradingSettings
 from harness.grading.cohort.sheets import GradeRow, canvas_csv, grades_csv
 from harness.grading.cohort.store import MARKER_FILE, ResultStore, feedback_file, file_stem, open_store
 from harness.grading.cohort.unpacking import unpack
+from harness.grading.settings import GradingSettings
 from harness.reports.html import ClassEntry, class_page
 from harness.reports.words import protection_notice
 
@@ -26,6 +26,8 @@ MIXED_FLAVOURS = (
 
 @dataclass
 class ClassSummary:
+    """How far a class has been graded, and with what results."""
+
     total: int
     rows: dict[str, GradeRow] = field(default_factory=dict)
     reused: int = 0
@@ -58,9 +60,8 @@ def grade_class(
             with closing(run_all(run_job, work, min(jobs, len(hand_ins)))) as answers:
                 for job, done in answers:
                     if isinstance(done, HarnessError):
-                        done = FinishedJob(
-                            StoredResult.error(job.name, f"The harness itself failed: {done}"), {}
-                        )
+                        failure = StoredResult.error(job.name, f"The harness itself failed: {done}")
+                        done = FinishedJob(failure, {})
                     _record(done, store, summary)
                     show(summary)
             _write_overview(hand_ins, summary, settings, store)
@@ -73,13 +74,8 @@ def _jobs(hand_ins: list[HandIn], settings: GradingSettings, store: ResultStore)
         try:
             path = unpack(hand_in, store.scratch / "work" / file_stem(hand_in.name))
         except UsageError as error:
-            yield GradingJob(
-                settings,
-                digest,
-                hand_in.name,
-                None,
-                StoredResult.zero(hand_in.name, "unreadable", str(error)),
-            )
+            refused = StoredResult.zero(hand_in.name, "unreadable", str(error))
+            yield GradingJob(settings, digest, hand_in.name, None, refused)
         else:
             yield GradingJob(settings, digest, hand_in.name, path, store.load(hand_in.name))
 
@@ -112,6 +108,5 @@ def _write_overview(
     store.withdraw_feedback(keep=[hand_in.name for hand_in, row in rows if row.feedback])
     store.write("grades.csv", grades_csv(rows, settings.assignment))
     store.write("canvas.csv", canvas_csv(rows, settings.assignment))
-    store.write(
-        "class.html", class_page(settings.assignment.title, entries()).encode(errors="backslashreplace")
-    )
+    page = class_page(settings.assignment.title, entries())
+    store.write("class.html", page.encode(errors="backslashreplace"))

@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 
 from harness.grading.assignment import Assignment
 from harness.grading.cohort.exports import HandIn
@@ -55,16 +55,7 @@ def grades_csv(rows: Iterable[tuple[HandIn, GradeRow]], assignment: Assignment) 
     lines = [
         (
             *(hand_in.name, row.score, row.passed, row.points(assignment), row.code, row.tests, row.pitfalls),
-            *(
-                row.status,
-                row.cause,
-                who.name,
-                who.platform_id,
-                who.sid,
-                who.email,
-                hand_in.late,
-                row.feedback,
-            ),
+            *(row.status, row.cause, *astuple(who), hand_in.late, row.feedback),
         )
         for hand_in, row in rows
         for who in hand_in.submitters or [Submitter()]
@@ -75,9 +66,7 @@ def grades_csv(rows: Iterable[tuple[HandIn, GradeRow]], assignment: Assignment) 
 
 
 def canvas_csv(rows: Iterable[tuple[HandIn, GradeRow]], assignment: Assignment) -> bytes:
-    column = (
-        assignment.title if assignment.canvas_id is None else f"{assignment.title} ({assignment.canvas_id})"
-    )
+    column = assignment.title + ("" if assignment.canvas_id is None else f" ({assignment.canvas_id})")
     lines: list[Sequence[object]] = [
         ("Student", "ID", "SIS User ID", "SIS Login ID", "Section", column),
         ("Points Possible", "", "", "", "", assignment.points),

@@ -35,6 +35,8 @@ def feedback_file(submission: str, suffix: str) -> str:
 
 
 class ResultStore:
+    """Reads and writes the files of an output folder."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.scratch = folder / ".harness-scratch"

@@ -13,6 +13,8 @@ _FIELDS = {":name": "name", ":sid": "sid", ":email": "email"}
 
 @dataclass(frozen=True)
 class Submitter:
+    """A student, as the platform names them."""
+
     name: str = ""
     platform_id: str = ""  # Canvas's user id, or Moodle's participant id
     sid: str = ""

@@ -6,12 +6,14 @@ import traceback
 from collections.abc import Iterator
 from pathlib import Path
 
+import msgspec
+
 from harness.base.errors import UsageError
 from harness.base.saving import save
-from harness.grading.cohort.settings import GradingSettings
-from harness.grading.grader import Grader
+from harness.grading.grader import Grader, NothingToGrade
 from harness.grading.gradescope.bundle import read_settings
 from harness.grading.gradescope.results import Results, of_report, without_report
+from harness.grading.settings import GradingSettings
 from harness.sandbox import protections
 
 ATTEMPTS = 2
@@ -21,9 +23,7 @@ def main(root: Path) -> None:
     def save_results(results: Results) -> None:
         save(root / "results" / "results.json", json.dumps(results, indent=1, allow_nan=False))
 
-    latest = without_report(
-        "Grading ran out of time or memory. Please tell your instructor.", is_graded=False
-    )
+    latest = without_report("Grading ran out of time or memory. Please tell your instructor.", False)
     save_results(latest)
     for _ in range(ATTEMPTS):
         try:
@@ -40,7 +40,7 @@ def main(root: Path) -> None:
 def _stages(folder: Path, settings: GradingSettings) -> Iterator[Results]:
     """Gradescope gives nothing for a run that it stops, so the code part is saved before the slower tests."""
     assignment = settings.assignment
-    with Grader(assignment, settings.only, settings.ref_deps) as grader:
+    with Grader(settings) as grader:
         if settings.require_confinement:
             protections.require(protections.probe(grader.server))
         try:
@@ -50,13 +50,11 @@ def _stages(folder: Path, settings: GradingSettings) -> Iterator[Results]:
             yield without_report(str(error), is_graded=True)
             return
         if submission.entry and has_tests and not settings.only and assignment.weights.code:
-            with Grader(assignment, "code", settings.ref_deps, grader.server) as code_only:
+            with Grader(msgspec.structs.replace(settings, only="code"), grader.server) as code_only:
                 yield of_report(code_only.grade(folder), settings, is_final=False)
         try:
             yield of_report(grader.grade(folder), settings)
-        except UsageError as error:
-            if not submission.problem and (settings.only != "tests" or grader.has_tests_part(submission)):
-                raise
+        except NothingToGrade as error:
             yield without_report(str(error), is_graded=True)
 
 

@@ -1,31 +1,37 @@
 """Builds the autograder zip."""
 
+import io
 import sys
+import zipfile
+from collections.abc import Mapping
+from importlib import metadata
 from pathlib import Path
 
 import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from msgspec.structs import replace
 
-from harness.grading.cohort.installation import library_versions
-from harness.grading.cohort.settings import GradingSettings, mutant_files
-from harness.grading.gradescope.wheel import own_wheel, zip_of
+from harness.base.errors import UsageError
+from harness.base.installation import DISTRIBUTION
+from harness.calling.backends import FRAMEWORKS
+from harness.grading.dependencies import library_versions, package_files
+from harness.grading.settings import GradingSettings
+from harness.mutants.catalogue import mutant_files
 
 SETTINGS_FILE = "settings.json"
 
 
 def autograder_zip(settings: GradingSettings) -> bytes:
-    wheel_name, wheel = own_wheel()
-    files = {wheel_name: wheel, "constraints.txt": _constraints().encode()}
+    files = {f"lib/{name}": path.read_bytes() for name, path in package_files()}
+    files["requirements.txt"] = "\n".join([*_requirements(), ""]).encode()
+    # The versions that the instructor tried the assignment with.
+    pins = (f"{name}=={version.partition('+')[0]}\n" for name, version in library_versions().items())
+    files["constraints.txt"] = "".join(pins).encode()
     folders = {f"mutants/{number}": folder for number, folder in enumerate(settings.assignment.mutants, 1)}
     for name, folder in folders.items():
-        files |= {
-            f"{name}/{path.relative_to(folder).as_posix()}": path.read_bytes()
-            for path in mutant_files(folder)
-        }
-    carried = tuple(name for name in folders if any(file.startswith(f"{name}/") for file in files))
-    assignment = msgspec.structs.replace(settings.assignment, mutants=carried)
-    packed = msgspec.structs.replace(settings, assignment=assignment)
-    files[SETTINGS_FILE] = msgspec.json.format(msgspec.json.encode(packed))
+        files |= {f"{name}/{p.relative_to(folder).as_posix()}": p.read_bytes() for p in mutant_files(folder)}
+    carried = [name for name, folder in folders.items() if mutant_files(folder)]
+    files[SETTINGS_FILE] = msgspec.json.format(msgspec.json.encode(_with_mutants(settings, carried)))
     templates = Environment(
         loader=PackageLoader(__package__, "."),
         undefined=StrictUndefined,
@@ -34,23 +40,37 @@ def autograder_zip(settings: GradingSettings) -> bytes:
     )
     for script in ("setup.sh", "run_autograder"):
         text = templates.get_template(f"{script}.jinja").render(
-            wheel=wheel_name,
             python="{}.{}".format(*sys.version_info),
-            needs_torch=assignment.flavour in (None, "torch"),
+            frameworks=[flavour] if (flavour := settings.assignment.flavour) else list(FRAMEWORKS),
         )
         files[script] = text.encode()
-    return zip_of(files)
+    return _zip_of(files)
 
 
 def read_settings(source: Path) -> GradingSettings:
     """Of an unpacked zip."""
     settings = msgspec.json.decode((source / SETTINGS_FILE).read_bytes(), type=GradingSettings)
-    folders = tuple(str(source.resolve() / folder) for folder in settings.assignment.mutants)
-    return msgspec.structs.replace(
-        settings, assignment=msgspec.structs.replace(settings.assignment, mutants=folders)
-    )
+    return _with_mutants(settings, [str(source.resolve() / each) for each in settings.assignment.mutants])
 
 
-def _constraints() -> str:
-    """The versions that the instructor tried the assignment with."""
-    return "".join(f"{name}=={version.partition('+')[0]}\n" for name, version in library_versions().items())
+def _with_mutants(settings: GradingSettings, folders: list[str]) -> GradingSettings:
+    return replace(settings, assignment=replace(settings.assignment, mutants=tuple(folders)))
+
+
+def _requirements() -> list[str]:
+    try:
+        return [each for each in metadata.requires(DISTRIBUTION) or () if "extra ==" not in each]
+    except metadata.PackageNotFoundError:
+        raise UsageError("The harness is not installed. Run `pip install .` in its folder first.") from None
+
+
+def _zip_of(files: Mapping[str, bytes]) -> bytes:
+    """The same files always give the same bytes. Scripts are executable."""
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w") as archive:
+        for name, data in files.items():
+            info = zipfile.ZipInfo(name)
+            info.create_system = 3  # Unix, or the permissions are ignored
+            info.external_attr = (0o100755 if data.startswith(b"#!") else 0o100644) << 16
+            archive.writestr(info, data, zipfile.ZIP_DEFLATED)
+    return buffer.getvalue()

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from harness.grading.cohort.settings import GradingSettings
+from harness.grading.settings import GradingSettings
 from harness.reports.model import FAILING
 from harness.reports.report import Report
 from harness.reports.text import report_text
@@ -40,12 +40,8 @@ def of_report(report: Report, settings: GradingSettings, is_final: bool = True) 
         )
         tests.append(_entry("Not confined", False, warning) | {"visibility": "hidden"})
     score = report.score * assignment.points * (1 if is_final else code_share)
-    start = (
-        ""
-        if is_final
-        else "Grading stopped before your tests had been graded. This is the code part alone.\n\n"
-    )
-    results = _results(score, start + report_text(report), tests, is_final)
+    unfinished = "Grading stopped before your tests had been graded. This is the code part alone.\n\n"
+    results = _results(score, ("" if is_final else unfinished) + report_text(report), tests, is_final)
     results["extra_data"] |= {"passed": report.passed and is_final, "protections": report.protections}
     return results | {"execution_time": round(report.seconds)}
 

@@ -12,14 +12,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import IO
 
 from harness.base.errors import UsageError
 from harness.grading.intake import limits
 from harness.grading.intake.names import printable
 
-HEAD_BYTES = 512
 _ZIP_MARKS = (b"PK\x03\x04", b"PK\x05\x06")
 _COMPRESSORS = {b"\x1f\x8b": "gzip", b"BZh9": "bz2", b"\xfd7zXZ": "lzma"}
 _UNSUPPORTED_MARKS = (b"Rar!\x1a", b"7z\xbc\xaf")
@@ -38,6 +37,10 @@ class ArchiveMember:
     open: Callable[[], IO[bytes]]
     is_link: bool = False  # or a device, or anything else that is not a plain file
 
+    @classmethod
+    def on_disk(cls, name: str, path: Path) -> "ArchiveMember":
+        return cls(name, path.stat().st_size, partial(open_binary, path))
+
     @property
     def path(self) -> PurePosixPath:
         return PurePosixPath(self.name.replace("\\", "/"))
@@ -54,6 +57,10 @@ class ArchiveMember:
         with readable(self.name), self.open() as stream:
             while chunk := stream.read(limits.MB):
                 yield chunk
+
+
+def open_binary(path: Path) -> IO[bytes]:
+    return path.open("rb")
 
 
 def has_archive_name(name: str) -> bool:
@@ -89,7 +96,7 @@ def open_archive(
     """The archive's files. `max_bytes` bounds the unpacking that listing a compressed tar takes."""
     with contextlib.ExitStack() as stack:
         with readable(name):
-            head = stream.read(HEAD_BYTES)
+            head = stream.read(limits.HEAD_BYTES)
             stream.seek(0)
             if head.startswith(_UNSUPPORTED_MARKS):
                 raise refusal(name, "RAR and 7z archives are not read", "Hand in a zip.")
@@ -147,6 +154,5 @@ def _zip_members(name: str, archive: zipfile.ZipFile) -> Iterator[ArchiveMember 
                 member_name = member_name.encode("cp437").decode()
         is_link = stat.S_ISLNK(info.external_attr >> 16)
         is_folder = member_name.endswith(("/", "\\")) and not is_link
-        yield (
-            None if is_folder else ArchiveMember(member_name, info.file_size, partial(opener, info), is_link)
-        )
+        member = ArchiveMember(member_name, info.file_size, partial(opener, info), is_link)
+        yield None if is_folder else member

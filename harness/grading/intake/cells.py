@@ -17,6 +17,8 @@ _MAX_IPYTHON_LINES = 200
 
 @dataclass(frozen=True)
 class Cell:
+    """A code cell of a notebook."""
+
     number: int  # counts every cell from the top, as the student scrolls
     text: str
     first_line: int = 1

@@ -3,22 +3,13 @@
 import io
 import os
 from collections.abc import Iterable, Iterator
-from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import IO
 
 from harness.base.errors import UsageError
 from harness.base.text import decode_source
-from harness.grading.intake import limits
-from harness.grading.intake.archives import (
-    HEAD_BYTES,
-    ArchiveMember,
-    has_archive_name,
-    is_archive,
-    open_archive,
-    readable,
-    refusal,
-)
+from harness.grading.intake import archives, limits
+from harness.grading.intake.archives import ArchiveMember, has_archive_name, is_archive, readable, refusal
 from harness.grading.intake.layout import SubmissionLayout
 from harness.grading.intake.names import ENVIRONMENT_MARKERS, code_suffix, is_junk, printable
 from harness.grading.intake.tree import FileTree, SubmittedFile
@@ -41,7 +32,7 @@ def walk(folder: Path, left_out: list[str], boundary: Path | None = None) -> Ite
             if not above:
                 raise UsageError(
                     f"{folder} cannot be read ({error.strerror}). Check its permissions."
-                ) from error
+                ) from None
             left_out.append(f"{printable(relative)} cannot be read ({error.strerror})")
             continue
         if above and any(entry.name in ENVIRONMENT_MARKERS for entry in entries):
@@ -56,19 +47,12 @@ def walk(folder: Path, left_out: list[str], boundary: Path | None = None) -> Ite
                 continue
             target = Path(os.path.realpath(entry.path) if entry.is_symlink() else entry.path)
             if entry.is_symlink() and not (target.is_relative_to(inside) and target.exists()):
-                left_out.append(
-                    f"{printable(relative / entry.name)} is a link that leads outside the submission"
-                )
+                shown = printable(relative / entry.name)
+                left_out.append(f"{shown} is a link that leads outside the submission")
             elif entry.is_file():
-                yield ArchiveMember(
-                    str(relative / entry.name), entry.stat().st_size, partial(open_binary, target)
-                )
+                yield ArchiveMember.on_disk(str(relative / entry.name), target)
             elif entry.is_dir() and target not in (real, *above) and len(above) < limits.FOLDER_DEPTH:
                 pending.append((target, relative / entry.name, (*above, real)))
-
-
-def open_binary(path: Path) -> IO[bytes]:
-    return path.open("rb")
 
 
 def checked(name: str, members: list[ArchiveMember]) -> list[ArchiveMember]:
@@ -111,7 +95,7 @@ class Collector:
         if depth > limits.NESTING:
             raise refusal(self._name, f"its archives nest more than {limits.NESTING} deep")
         room = limits.UNPACKED_BYTES - self._unpacked_bytes
-        with open_archive(name, stream, room, limits.ENTRIES) as listed:
+        with archives.open_archive(name, stream, room, limits.ENTRIES) as listed:
             members = checked(name, listed)
             self._unpacked_bytes += sum(member.size for member in members)
             self._unpacked_files += len(members)
@@ -150,7 +134,7 @@ class Collector:
             self.tree.left_out.append(f"{shown} is larger than {limit // limits.MB} MB")
             return
         data = member.read()
-        if is_archive(path.name, data[:HEAD_BYTES]):
+        if is_archive(path.name, data[: limits.HEAD_BYTES]):
             self.add_archive(shown, io.BytesIO(data), path.parent, f"{shown}/", depth + 1)
             return
         text = decode_source(data)
@@ -159,22 +143,19 @@ class Collector:
         self._code_bytes += member.size
         self._code_files += 1
         if self._code_bytes > limits.CODE_BYTES or self._code_files > limits.FILES:
-            reason = (
-                f"it holds more than {limits.CODE_BYTES // limits.MB} MB or {limits.FILES:,} files of code"
-            )
-            raise refusal(self._name, reason)
+            most = f"{limits.CODE_BYTES // limits.MB} MB or {limits.FILES:,} files of code"
+            raise refusal(self._name, f"it holds more than {most}")
         self.tree.add(path, SubmittedFile(text.encode(), shown))
 
     def _add_other(
         self, member: ArchiveMember, path: PurePosixPath, shown: str, depth: int, has_work: bool
     ) -> None:
         is_small = member.size <= limits.DATA_FILE_BYTES
-        has_room = (
-            self._data_files < limits.DATA_FILES and self._data_bytes + member.size <= limits.DATA_BYTES
-        )
+        has_room = self._data_files < limits.DATA_FILES
+        has_room &= self._data_bytes + member.size <= limits.DATA_BYTES
         if has_work and not (is_small and (has_room or has_archive_name(path.name))):
             return
-        head = member.read(HEAD_BYTES)
+        head = member.read(limits.HEAD_BYTES)
         # Beside the work, only a file with an archive's name is opened: a test may read its own `.gz`.
         if has_archive_name(path.name) or (not has_work and is_archive(path.name, head)):
             with readable(shown), member.open() as stream:

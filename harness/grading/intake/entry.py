@@ -16,6 +16,8 @@ _LISTED = 4
 
 @dataclass(frozen=True)
 class GradedModule:
+    """The module to grade: where it lies, and how it is imported."""
+
     path: PurePosixPath
     module_name: str
     import_roots: tuple[PurePosixPath, ...]
@@ -52,9 +54,8 @@ def problem(tree: FileTree, found: list[PurePosixPath], layout: SubmissionLayout
         names = listed([tree.files[path].shown for path in found])
         return f"{len(found)} different files could be the submission: {names}. Keep one and remove the rest."
     held = listed(sorted({file.shown for file in tree.files.values()}))
-    context = listed(tree.left_out, "; ") or (
-        f"the submission holds {held}" if held else "the submission is empty"
-    )
+    holds = f"the submission holds {held}" if held else "the submission is empty"
+    context = listed(tree.left_out, "; ") or holds
     return (
         f"There is no {layout.file_name} and no file that defines {layout.class_name}: {context}. "
         f"Hand in {layout.file_name}."
@@ -82,15 +83,8 @@ def place(tree: FileTree, path: PurePosixPath, layout: SubmissionLayout) -> Grad
     """Moves the module to where its imports work. Other files may move with it."""
     path = _rename(tree, path, layout)
     own = imported_files([path], path.parents, tree.source).files
-    dots = max(
-        (
-            found.level
-            for file in own
-            if file.parent == path.parent
-            for found in imports_of(tree.files[file].text)
-        ),
-        default=0,
-    )
+    beside = (tree.files[file].text for file in own if file.parent == path.parent)
+    dots = max((found.level for text in beside for found in imports_of(text)), default=0)
     if layout.course_base(path) is None and _reaches_for_engine(tree, path):
         for file in own:
             if file.is_relative_to(path.parent):
@@ -148,9 +142,8 @@ def _is_imported(tree: FileTree, name: str, entry: PurePosixPath) -> bool:
 def _reaches_for_engine(tree: FileTree, path: PurePosixPath) -> bool:
     """Whether the file was taken out of a course repository: it imports `..something` that is not here."""
     climbs = any(found.level == 2 for found in imports_of(tree.files[path].text))
-    return (
-        climbs and len(imported_files([path], [TOP], tree.source, lambda found: found.level == 2).files) == 1
-    )
+    reached = imported_files([path], [TOP], tree.source, lambda found: found.level == 2).files
+    return climbs and len(reached) == 1
 
 
 def _module_stem(path: PurePosixPath) -> str:

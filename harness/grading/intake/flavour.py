@@ -6,16 +6,9 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from harness.calling.backends import FRAMEWORKS, PLAIN
+from harness.grading.intake import imports
 from harness.grading.intake.entry import GradedModule
-from harness.grading.intake.imports import (
-    Import,
-    bare_code,
-    defines,
-    imported_files,
-    imports_in,
-    imports_of,
-    parse,
-)
+from harness.grading.intake.imports import Import, bare_code, defines, imported_files, imports_in, imports_of
 from harness.grading.intake.layout import SubmissionLayout
 from harness.grading.intake.suite import SuiteFiles
 from harness.grading.intake.tree import FileTree
@@ -35,12 +28,11 @@ def detect_flavour(
 
 def _from_code(tree: FileTree, entry: GradedModule, layout: SubmissionLayout) -> str | None:
     in_course = layout.course_base(entry.path) is not None
-    own = imported_files(
-        [entry.path],
-        entry.import_roots,
-        tree.source,
-        lambda found: found.required and found.top != layout.engine,
-    ).files
+
+    def is_own(found: Import) -> bool:
+        return found.required and found.top != layout.engine
+
+    own = imported_files([entry.path], entry.import_roots, tree.source, is_own).files
     texts = [tree.files[path].text for path in own]
     text = next((text for text in texts if defines(text, layout.class_name)), texts[0])
     header = re.search(rf"\bclass\s+{layout.class_name}\s*\(\s*(\w+)", bare_code(text))
@@ -48,7 +40,7 @@ def _from_code(tree: FileTree, entry: GradedModule, layout: SubmissionLayout) ->
     by_base = _library((found for found in imports_of(text) if found.bound == base), layout)
     # Only the numpy contract has the student write these two.
     by_hand = all(any(defines(source, name) for source in texts) for name in ("backward", "state_dict"))
-    classes = [node for node in getattr(parse(text), "body", []) if isinstance(node, ast.ClassDef)]
+    classes = [node for node in getattr(imports.parse(text), "body", []) if isinstance(node, ast.ClassDef)]
     return (
         by_base
         or (PLAIN.name if by_hand and base is None else None)
@@ -65,8 +57,8 @@ def _imports(tree: FileTree, paths: Iterable[PurePosixPath]) -> list[Import]:
     return [found for path in paths for found in imports_of(tree.files[path].text)]
 
 
-def _library(imports: Iterable[Import], layout: SubmissionLayout) -> str | None:
+def _library(imported: Iterable[Import], layout: SubmissionLayout) -> str | None:
     """Work on the course's engine often checks itself against torch, and never the other way round."""
-    tops = {found.top for found in imports}
+    tops = {found.top for found in imported}
     others = (name for name in FRAMEWORKS if name in tops and name != PLAIN.name)
     return layout.flavour if layout.engine in tops else next(others, None)

@@ -17,6 +17,8 @@ _IMPORT_LINE = re.compile(r"^([ \t]*)(from[ \t]+[\w.]+[ \t]+import\b|import[ \t]
 
 @dataclass(frozen=True)
 class Import:
+    """One name that an import statement binds."""
+
     module: str
     level: int  # the number of leading dots
     name: str  # of `from module import name`, or empty
@@ -85,6 +87,8 @@ def imports_in(top: ast.AST, required: bool = True) -> Iterator[Import]:
 
 @dataclass
 class ImportedFiles:
+    """The student's files that some files import."""
+
     files: list[PurePosixPath]  # the starting files come first
     roots: list[PurePosixPath] = field(default_factory=list)  # from which an absolute import was found
 

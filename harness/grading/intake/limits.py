@@ -1,6 +1,7 @@
 """How much one submission may hold. docs/submissions.md states these numbers."""
 
 MB = 1 << 20
+HEAD_BYTES = 512  # enough to tell an archive by
 
 # Past these the submission is refused. Ignored folders (.git, virtual environments) count only as entries.
 UNPACKED_BYTES = 256 * MB

@@ -1,12 +1,12 @@
 """Reads a lone file with what belongs to it, and nothing else from the folder that it lies in."""
 
-from functools import cache, partial
+from functools import cache
 from pathlib import Path, PurePosixPath
 
 from harness.base.text import decode_source
 from harness.grading.intake import limits
 from harness.grading.intake.archives import ArchiveMember
-from harness.grading.intake.collect import TOP, Collector, open_binary, walk
+from harness.grading.intake.collect import TOP, Collector, walk
 from harness.grading.intake.imports import defines, imported_files, imports_of
 from harness.grading.intake.layout import SubmissionLayout
 from harness.grading.intake.names import code_suffix, is_junk, is_test_name, original_stem, printable
@@ -16,7 +16,7 @@ from harness.grading.intake.suite import mentions_subject
 
 def collect_lone(path: Path, collector: Collector, layout: SubmissionLayout) -> PurePosixPath | None:
     """Returns the file's place in the tree when it is the module to grade, whatever else is there."""
-    member = ArchiveMember(path.name, path.stat().st_size, partial(open_binary, path))
+    member = ArchiveMember.on_disk(path.name, path)
     text = decode_source(member.read(limits.SOURCE_BYTES))
     suffix = _suffix_by_content(path.name, text, layout)
     if suffix is None:
@@ -30,14 +30,13 @@ def collect_lone(path: Path, collector: Collector, layout: SubmissionLayout) -> 
     own = place / (path.name if code_suffix(path.name) == suffix else f"{path.stem}{suffix}")
     collector.add_code(member, own, printable(place / path.name))
     expand_notebooks(collector.tree, layout)
-    is_module = own in collector.tree.files and (
-        defines(text, layout.class_name) or not is_test_name(path.name)
-    )
+    looks_like_it = defines(text, layout.class_name) or not is_test_name(path.name)
+    is_module = own in collector.tree.files and looks_like_it
     neighbours = _Neighbours(base, collector)
     if path.name == layout.file_name:
         neighbours.add_tests(place, layout)
     imported_files(collector.tree.sources(), [TOP, place], neighbours.source)
-    # The adapter imports parts of the engine that the module does not, and they must be of one make.
+    # The back end imports parts of the engine that the module does not, and they must be of one make.
     if any(file.parts[0] == layout.engine for file in collector.tree.files):
         neighbours.add_folder(PurePosixPath(layout.engine))
     return own if is_module else None
@@ -102,7 +101,7 @@ class _Neighbours:
         except OSError:
             return {}
         return {
-            path.name: ArchiveMember(path.name, path.stat().st_size, partial(open_binary, path))
+            path.name: ArchiveMember.on_disk(path.name, path)
             for path in paths
             if code_suffix(path.name) == ".py" and not is_junk(path.name)
             if path.is_file() and self._is_inside(path)

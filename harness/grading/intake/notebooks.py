@@ -35,9 +35,8 @@ def expand_notebooks(tree: FileTree, layout: SubmissionLayout) -> None:
             tree.add(path.parent / target, _file(notebook.shown, pieces))
         statements = statements_of(cell for cell in cells if cell.writes is None)
         stem = original_stem(path.name)
-        is_written = any(
-            defines(text, layout.class_name) for pieces in written.values() for *_, text in pieces
-        )
+        texts = (text for pieces in written.values() for *_, text in pieces)
+        is_written = any(defines(text, layout.class_name) for text in texts)
         if not is_written and any(layout.class_name in s.binds and not s.is_import for s in statements):
             module = needed(statements, layout.graded_names)
             tree.add(path.with_name(f"{stem}.py"), _file(notebook.shown, _pieces(module)))

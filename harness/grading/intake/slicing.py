@@ -16,6 +16,8 @@ _Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 @dataclass(frozen=True, eq=False)
 class Statement:
+    """A top-level statement of a notebook, with the names that it touches."""
+
     cell: int
     line: int
     text: str
@@ -116,7 +118,7 @@ def _split(cell: Cell) -> Iterator[Statement]:
         if isinstance(node, ast.Import | ast.ImportFrom):
             yield from _single_imports(statement, node)
         else:
-            binds, uses = _global_names(statement.text)
+            binds, uses = global_names(statement.text)
             yield replace(statement, binds=binds, uses=uses, changes=_changed(node))
 
 
@@ -124,12 +126,11 @@ def _single_imports(statement: Statement, node: ast.Import | ast.ImportFrom) -> 
     """One statement a name, so that a plotting library on the same line is not needed."""
     start = f"from {'.' * node.level}{node.module or ''} " if isinstance(node, ast.ImportFrom) else ""
     for alias, imported in zip(node.names, imports_in(node), strict=True):
-        yield replace(
-            statement, text=f"{start}import {ast.unparse(alias)}", binds=frozenset([imported.bound])
-        )
+        text = f"{start}import {ast.unparse(alias)}"
+        yield replace(statement, text=text, binds=frozenset([imported.bound]))
 
 
-def _global_names(text: str) -> tuple[frozenset[str], frozenset[str]]:
+def global_names(text: str) -> tuple[frozenset[str], frozenset[str]]:
     with warnings.catch_warnings(action="ignore"):
         tables = [symtable.symtable(text, "<cell>", "exec")]
     binds = {s.get_name() for s in tables[0].get_symbols() if s.is_assigned() or s.is_imported()}
@@ -138,9 +139,8 @@ def _global_names(text: str) -> tuple[frozenset[str], frozenset[str]]:
         tables.extend(table.get_children())
         # A class body reads the global of a name that it has yet to assign.
         is_open = table.get_type() != "function"
-        uses |= {
-            s.get_name() for s in table.get_symbols() if s.is_referenced() and (is_open or s.is_global())
-        }
+        symbols = table.get_symbols()
+        uses |= {s.get_name() for s in symbols if s.is_referenced() and (is_open or s.is_global())}
     return frozenset(binds), frozenset(uses)
 
 

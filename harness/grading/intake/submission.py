@@ -10,7 +10,8 @@ from pathlib import Path, PurePosixPath
 
 from harness.base.errors import HarnessError, UsageError
 from harness.calling.backends import FRAMEWORKS
-from harness.grading.intake.archives import HEAD_BYTES, has_archive_name, is_archive, readable, refusal
+from harness.grading.intake import limits
+from harness.grading.intake.archives import has_archive_name, is_archive, readable, refusal
 from harness.grading.intake.collect import TOP, Collector, walk
 from harness.grading.intake.entry import candidates, listed, place, problem, restore_names
 from harness.grading.intake.flavour import detect_flavour
@@ -108,7 +109,7 @@ def _collect(path: Path, name: str, layout: SubmissionLayout) -> tuple[FileTree,
             state = "is not a plain file or a folder" if path.exists() else "does not exist"
             raise UsageError(f"{printable(path)} {state}. Name a file, a folder, a zip or a notebook.")
         with path.open("rb") as stream:
-            head = stream.read(HEAD_BYTES)
+            head = stream.read(limits.HEAD_BYTES)
             if has_archive_name(name) or is_archive(name, head):
                 stream.seek(0)
                 collector.add_archive(name, stream)

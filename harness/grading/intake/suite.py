@@ -16,6 +16,8 @@ _HAS_TESTS = re.compile(r"^\s*def test", re.MULTILINE)
 
 @dataclass(frozen=True)
 class SuiteFiles:
+    """A submission's test files, and those that they need."""
+
     tests: tuple[PurePosixPath, ...] = ()
     root: PurePosixPath | None = None
     support: tuple[PurePosixPath, ...] = ()
@@ -37,10 +39,8 @@ def find_suite(tree: FileTree, entry: PurePosixPath | None, layout: SubmissionLa
 
     def is_support(path: PurePosixPath) -> bool:
         is_subject = path == entry or original_stem(path.name).lower() == layout.module
-        return (
-            not is_subject
-            and layout.engine not in path.parts[len(root.parts) * (layout.engine in root.parts) :]
-        )
+        below_root = path.parts[len(root.parts) * (layout.engine in root.parts) :]
+        return not is_subject and layout.engine not in below_root
 
     roots = [*folders, *([entry.parent] if entry else [])]
     reached = imported_files(

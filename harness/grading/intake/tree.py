@@ -12,6 +12,8 @@ CellLine = tuple[int, int]
 
 @dataclass(frozen=True)
 class SubmittedFile:
+    """The content of one file."""
+
     data: bytes  # Python source is always UTF-8 here
     shown: str  # the name that the student knows
     cell_lines: tuple[CellLine, ...] = ()  # where each line came from, for a file made from a notebook
@@ -23,11 +25,11 @@ class SubmittedFile:
 
 @dataclass
 class FileTree:
+    """The files by path, with notes for the student."""
+
     files: dict[PurePosixPath, SubmittedFile] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
-    left_out: list[str] = field(
-        default_factory=list
-    )  # why something that may have been the work was not read
+    left_out: list[str] = field(default_factory=list)  # why what may have been the work was not read
 
     def add(self, path: PurePosixPath, file: SubmittedFile) -> PurePosixPath:
         """Adds a file, as a numbered copy where a different one has its name."""

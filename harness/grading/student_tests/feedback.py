@@ -1,18 +1,15 @@
 """Turns verdicts into a score, and into as much feedback as the assignment allows."""
 
-import difflib
 from collections.abc import Mapping, Sequence
-from pathlib import PurePath
 from typing import NamedTuple
 
 from harness.grading.assignment import Assignment, Feedback
 from harness.grading.intake.submission import Submission
 from harness.grading.student_tests.run_mutants import MutantVerdict
 from harness.grading.student_tests.validation import DroppedEntry
-from harness.mutants.mutant import TIERS, Mutant, Tier
-from harness.reports.model import DroppedTest, MutantResult, MutationResult
+from harness.mutants.mutant import TIERS, Mutant, Tier, diff_lines
+from harness.reports.model import CAUGHT, DroppedTest, MutantResult, MutationResult
 
-CAUGHT = ("killed", "timeout")
 MAX_DROPS_SHOWN = 50
 DEFAULT_HINT = "Compare more of the outputs and gradients with your own formula, on less regular inputs."
 NOT_RUN = "No test ran to its end on it."
@@ -46,22 +43,17 @@ def result_of(
     target: MutantSources, verdicts: Sequence[MutantVerdict], names: Mapping[str, str], reference: str | None
 ) -> MutantResult:
     """A mutant is killed when all its variants are. With `reference`, the result has a diff."""
-    worst = min(
-        verdicts, key=lambda verdict: ("survived", "error", "timeout", "killed").index(verdict.status)
-    )
+    worst = min(verdicts, key=lambda each: ("survived", "error", "timeout", "killed").index(each.status))
     caught = worst.status in CAUGHT
+    hint = NOT_RUN if worst.status == "error" else target.mutant.test_hint or DEFAULT_HINT
     return MutantResult(
         target.mutant.id,
         target.tier,
         worst.status,
         killed_by=list(dict.fromkeys(names[verdict.test] for verdict in verdicts)) if caught else [],
         title=target.mutant.title,
-        hint=""
-        if caught
-        else NOT_RUN
-        if worst.status == "error"
-        else target.mutant.test_hint or DEFAULT_HINT,
-        diff=_diff(reference, target.sources[verdicts.index(worst)]) if reference else "",
+        hint="" if caught else hint,
+        diff="\n".join(diff_lines(reference, target.sources[verdicts.index(worst)], 2)) if reference else "",
     )
 
 
@@ -88,9 +80,7 @@ def explain(drops: Sequence[DroppedEntry], submission: Submission) -> list[Dropp
     for test, reason, error_at in drops[:MAX_DROPS_SHOWN]:
         place = ""
         if error_at.file and error_at.line:
-            place = " ({}, line {})".format(
-                *submission.shown(PurePath(error_at.file).as_posix(), error_at.line)
-            )
+            place = " ({}, line {})".format(*submission.shown(error_at.file, error_at.line))
         detail = f": {error_at.text}" if error_at.text else "."
         explained.append(DroppedTest(test, reason, f"{EXPLANATIONS[reason]}{detail}{place}"))
     if rest := drops[MAX_DROPS_SHOWN:]:
@@ -107,10 +97,3 @@ def revealed(results: list[MutantResult], level: Feedback) -> list[MutantResult]
         for number, result in enumerate(results, 1):
             result.id, result.title = f"mutant-{number}", ""
     return results
-
-
-def _diff(reference: str, mutated: str) -> str:
-    lines = difflib.unified_diff(
-        reference.splitlines(), mutated.splitlines(), "reference", "mutant", n=2, lineterm=""
-    )
-    return "\n".join(lines)

@@ -21,17 +21,14 @@ from harness.reports.model import MutationResult
 from harness.sandbox.server import Server
 
 # Imported once in the server if the suite uses them, and not again by each worker.
-LIBRARIES = {"hypothesis": "hypothesis.extra.numpy"} | {
-    f.name: f.backend for f in FRAMEWORKS.values() if f.optional
-}
+LIBRARIES = {name: each.backend for name, each in FRAMEWORKS.items() if each.optional}
+LIBRARIES["hypothesis"] = "hypothesis.extra.numpy"
 
 
 def grade_suite(
     submission: Submission, assignment: Assignment, catalogue: Catalogue, server: Server
 ) -> MutationResult:
     """`catalogue` has its files' own tiers: the assignment's are applied here."""
-    if submission.flavour not in catalogue.references:
-        raise UsageError(f"A {submission.flavour} submission has no tests part. Grade it with --only code.")
     with suppress(HarnessError):  # a fault of ours gets a second try
         return _grade(submission, assignment, catalogue, server)
     return _grade(submission, assignment, catalogue, server)
@@ -42,10 +39,8 @@ def _grade(
 ) -> MutationResult:
     reference = catalogue.references[submission.flavour].source
     targets = _targets(catalogue, assignment, submission.flavour)
-    rewrites = [
-        path.read_text("utf-8")
-        for path in sorted(assignment.folder.rewrites.glob(f"{submission.flavour}_*.py"))
-    ]
+    files = sorted(assignment.folder.rewrites.glob(f"{submission.flavour}_*.py"))
+    rewrites = [file.read_text("utf-8") for file in files]
     verdicts: dict[str, MutantVerdict] = {}
     suite = None
     if submission.tests:
@@ -58,15 +53,10 @@ def _grade(
         ]
         verdicts = run_mutants(suite, suite.validate(), rounds)
     diff_from = reference if assignment.feedback == "diff" else None
-    results = [
-        result_of(
-            target,
-            [verdicts.get(source, MutantVerdict("survived")) for source in target.sources],
-            suite.names if suite else {},
-            diff_from,
-        )
-        for target in targets
-    ]
+    names, results = suite.names if suite else {}, []
+    for target in targets:
+        found = [verdicts.get(source, MutantVerdict("survived")) for source in target.sources]
+        results.append(result_of(target, found, names, diff_from))
     mutation = summarise(results, len(suite.valid) if suite else 0, assignment, _remark(suite))
     mutation.dropped = explain(suite.dropped, submission) if suite else []
     return mutation
@@ -99,7 +89,7 @@ def _setup(submission: Submission, assignment: Assignment, reference: str) -> Su
     layout = assignment.folder.layout
     on_engine = submission.flavour == layout.engine
     names = [*([layout.course_module] if on_engine else []), layout.module, submission.module_name]
-    home = home_folder(submission)
+    home, allowed = home_folder(submission), dict.fromkeys([layout.course_module, *assignment.importable])
     return SuiteSetup(
         folder="",
         files=[relative(test) for test in submission.tests],
@@ -109,9 +99,7 @@ def _setup(submission: Submission, assignment: Assignment, reference: str) -> Su
         surface=surface_of(reference),
         engine=layout.engine,
         engine_folder=str(BUNDLED.get(submission.flavour, "")),
-        allowed_imports=list(dict.fromkeys([layout.course_module, *assignment.importable]))
-        if on_engine
-        else [],
+        allowed_imports=list(allowed) if on_engine else [],
     )
 
 

@@ -34,6 +34,8 @@ class ErrorAt(msgspec.Struct, frozen=True):
 
 
 class Collection(msgspec.Struct, frozen=True):
+    """What pytest found when it collected a suite."""
+
     # A key is a test's name with a number in place of its parameters, which may vary from run to run.
     tests: dict[str, Text] = {}
     broken: dict[Text, ErrorAt] = {}

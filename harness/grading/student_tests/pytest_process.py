@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from random import Random
-from typing import Self, TypeVar
+from typing import TypeVar
 
 import msgspec
 
+from harness.base.closing import Closing
 from harness.base.errors import HarnessError
 from harness.grading.student_tests.messages import Collection, ErrorAt, PytestOutcome, SuiteSetup
 from harness.grading.student_tests.versions import packed
@@ -23,7 +24,7 @@ class TimeBudget:
         self.total = self.left = seconds
 
 
-class PytestProcess:
+class PytestProcess(Closing):
     """Its first run is as clean as a new pytest process. Later runs inherit what earlier ones left behind."""
 
     def __init__(
@@ -77,12 +78,6 @@ class PytestProcess:
 
     def close(self) -> None:
         self._worker.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def _outcome(self, seconds: float | None) -> PytestOutcome:
         try:

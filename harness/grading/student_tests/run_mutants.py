@@ -17,6 +17,8 @@ KILLS_PER_CONTROL = 6
 
 
 class MutantVerdict(NamedTuple):
+    """How a suite did on one mutant, and which test decided it."""
+
     status: Literal["killed", "survived", "timeout", "error"]
     test: str = ""
 
@@ -36,11 +38,8 @@ def run_mutants(
         # A flaky test makes the earlier kills suspect, and its own kills void.
         suspect = suite.flaky and not wary
         wary = suite.flaky
-        void = [
-            s
-            for s, verdict in verdicts.items()
-            if verdict.test and (suspect or verdict.test not in suite.valid)
-        ]
+        kills = {source: verdict.test for source, verdict in verdicts.items() if verdict.test}
+        void = [source for source, test in kills.items() if suspect or test not in suite.valid]
         if not void:
             return verdicts
         for source in void:
@@ -111,11 +110,8 @@ def _in_isolation(suite: ValidatedSuite, source: str, wary: bool) -> MutantVerdi
             again, trials = [test], [(source, "timeout"), (suite.reference, "passed")]
         else:
             again = [key for key in outcomes if key == test or outcomes[key].status == "passed"]
-            trials = (
-                [(source, "failed"), (suite.reference, "passed")] * REPEATS_IF_FLAKY
-                if wary
-                else [(source, "failed")]
-            )
+            repeated = [(source, "failed"), (suite.reference, "passed")] * REPEATS_IF_FLAKY
+            trials = repeated if wary else repeated[:1]
         if all(_gives(suite, version, again, test) == wanted for version, wanted in trials):
             return MutantVerdict("timeout" if status == "timeout" else "killed", test)
         if staging.budget.left <= 0:

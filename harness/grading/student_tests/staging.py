@@ -24,6 +24,8 @@ START_SECONDS = 0.05  # charged for each worker, since its clock misses its firs
 
 
 class Staging:
+    """Starts pytest processes, each with a copy of a student's tests."""
+
     def __init__(
         self, submission: Submission, setup: SuiteSetup, assignment: Assignment, server: Server
     ) -> None:

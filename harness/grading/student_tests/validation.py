@@ -14,6 +14,8 @@ REASONS = {"failed": "wrong", "skipped": "skipped", "timeout": "timeout", "crash
 
 
 class DroppedEntry(NamedTuple):
+    """A test or a file that does not count, and why."""
+
     test: str
     reason: str
     error_at: ErrorAt
@@ -80,9 +82,7 @@ class ValidatedSuite:
 
     def drop(self, test: str, reason: str, error_at: ErrorAt) -> None:
         self.valid.remove(test)
-        self.dropped.append(
-            DroppedEntry(self.names[test], "import" if error_at.forbidden_import else reason, error_at)
-        )
+        self._note_drop(self.names[test], reason, error_at)
         self.flaky |= reason == "flaky"
 
     def _collect(self) -> PytestProcess | None:
@@ -95,11 +95,10 @@ class ValidatedSuite:
                 return process
             process.close()
             culprits = [file for file in staging.files if _is_behind(file, failure)]
-            for file in (
-                culprits or [file for file in staging.files if self._fails_alone(file)] or staging.files[:]
-            ):
+            culprits = culprits or [file for file in staging.files if self._fails_alone(file)]
+            for file in culprits or staging.files[:]:
                 staging.files.remove(file)
-                self._drop_file(file, "not collected", failure)
+                self._note_drop(file, "not collected", failure)
         return None
 
     def _fails_alone(self, file: str) -> bool:
@@ -115,13 +114,13 @@ class ValidatedSuite:
         self._uses_module_on_import = found.calls > 0
         for reason, files in (("not collected", found.broken), ("skipped", found.skipped)):
             for file, error_at in files.items():
-                self._drop_file(file, reason, error_at)
+                self._note_drop(file, reason, error_at)
         if found.left_out:
             why = ErrorAt(f"only the first {MAX_TESTS} tests are run")
             self.dropped.append(DroppedEntry(f"{found.left_out} more tests", "over the limit", why))
 
-    def _drop_file(self, file: str, reason: str, error_at: ErrorAt) -> None:
-        self.dropped.append(DroppedEntry(file, "import" if error_at.forbidden_import else reason, error_at))
+    def _note_drop(self, name: str, reason: str, error_at: ErrorAt) -> None:
+        self.dropped.append(DroppedEntry(name, "import" if error_at.forbidden_import else reason, error_at))
 
     def _first_run(self, process: PytestProcess) -> dict[str, PytestOutcome]:
         budget = TimeBudget(SUITE_TIME * self.staging.limits.seconds)
@@ -134,11 +133,8 @@ class ValidatedSuite:
         sometimes_pass = self._sometimes_pass([t for t in self.valid if outcomes[t].status == "failed"])
         for test, outcome in outcomes.items():
             if outcome.status != "passed":
-                self.drop(
-                    test,
-                    "flaky" if test in sometimes_pass else REASONS.get(outcome.status, "flaky"),
-                    outcome.error_at,
-                )
+                reason = "flaky" if test in sometimes_pass else REASONS.get(outcome.status, "flaky")
+                self.drop(test, reason, outcome.error_at)
         return outcomes
 
     def _sometimes_pass(self, failed: list[str]) -> set[str]:
@@ -160,10 +156,8 @@ class ValidatedSuite:
         self._measure(first)
         if self._uses_module_on_import or not self.valid or not self.all_pass(first):
             return False
-        runs = (
-            process.run(right, self.valid, until_failure=True) for right in (self.reference, *self.rewrites)
-        )
-        return all(map(self.all_pass, runs))
+        rights = (self.reference, *self.rewrites)
+        return all(self.all_pass(process.run(right, self.valid, until_failure=True)) for right in rights)
 
     def all_pass(self, outcomes: dict[str, PytestOutcome]) -> bool:
         """Every valid test passed, and together they used the module as much as in a clean run."""

@@ -6,10 +6,8 @@ import msgspec
 import numpy as np
 
 from harness.calling.subject import ONE_CALL, Forward, Observation, Request, Subject
-from harness.spec.case import Case, Gradient, Key, Results
+from harness.spec import MASK, PAIR_MASK, WEIGHTS, Array, Case, Gradient, Key, Results
 from harness.spec.families.additive import FORMULA
-from harness.spec.precision import Array
-from harness.spec.signature import MASK, PAIR_MASK, WEIGHTS
 
 _BY_QUERY = (WEIGHTS, "context", Gradient("query"))
 

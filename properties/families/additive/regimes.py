@@ -4,9 +4,9 @@ import numpy as np
 
 from harness.properties.inputs.cases import CaseBuilder
 from harness.properties.inputs.regimes import common
+from harness.spec import Array
 from harness.spec.block import Random
 from harness.spec.families.additive import FORMULA
-from harness.spec.precision import Array
 
 
 def _reaching(arrays: dict[str, Array], largest_score: float) -> None:

@@ -9,9 +9,7 @@ from harness.calling.subject import Method
 from harness.properties.checks import contract
 from harness.properties.families.additive.regimes import BUILDER
 from harness.properties.stage import Stage, only_gradients
-from harness.spec.capabilities import Capabilities, Feature
-from harness.spec.case import Case, Gradient, Results
-from harness.spec.signature import MASK, WEIGHTS
+from harness.spec import MASK, WEIGHTS, Capabilities, Case, Feature, Gradient, Results
 
 # No row and no column is all real or all padding: what code does with those is a matter of style.
 _HOLES = ["11010", "01101", "10110", "01001"]

@@ -15,6 +15,8 @@ from harness.grading.student_tests.worker.internals import writes_to
 
 
 class Facade:
+    """Stands in for the module under test, and counts the calls made of it."""
+
     def __init__(self, name: str, surface: dict[str, list[str] | None]) -> None:
         self.module = ModuleType(name)
         self.calls = 0  # made by the tests, not by the module itself

@@ -20,6 +20,8 @@ from harness.sandbox.clock import own_time
 
 
 class PytestDriver:
+    """A pytest plugin that takes over pytest's loop over the tests."""
+
     def __init__(
         self, facade: Facade, folder: str, serve: Callable[["PytestDriver", Collection], None]
     ) -> None:
@@ -43,9 +45,8 @@ class PytestDriver:
                     internals.tear_down_fixtures(item.session)
             self._forget_exceptions()
             seconds = max(0, own_time() - start)
-            yield PytestOutcome(
-                status, error_at, self._facade.calls - calls, seconds, self._facade.left_an_edit()
-            )
+            calls = self._facade.calls - calls
+            yield PytestOutcome(status, error_at, calls, seconds, self._facade.left_an_edit())
             if stop:
                 return
 
@@ -76,9 +77,8 @@ class PytestDriver:
             vars(sys).pop(name, None)
 
     def _verdict(self, item: pytest.Item, phases: list[pytest.TestReport]) -> tuple[Any, ErrorAt]:
-        failures = [
-            e for e in self._raised if not isinstance(e, pytest.skip.Exception | pytest.xfail.Exception)
-        ]
+        excused = (pytest.skip.Exception, pytest.xfail.Exception)
+        failures = [error for error in self._raised if not isinstance(error, excused)]
         if any(mark.args[:1] != (False,) for mark in item.iter_markers("xfail")):
             return "skipped", ErrorAt("it is marked xfail")
         if self._raised:
