@@ -8,9 +8,10 @@ from pathlib import Path
 
 from common import ROOT, verdict
 
-from harness.calling.worker_main import TORCH_BACKEND
+from harness.calling.backends import FRAMEWORKS
 from harness.grading.assignment import Assignment
 from harness.grading.grader import Grader
+from harness.grading.settings import GradingSettings
 from harness.sandbox.server import Server
 
 sys.path.insert(0, str(ROOT / "tests"))
@@ -68,8 +69,8 @@ parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
 parts = parser.parse_args().parts or PARTS
 with (
-    Server([TORCH_BACKEND]) as server,
-    Grader(Assignment(), "code", server=server) as grader,
+    Server([FRAMEWORKS["torch"].backend]) as server,
+    Grader(GradingSettings(Assignment(), "code"), server) as grader,
     tempfile.TemporaryDirectory() as scratch,
 ):
     results = [PARTS[part](grader, Path(scratch)) for part in parts]

@@ -9,15 +9,15 @@ from secrets import randbelow
 
 from common import ROOT
 
-from harness.engine.remote_subject import SubjectWorker
+from harness.engine.runner import Runner
 from harness.grading.assignment import Assignment
 from harness.grading.grader import Grader
-from harness.grading.intake.submission import open_submission
+from harness.grading.settings import GradingSettings
 from harness.properties.checks.gradients import gradients
 from harness.properties.context import CheckContext, Violation
 from harness.properties.expectations.oracle_cache import OracleCache
-from harness.properties.inputs.cases import build_case
 from harness.properties.inputs.drawing import draw_recipes
+from harness.sandbox.limits import Limits
 
 FILLS = 5  # of each recipe, with other values
 
@@ -27,35 +27,28 @@ parser.add_argument("--each", type=int, default=5, help="implementations that ge
 parser.add_argument("--seed", type=int, default=randbelow(10**9))
 options = parser.parse_args()
 
-with Grader(Assignment()) as grader, ExitStack() as stack:
-    family, subjects = grader.family, {}
+# The limit on all calls together follows from this one, and each implementation gets thousands of calls.
+settings = GradingSettings(Assignment(limits=Limits(seconds=600)))
+with Grader(settings) as grader, ExitStack() as stack:
+    builder, subjects = grader.family.builder, {}
     for path in sorted((ROOT / "tests" / "fixtures" / "submissions" / "right").glob("[a-z]*")):
-        submission = stack.enter_context(open_submission(path, family.course.layout))
-        host = stack.enter_context(
-            SubjectWorker(grader.server, Assignment().limits, [submission.root], budgeted=False)
-        )
-        subjects[path.stem] = host.subject(grader.code_of(submission))
-    theory, capabilities, answers = (
-        family.theory,
-        family.reference_capabilities("tinyllm"),
-        OracleCache(family.theory),
-    )
-    law = gradients.drawing(regimes=(*theory.ordinary, "sharp", "offset", "sharp"))
+        submission = stack.enter_context(grader.open(path))
+        subjects[path.stem] = stack.enter_context(grader.running(submission))[1]
+    capabilities, oracle = grader.family.references["tinyllm"].capabilities, OracleCache(builder.formula)
+    inputs = gradients.drawing(regimes=(*builder.ordinary, "sharp", "offset", "sharp")).inputs
     turns, runs, worst, outside = cycle(subjects), Counter(), Counter(), Counter()
-    for recipe in draw_recipes(theory, capabilities, law, options.cases // FILLS, options.seed):
+    for recipe in draw_recipes(builder, capabilities, inputs, options.cases // FILLS, str(options.seed)):
         for salt in range(FILLS):
-            case = build_case(theory, capabilities, law.draw, recipe, salt * 1_000_003)
+            case = builder.build(capabilities, inputs, recipe, salt * 1_000_003)
             for name in islice(turns, options.each):
-                trial = CheckContext(theory, capabilities, subjects[name], answers, grading=True)
+                ctx = CheckContext(Runner.bounded(oracle, capabilities, subjects[name], grader.folder.rules))
                 runs[name] += 1
                 try:
-                    trial.match_oracle(
-                        case, trial.run(case), [*capabilities.outputs, *trial.gradient_names(case)]
-                    )
+                    ctx.match_oracle(case, ctx.run(case), capabilities.result_keys(case))
                 except Violation as violation:
                     outside[name] += 1
                     print(f"{name}: {violation.message}\n  {recipe}, fill {salt}")
-                worst[name] = max(worst[name], trial.worst)
+                worst[name] = max(worst[name], ctx.compare.worst)
 
 for name in subjects:
     print(f"{name:32}{runs[name]:7,} runs  {outside[name]} outside  worst {worst[name]:.2f} radii")

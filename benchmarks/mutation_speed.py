@@ -14,12 +14,13 @@ from pathlib import Path
 
 from common import HARNESS, ROOT, cost_of, verdict
 
+from harness.mutants.catalogue import load_catalogue
 from harness.properties.families import load_family
 
 SUITE = Path(sys.argv[1]) if sys.argv[1:] else ROOT / "tests/fixtures/suites/tinyllm/test_chapter.py"
 MODULE = "tinyllm/seq2seq/additive.py"
-CATALOGUE = load_family("additive").catalogue()
-REFERENCE = CATALOGUE.references["tinyllm"]
+CATALOGUE = load_catalogue(load_family("additive"))
+REFERENCE = CATALOGUE.references["tinyllm"].source
 
 
 def make_project(folder):
@@ -46,8 +47,8 @@ def fresh_pytest(project):
     costs, killed = [], set()
     for mutant in CATALOGUE.mutants:
         failures = []
-        for source in filter(None, (CATALOGUE.source([variant], "tinyllm") for variant in mutant.variants)):
-            (project / MODULE).write_text(source)
+        for mutated in filter(None, (CATALOGUE.mutated([variant], "tinyllm") for variant in mutant.variants)):
+            (project / MODULE).write_text(mutated.source)
             shutil.rmtree((project / MODULE).with_name("__pycache__"), ignore_errors=True)
             costs.append(cost_of(command, exit_codes=(0, 1), cwd=project).cpu)
             failures.append(

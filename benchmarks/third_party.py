@@ -11,15 +11,17 @@ import torch
 from common import ROOT
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from harness.calling.backends import FRAMEWORKS
 from harness.calling.backends.torch_backend import TorchBackend
+from harness.calling.call_spec import capabilities_of
 from harness.calling.local_subject import LocalSubject
+from harness.calling.parsing import parse_binding
+from harness.calling.subject import ONE_CALL
 from harness.fuzzing.target import read_target
 from harness.properties.checks.gradients import gradients
 from harness.properties.families import load_family
-from harness.properties.inputs.cases import build_case
 from harness.properties.inputs.drawing import draw_recipes
 from harness.spec.ball import RADII_ALLOWED
-from harness.spec.capabilities import capabilities_of
 from harness.spec.precision import JUDGED_AS
 
 STRUCTURES = 1000
@@ -33,23 +35,27 @@ def scaled_dot_product_attention(*arrays, attn_mask, **options):
     return torch.nn.functional.scaled_dot_product_attention(*arrays, attn_mask, **options)
 
 
-def measure(title, family, binding, namespace, backends, dtype_groups):
+def measure(title, family, spec, namespace, backends, dtype_groups):
     """Compares every output and gradient. The dtypes of a group share their cases and answers."""
-    theory, plan = family.theory, family.plan(binding)
-    capabilities, adapter = capabilities_of(plan, "torch"), LocalSubject(plan, TorchBackend(), namespace)
-    names = [*capabilities.outputs, *(GRAD + name for name in capabilities.differentiable)]
+    capabilities, subject = (
+        capabilities_of(spec, FRAMEWORKS["torch"]),
+        LocalSubject(spec, TorchBackend(), namespace),
+    )
     runs, failures, worst = Counter(), Counter(), Counter()
-    for recipe in draw_recipes(theory, capabilities, gradients, STRUCTURES):
+    for recipe in draw_recipes(family.builder, capabilities, gradients.inputs, STRUCTURES, "0 gradients"):
         for refill in range(REFILLS):
             for dtypes in dtype_groups:
                 narrowest = msgspec.structs.replace(recipe, dtype=dtypes[-1])
-                case = build_case(theory, capabilities, gradients.draw, narrowest, refill * SALT_STEP)
-                answers = theory.oracle(case, JUDGED_AS[case.dtype])
+                case = family.builder.build(capabilities, gradients.inputs, narrowest, refill * SALT_STEP)
+                answers, keys = (
+                    family.formula.oracle(case, JUDGED_AS[case.dtype]),
+                    capabilities.result_keys(case),
+                )
                 for dtype in dtypes:
                     for backend, chosen in backends.items():
                         with chosen():
-                            seen = adapter.run(replace(case, dtype=dtype), CallStyle()).arrays
-                        radii, name = max((answers[n].distance(seen[n]).max(), n) for n in names)
+                            seen = subject.answer(replace(case, dtype=dtype), ONE_CALL).results
+                        radii, name = max((answers[key].distance(seen[key]).max(), str(key)) for key in keys)
                         row = f"{title}{backend}, {dtype}"
                         runs[row] += 1
                         worst[row] = max(worst[row], radii)
@@ -74,13 +80,20 @@ def sdpa():
         ", flash": partial(sdpa_kernel, SDPBackend.FLASH_ATTENTION),
     }
     dtypes = [("float64", "float32"), ("bfloat16",)]
-    return measure("sdpa", family, binding, sys.modules[__name__], backends, dtypes)
+    return measure(
+        "sdpa",
+        family,
+        parse_binding(binding, family.formula.signature),
+        sys.modules[__name__],
+        backends,
+        dtypes,
+    )
 
 
 def mha():
     target = read_target(str(ROOT / "examples" / "torch_multihead_attention.toml"))
     return measure(
-        "MultiheadAttention", target.family, target.binding, torch.nn, {"": nullcontext}, [("float32",)]
+        "MultiheadAttention", target.family, target.spec, torch.nn, {"": nullcontext}, [("float32",)]
     )
 
 

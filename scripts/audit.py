@@ -63,7 +63,7 @@ def functions_called(session: pytest.Session, at: int) -> set[str]:
     names = set()
 
     def note(frame: FrameType, *_: object) -> None:
-        if frame.f_globals.get("__package__") in ("harness.spec", "harness.properties"):
+        if frame.f_globals.get("__name__", "").startswith(("harness.spec", "harness.properties")):
             names.add(frame.f_code.co_name)
 
     sys.settrace(note)

@@ -1,10 +1,11 @@
 import pytest
 
 from harness.calling import SUBJECT_WORKER
-from harness.calling.worker_main import TORCH_BACKEND
+from harness.calling.backends import FRAMEWORKS
 from harness.engine.frozen_cases import CACHE_VARIABLE
 from harness.grading.assignment import Assignment
 from harness.grading.grader import Grader
+from harness.grading.settings import GradingSettings
 from harness.sandbox.server import Server
 
 
@@ -18,11 +19,11 @@ def private_cache(tmp_path_factory):
 @pytest.fixture(scope="session")
 def warm():
     """A server that has imported torch, which would otherwise cost each run seconds."""
-    with Server([SUBJECT_WORKER, TORCH_BACKEND]) as server:
+    with Server([SUBJECT_WORKER, FRAMEWORKS["torch"].backend]) as server:
         yield server
 
 
 @pytest.fixture(scope="session")
 def grader(warm):
-    with Grader(Assignment(), "code", server=warm) as grader:
+    with Grader(GradingSettings(Assignment(), "code"), warm) as grader:
         yield grader

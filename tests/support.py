@@ -79,8 +79,8 @@ def copy_of_module(folder, binding, *edits):
 def fuzzed(target, server, checks=None, **settings):
     """Fuzz in this process. Each check draws from its own seed, so leaving some out changes no other."""
     found = read_target(str(target))
-    laws = tuple(law for law in found.family.checks if checks is None or law.id in checks)
-    found = dataclasses.replace(found, family=dataclasses.replace(found.family, checks=laws))
+    kept = tuple(check for check in found.family.listed_checks if checks is None or check.id in checks)
+    found = dataclasses.replace(found, family=dataclasses.replace(found.family, listed_checks=kept))
     return fuzz_target(found, FuzzSettings(**{"seed": 0, **settings}), warm=server)
 
 

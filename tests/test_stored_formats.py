@@ -40,7 +40,7 @@ def test_an_assignment():
 
 def test_a_binding():
     file = FORMATS / "binding-1" / "binding.toml"
-    assert holds(read_target(str(file)).binding, tomllib.loads(file.read_text()))
+    assert holds(read_target(str(file)).spec.binding, tomllib.loads(file.read_text()))
 
 
 def test_a_counterexample_still_shows_its_fault():

@@ -15,6 +15,9 @@ class SourceChange(NamedTuple):
 
     source: str  # the whole text, changed
     function: str
+    line: int
+    before: str
+    after: str
 
 
 def changes_of(source: str) -> Iterator[SourceChange]:
@@ -25,11 +28,12 @@ def changes_of(source: str) -> Iterator[SourceChange]:
         module, mutations, _, _ = create_mutations("source.py", source)
     seen = {source}
     for mutation in mutations:
-        function = mutation.contained_by_top_level_function
-        if not isinstance(function, libcst.FunctionDef):
+        function, span = mutation.contained_by_top_level_function, mutation.source_span
+        if not isinstance(function, libcst.FunctionDef) or span is None:
             continue
         tree = deep_replace(module, mutation.original_node, mutation.mutated_node)
         changed = libcst.ensure_type(tree, libcst.Module).code
         if changed not in seen:
             seen.add(changed)
-            yield SourceChange(changed, function.name.value)
+            before, after = map(module.code_for_node, (mutation.original_node, mutation.mutated_node))
+            yield SourceChange(changed, function.name.value, span.start_line, before.strip(), after.strip())

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from harness.spec import WEIGHTS, Axes
+from harness.spec.ball import Ball
 from harness.spec.block import Block, OraclePass, Slot
 
 # A step that leaves a gradient under this name tells the softmax another way to get each row's sum.
@@ -23,8 +24,12 @@ class Softmax(Block):
     def run(self, p: OraclePass) -> Iterator[None]:
         weights = p.values[WEIGHTS] = p.values["scores"].softmax(p.readable)
         yield
-        product = weights * p.gradients[WEIGHTS]
-        row_sum = product.sum(-1, keepdims=True)
-        if other_way := p.gradients.get(ROW_SUM):
-            row_sum = replace(row_sum, radius=np.maximum(row_sum.radius, other_way.radius))
-        p.gradients["scores"] = product - weights * row_sum
+        p.gradients["scores"] = softmax_backward(weights, p.gradients[WEIGHTS], p.gradients.get(ROW_SUM))
+
+
+def softmax_backward(weights: Ball, d_weights: Ball, other_row_sum: Ball | None = None) -> Ball:
+    product = weights * d_weights
+    row_sum = product.sum(-1, keepdims=True)
+    if other_row_sum:
+        row_sum = replace(row_sum, radius=np.maximum(row_sum.radius, other_row_sum.radius))
+    return product - weights * row_sum

@@ -4,10 +4,10 @@ import pytest
 from handins import tarred, write, zipped
 
 from harness.base.errors import UsageError
+from harness.grading.assignment import Assignment
 from harness.grading.cohort.exports import open_export
 from harness.grading.cohort.submitters import Submitter
 from harness.grading.cohort.unpacking import unpack
-from harness.properties.families.additive import FAMILY
 
 CANVAS = {
     "student_é_101_9001_additive-2.py": "a",
@@ -65,7 +65,7 @@ def read(tmp_path):
 
     def both(files, path=""):
         found = {}
-        with open_export(write(tmp_path / "in", files) / path, FAMILY.course.layout) as hand_ins:
+        with open_export(write(tmp_path / "in", files) / path, Assignment().folder.layout) as hand_ins:
             for number, hand_in in enumerate(hand_ins):
                 try:
                     work = unpack(hand_in, tmp_path / str(number))

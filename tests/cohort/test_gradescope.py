@@ -1,7 +1,6 @@
 """The autograder zip, run in a local copy of Gradescope's folders."""
 
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -31,7 +30,7 @@ replace = ".sigmoid("
 
 @pytest.fixture(scope="module")
 def root(tmp_path_factory):
-    """The zip unpacked, and its wheel installed where it wins over this checkout."""
+    """The zip unpacked. The package in it wins over this checkout."""
     folder = tmp_path_factory.mktemp("gradescope")
     write(
         folder,
@@ -44,9 +43,6 @@ def root(tmp_path_factory):
         for info in archive.infolist():
             Path(archive.extract(info, folder / "source")).chmod(info.external_attr >> 16)
     shutil.copy(folder / "source/run_autograder", folder)
-    [wheel] = (folder / "source").glob("*.whl")
-    install = ["install", "--quiet", "--no-deps", "--no-index", "--target", folder / "lib", wheel]
-    subprocess.run([sys.executable, "-m", "pip", *install], check=True)
     return folder
 
 
@@ -55,9 +51,7 @@ def run(root, files, python=sys.executable):
     write(root / "submission", files)
     write(root, {"venv/bin/python": f'#!/bin/sh\nexec "{python}" "$@"'})
     (root / "venv/bin/python").chmod(0o755)
-    subprocess.run(
-        [root / "run_autograder"], env={**os.environ, "PYTHONPATH": str(root / "lib")}, timeout=300
-    )
+    subprocess.run([root / "run_autograder"], timeout=300)
     results = json.loads((root / "results/results.json").read_text(), parse_constant=pytest.fail)
     assert all(entry["output_format"] == "text" for entry in (results, *results.get("tests", [])))
     return results
@@ -93,9 +87,18 @@ def test_a_broken_installation_is_not_passed_off_as_a_grade(root):
     assert results["output"].startswith("This is not a grade")
 
 
-def test_setup_installs_the_wheel_that_the_zip_holds(root):
+def test_the_zip_holds_the_package_that_runs_and_what_setup_installs(root):
     subprocess.run(["bash", "-n", root / "source/setup.sh"], check=True)
-    assert next((root / "source").glob("*.whl")).name in (root / "source/setup.sh").read_text()
+    for name in ("requirements.txt", "constraints.txt"):
+        assert f"source/{name}" in (root / "source/setup.sh").read_text()
+        assert "numpy" in (root / "source" / name).read_text()
+    assert "torch" not in (root / "source/requirements.txt").read_text()
+    program = root / "source/lib/harness/grading/gradescope/autograder.py"
+    program.rename(hidden := program.with_suffix(".hidden"))
+    try:
+        assert "did not start" in run(root, {})["output"]
+    finally:
+        hidden.rename(program)
 
 
 def test_an_early_result_earns_the_code_share_and_missing_confinement_is_flagged():

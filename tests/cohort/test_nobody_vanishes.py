@@ -3,8 +3,8 @@
 import pytest
 from handins import write
 
+from harness.grading.assignment import Assignment
 from harness.grading.cohort.exports import open_export
-from harness.properties.families import load_family
 
 
 @pytest.mark.parametrize(
@@ -16,5 +16,5 @@ from harness.properties.families import load_family
     ],
 )
 def test_each_of_three_students_is_found(tmp_path, files):
-    with open_export(write(tmp_path, dict.fromkeys(files, "")), load_family().course.layout) as hand_ins:
+    with open_export(write(tmp_path, dict.fromkeys(files, "")), Assignment().folder.layout) as hand_ins:
         assert len(hand_ins) == 3

@@ -1,12 +1,10 @@
 import numpy as np
 import pytest
-from families.dot_products import clinic, statuses
+from families.diagnosing import diagnosing, statuses
 from support import FIXTURES, ROOT, edited, reported, write
 
 from harness.properties.checks.cache import schedule
 from harness.properties.families import load_family
-from harness.properties.inputs.cases import build_case
-from harness.properties.inputs.drawing import draw_recipes
 
 FAMILY = load_family("decode")
 EXAMPLES = ROOT / "examples"
@@ -51,7 +49,7 @@ FAULTS = {
 
 @pytest.fixture(scope="module")
 def diagnosed():
-    with clinic(
+    with diagnosing(
         "decode", EXAMPLES / "sliding_cache.py", ("schedule", "formula", "no-stale-state")
     ) as diagnose:
 
@@ -63,9 +61,8 @@ def diagnosed():
 
 
 def test_the_schedules_have_prefills_steps_later_chunks_and_evictions():
-    capabilities, kinds = FAMILY.reference_capabilities("numpy"), set()
-    for recipe in draw_recipes(FAMILY.theory, capabilities, schedule, 33):
-        case = build_case(FAMILY.theory, capabilities, schedule.draw, recipe)
+    capabilities, kinds = FAMILY.references["numpy"].capabilities, set()
+    for case in FAMILY.sample(schedule, capabilities, 33):
         starts = np.flatnonzero(case.arrays["chunk_starts"])
         first, *later = np.diff([*starts, case.sizes["S"]])
         kinds |= {("prefill", first > 1), ("later chunk", max(later) > 1)}
@@ -84,7 +81,7 @@ def test_a_reset_that_leaves_the_cache_is_found(diagnosed, tmp_path):
 
 
 def test_a_cache_that_is_carried_or_never_reset_passes(tmp_path):
-    with clinic("decode", DECODERS, [law.id for law in FAMILY.checks]) as diagnose:
+    with diagnosing("decode", DECODERS, [check.id for check in FAMILY.checks]) as diagnose:
         for style in ("carried", "stepwise"):
             assert diagnose(tmp_path, write(tmp_path / f"{style}.toml", STYLES[style]).name) == ([], [])
         any_chunks = write(tmp_path / "any.toml", edited(STYLES["carried"], ('"prefill"', '"any"')))
@@ -96,7 +93,7 @@ def test_a_decoder_for_inference_alone_has_only_hazards(tmp_path):
     binding = write(tmp_path / "b.toml", 'family = "decode"' + STYLES["preallocated"])
     done, report = reported("fuzz", binding, "--examples", 8, "--seed", 1, cwd=tmp_path)
     assert done.returncode == 0, done.stdout
-    assert [statuses(report)[law] for law in ("schedule", "gradients")] == ["passed", "hazard"]
+    assert [statuses(report)[check] for check in ("schedule", "gradients")] == ["passed", "hazard"]
 
 
 def test_the_example_passes_every_check(tmp_path):
@@ -121,5 +118,5 @@ def test_llamas_attention_passes_with_its_cache(tmp_path):
     )
     assert done.returncode == 0, done.stdout
     assert {
-        statuses(report)[law] for law in ("schedule", "formula", "grouped-heads", "cached-gradients")
+        statuses(report)[check] for check in ("schedule", "formula", "grouped-heads", "cached-gradients")
     } == {"passed"}

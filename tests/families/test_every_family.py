@@ -1,55 +1,76 @@
 """What must hold of each family, whoever adds one."""
 
+from dataclasses import replace
+
 import msgspec
 import numpy as np
 import pytest
-from support import reported
+from support import FIXTURES, edited, reported, statuses, write
 
-from harness.engine.references import framework_of
+from harness.calling.loading import CodeLocation
 from harness.fuzzing.run import FuzzSettings, fuzz_target
 from harness.fuzzing.target import Target
 from harness.properties.checks.gradients import finite_differences
 from harness.properties.families import family_names, load_family
-from harness.properties.inputs.cases import build_case
-from harness.properties.inputs.drawing import draw_recipes
+from harness.spec import Gradient
 from harness.spec.precision import SINGLE
 
 FAMILIES = family_names()
 
 
-@pytest.mark.parametrize(("name", "flavour"), [(n, f) for n in FAMILIES for f in load_family(n).references])
-def test_each_reference_passes(name, flavour, warm):
-    family = load_family(name)
-    binding = (
-        None if family.course else msgspec.structs.replace(family.binding, framework=framework_of(flavour))
-    )
-    where = {"file": str(family.references[flavour]), "path": []}
-    target = Target(flavour, family, where, family.binding.target.rpartition(":")[2], binding, "")
+def assert_passes(family, source, framework, spec, warm, folder):
+    spec = replace(spec, binding=msgspec.structs.replace(spec.binding, framework=framework))
+    location = CodeLocation(file=str(write(folder / "reference.py", source)))
+    target = Target(framework, family, location, spec.binding.target, None if spec.contract else spec, "")
     report = fuzz_target(target, FuzzSettings(examples=15, seed=1), warm=warm)
     assert report.passed, str(report)
-    assert {check.id: check.status for check in report.checks}["gradients"] == "passed"
+    assert {statuses(report)["formula"], statuses(report)["gradients"]} == {"passed"}
+
+
+@pytest.mark.parametrize(("name", "flavour"), [(n, f) for n in FAMILIES for f in load_family(n).references])
+def test_each_reference_passes(name, flavour, warm, tmp_path):
+    family = load_family(name)
+    reference = family.references[flavour]
+    assert_passes(family, reference.source, flavour, reference.spec, warm, tmp_path)
+
+
+@pytest.mark.parametrize(("name", "flavour"), [(n, f) for n in FAMILIES for f in load_family(n).released])
+def test_each_released_reference_still_passes(name, flavour, warm, tmp_path):
+    family = load_family(name)
+    reference = family.released[flavour]
+    assert_passes(family, reference.source, "numpy", reference.spec, warm, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["luong", "rope"])
+def test_torch_code_with_every_option_passes(name, warm, tmp_path):
+    family, source = load_family(name), (FIXTURES / "families" / "torch" / f"{name}.py").read_text()
+    assert_passes(
+        family, source, "torch", (family.released or family.references)["numpy"].spec, warm, tmp_path
+    )
+
+
+def test_the_references_online_softmax_passes(warm, tmp_path):
+    family = load_family("sdpa")
+    reference = family.references["numpy"]
+    tiled = edited(reference.source, ("TILE = 0", "TILE = 16"))
+    assert_passes(family, tiled, "numpy", reference.spec, warm, tmp_path)
 
 
 @pytest.mark.parametrize("name", FAMILIES)
 def test_the_oracles_gradients_match_central_differences(name):
     family = load_family(name)
-    theory, capabilities = family.theory, family.reference_capabilities("torch")
+    oracle, capabilities = family.formula.oracle, family.references[family.mutated[0]].capabilities
     random = np.random.default_rng(0)
     compared = 0
-    for recipe in draw_recipes(theory, capabilities, finite_differences, 22):
-        case = build_case(theory, capabilities, finite_differences.draw, recipe)
-        answers = theory.oracle(case, SINGLE)
+    for case in family.sample(finite_differences, capabilities, 22):
+        answers = oracle(case, SINGLE)
         for array in (array for array in capabilities.differentiable if array in case.arrays):
             direction = random.standard_normal(case.arrays[array].shape)
             losses = []
             for step in (1e-6, -1e-6):
-                moved = theory.oracle(
-                    case.with_arrays({array: case.arrays[array] + step * direction}), SINGLE
-                )
-                losses.append(
-                    sum((moved[n].value * case.arrays[UPSTREAM + n]).sum() for n in capabilities.outputs)
-                )
-            analytic = (answers[GRAD + array].value * direction).sum()
+                moved = oracle(case.with_arrays({array: case.arrays[array] + step * direction}), SINGLE)
+                losses.append(sum((moved[n].value * fed).sum() for n, fed in case.upstream.items()))
+            analytic = (answers[Gradient(array)].value * direction).sum()
             assert analytic == pytest.approx((losses[0] - losses[1]) / 2e-6, rel=1e-5, abs=1e-6), array
             compared += 1
     assert compared >= 22

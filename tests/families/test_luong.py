@@ -1,5 +1,5 @@
 import pytest
-from families.dot_products import clinic, statuses
+from families.diagnosing import diagnosing, statuses
 from support import ROOT, edited, harness, reported, write
 
 EXAMPLES = ROOT / "examples"
@@ -39,7 +39,7 @@ FAULTS = {
 
 @pytest.fixture(scope="module")
 def diagnosed():
-    with clinic("luong", EXAMPLES / "luong.py") as diagnose:
+    with diagnosing("luong", EXAMPLES / "luong.py") as diagnose:
 
         def with_score(folder, score, *edits):
             write(folder / f"{score}.toml", BINDINGS[score])
@@ -62,7 +62,7 @@ def test_each_fault_is_found_and_named(diagnosed, tmp_path, fault):
 def test_the_example_passes_with_its_empty_row_as_a_hazard(tmp_path):
     done, report = reported("fuzz", EXAMPLES / "luong.toml", "--examples", 8, "--seed", 1, cwd=tmp_path)
     assert done.returncode == 0, done.stdout
-    assert [statuses(report)[law] for law in ("formula", "gradients", "empty-row")] == [
+    assert [statuses(report)[check] for check in ("formula", "gradients", "empty-row")] == [
         "passed",
         "passed",
         "hazard",

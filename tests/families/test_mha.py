@@ -1,14 +1,13 @@
 import numpy as np
 import pytest
 import torch
-from families.dot_products import clinic, statuses
-from harness.impls.mha.on_torch import attend
+from families.diagnosing import diagnosing, statuses
 from support import FIXTURES, ROOT, edited, reported, write
 
+from harness.impls.dot_product.on_torch import attend
 from harness.properties.checks.gradients import gradients
 from harness.properties.families import load_family
-from harness.properties.inputs.cases import build_case
-from harness.properties.inputs.drawing import draw_recipes
+from harness.spec import Gradient
 from harness.spec.precision import SINGLE
 
 FAMILY = load_family("mha")
@@ -48,25 +47,22 @@ FAULTS = {
 
 @pytest.fixture(scope="module")
 def diagnosed():
-    with clinic("mha", FIXTURES / "families" / "multi_head.py") as diagnosed:
+    with diagnosing("mha", FIXTURES / "families" / "multi_head.py") as diagnosed:
         yield lambda folder, *edits: diagnosed(folder, write(folder / "bound.toml", BINDING), *edits)
 
 
 def test_the_oracle_agrees_with_torch_in_float64():
-    theory = FAMILY.theory
-    capabilities = FAMILY.reference_capabilities("torch")
-    signature = theory.signature
-    for recipe in draw_recipes(theory, capabilities, gradients, 22):
-        case = build_case(theory, capabilities, gradients.draw, recipe)
+    capabilities = FAMILY.references["torch"].capabilities
+    for case in FAMILY.sample(gradients, capabilities, 22):
         given = {name: torch.tensor(array.copy()) for name, array in case.arrays.items()}
         leaves = {name: given[name].requires_grad_() for name in capabilities.differentiable}
-        pairs = given.get("pair_mask", torch.tensor(True)).expand(signature.shape("weights", case.sizes))
-        results = attend(real=given["mask"], pairs=pairs, bias=given.get("bias"), **leaves, **case.options)
-        outputs = dict(zip(("output", "context", "weights"), results, strict=True))
-        torch.autograd.backward(results, [given[f"upstream:{name}"] for name in outputs])
-        answers = theory.oracle(case, SINGLE)
-        for name, got in (outputs | {f"grad:{n}": leaf.grad for n, leaf in leaves.items()}).items():
-            np.testing.assert_allclose(answers[name].value, got.detach(), rtol=1e-9, atol=1e-10)
+        masks = {"real": given["mask"][:, None, None], "pairs": given.get("pair_mask", True)}
+        results = attend(case.sizes["D"], bias=given.get("bias"), **masks, **leaves, **case.options)[:3]
+        outputs = dict(zip(("context", "weights", "output"), results, strict=True))
+        torch.autograd.backward(results, [torch.tensor(case.upstream[name]) for name in outputs])
+        answers = FAMILY.formula.oracle(case, SINGLE)
+        for key, got in (outputs | {Gradient(n): leaf.grad for n, leaf in leaves.items()}).items():
+            np.testing.assert_allclose(answers[key].value, got.detach(), rtol=1e-9, atol=1e-10)
 
 
 def test_the_right_module_passes(diagnosed, tmp_path):

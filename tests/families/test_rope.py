@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from families.dot_products import clinic, statuses
+from families.diagnosing import diagnosing, statuses
 from support import FIXTURES, ROOT, edited, harness, reported, write
 
 from harness.properties.families import load_family
@@ -49,7 +49,7 @@ FAULTS = [
 
 @pytest.fixture(scope="module")
 def diagnosed():
-    with clinic("rope", EXAMPLES / "sliding_cache.py", CHECKS) as diagnose:
+    with diagnosing("rope", EXAMPLES / "sliding_cache.py", CHECKS) as diagnose:
 
         def edited_example(folder, *edits):
             write(folder / "rotary.toml", (EXAMPLES / "rotary.toml").read_text())
@@ -65,7 +65,9 @@ def test_the_oracle_on_a_worked_example(layout, moved_to):
     case = Case({"B": 1, "H": 1, "Hkv": 1, "S": 1, "D": 6}, {"x": x}, options)
     angle, expected = {"half": 0.3, "interleaved": -3}[layout], x.ravel().copy()
     expected[[1, moved_to]] = np.cos(angle), np.sin(angle)
-    assert load_family("rope").theory.oracle(case, SINGLE)["rotated"].value.ravel() == pytest.approx(expected)
+    assert load_family("rope").formula.oracle(case, SINGLE)["rotated"].value.ravel() == pytest.approx(
+        expected
+    )
 
 
 def test_the_example_passes(diagnosed, tmp_path):
@@ -83,7 +85,7 @@ def test_angles_that_are_kept_from_an_earlier_call_are_found(diagnosed, tmp_path
 
 
 def test_other_styles_pass_and_a_cast_buffer_is_no_known_pitfall(tmp_path):
-    with clinic("rope", ROTARIES, CHECKS) as diagnose:
+    with diagnosing("rope", ROTARIES, CHECKS) as diagnose:
         found = {
             style: diagnose(tmp_path, write(tmp_path / f"{style}.toml", binding).name)
             for style, binding in STYLES.items()
@@ -117,7 +119,7 @@ def test_llamas_rotary_embedding_passes(tmp_path):
         "fuzz", EXAMPLES / "llama_rotary.toml", "--examples", 12, "--seed", 1, cwd=tmp_path
     )
     assert done.returncode == 0, done.stdout
-    assert {law: status for law, status in statuses(report).items() if status != "passed"} == {
+    assert {check: status for check, status in statuses(report).items() if status != "passed"} == {
         "half-precision": "hazard"
     }
     assert "cast to" in done.stdout

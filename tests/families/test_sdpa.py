@@ -1,15 +1,16 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
-from families.dot_products import clinic, statuses
-from harness.spec.dot_product import scale_of, visible
+from families.diagnosing import diagnosing, statuses
 from support import FIXTURES, reported, write
 
 from harness.calling.conventions import torch_convention
 from harness.properties.checks.gradients import gradients
 from harness.properties.families import load_family
-from harness.properties.inputs.cases import build_case
-from harness.properties.inputs.drawing import draw_recipes
+from harness.spec import Case, Gradient
+from harness.spec.blocks.dot_product import scale_of
 from harness.spec.precision import SINGLE
 
 FAMILY = load_family("sdpa")
@@ -59,7 +60,7 @@ FAULTS = {
 
 @pytest.fixture(scope="module")
 def diagnosed():
-    with clinic("sdpa", KERNELS) as diagnosed:
+    with diagnosing("sdpa", KERNELS) as diagnosed:
         yield diagnosed
 
 
@@ -70,29 +71,31 @@ def folder(tmp_path):
 
 
 def test_visibility():
-    def drawn(*arguments):
-        return ["".join(map(str, row)) for row in visible(*arguments).astype(int)]
+    def drawn(causal, window=None, align="top_left"):
+        case = Case(
+            {"B": 1, "H": 1, "T": 2, "S": 4}, {}, {"causal": causal, "window": window, "align": align}
+        )
+        return ["".join(map(str, row)) for row in FAMILY.formula.readable(case)[0, 0].astype(int)]
 
-    assert drawn(2, 4, True) == ["1000", "1100"]
-    assert drawn(2, 4, True, None, 2) == ["1110", "1111"]
-    assert drawn(2, 4, True, 2, 2) == ["0110", "0011"]
-    assert drawn(2, 4, False, 2) == ["1100", "1110"]
+    assert drawn(True) == ["1000", "1100"]
+    assert drawn(True, None, "bottom_right") == ["1110", "1111"]
+    assert drawn(True, 2, "bottom_right") == ["0110", "0011"]
+    assert drawn(False, 2) == ["1100", "1110"]
 
 
 def test_the_oracle_agrees_with_torch_in_float64():
-    theory, capabilities = FAMILY.theory, FAMILY.reference_capabilities("torch")
-    for recipe in draw_recipes(theory, capabilities, gradients, 33):
-        case = build_case(theory, capabilities, gradients.draw, recipe)
-        case = case.with_arrays({"upstream:weights": 0 * case.arrays["upstream:weights"]})
+    formula = FAMILY.formula
+    for case in FAMILY.sample(gradients, FAMILY.released["numpy"].capabilities, 33):
+        case = replace(case, upstream={"context": case.upstream["context"]})
         leaves = {n: torch.tensor(case.arrays[n], requires_grad=True) for n in ("query", "keys", "values")}
-        mask = torch.tensor(np.where(theory.readable(case), case.arrays.get("bias", 0.0), -np.inf))
+        mask = torch.tensor(np.where(formula.readable(case), case.arrays.get("bias", 0.0), -np.inf))
         context = torch.nn.functional.scaled_dot_product_attention(
             *leaves.values(), mask, scale=scale_of(case), enable_gqa=True
         )
-        context.backward(torch.tensor(case.arrays["upstream:context"]))
-        answers = theory.oracle(case, SINGLE)
-        for name, got in {"context": context, **{f"grad:{n}": t.grad for n, t in leaves.items()}}.items():
-            np.testing.assert_allclose(answers[name].value, got.detach(), rtol=1e-9, atol=1e-11)
+        context.backward(torch.tensor(case.upstream["context"]))
+        answers = formula.oracle(case, SINGLE)
+        for key, got in {"context": context, **{Gradient(n): t.grad for n, t in leaves.items()}}.items():
+            np.testing.assert_allclose(answers[key].value, got.detach(), rtol=1e-9, atol=1e-11)
 
 
 @pytest.mark.parametrize("target", [PLAIN, WINDOWED, FLASH, BY_HAND])

@@ -4,10 +4,12 @@ from support import RIGHT, statuses, with_pitfalls, write
 from harness.base.errors import UsageError
 from harness.grading.assignment import load_assignment
 from harness.grading.grader import Grader
+from harness.grading.settings import GradingSettings
 
 
 def graded(warm, folder, settings, submission, only=None):
-    with Grader(load_assignment(write(folder / "assignment.toml", settings)), only, server=warm) as grader:
+    assignment = load_assignment(write(folder / "assignment.toml", settings))
+    with Grader(GradingSettings(assignment, only), warm) as grader:
         return grader.grade(submission)
 
 

@@ -5,6 +5,7 @@ from support import edited, own_causes, reference, statuses, write
 
 from harness.grading.assignment import Assignment
 from harness.grading.grader import Grader
+from harness.grading.settings import GradingSettings
 from harness.sandbox.limits import Limits
 
 FORWARD = "        mask = np.asarray(mask)\n"
@@ -12,7 +13,8 @@ FORWARD = "        mask = np.asarray(mask)\n"
 
 @pytest.fixture(scope="module")
 def impatient(warm):
-    with Grader(Assignment(limits=Limits(seconds=1, output_mb=1)), "code", server=warm) as grader:
+    assignment = Assignment(limits=Limits(seconds=1, output_mb=1))
+    with Grader(GradingSettings(assignment, "code"), warm) as grader:
         yield grader
 
 

@@ -1,6 +1,5 @@
 """`harness grade` and `harness checks`, as installed."""
 
-import dataclasses
 import subprocess
 import sys
 
@@ -10,6 +9,7 @@ from support import RIGHT, ROOT, edited, harness, reference, reported, with_pitf
 from harness.base.errors import HarnessError
 from harness.grading.assignment import Assignment
 from harness.grading.grader import Grader
+from harness.grading.settings import GradingSettings
 from harness.properties.families import load_family
 
 
@@ -81,16 +81,19 @@ def test_ref_deps_replaces_a_broken_engine(tmp_path):
 
 
 def test_a_fault_of_ours_is_never_a_score(warm, monkeypatch):
-    family = load_family("additive")
+    formula = load_family("additive").formula
+    oracle = formula.oracle
 
     def off_by_one(case, precision):
-        answers = family.theory.oracle(case, precision)
+        answers = oracle(case, precision)
         return answers | {"context": answers["context"] + 1.0}
 
-    faulty = dataclasses.replace(family, theory=dataclasses.replace(family.theory, oracle=off_by_one))
-    monkeypatch.setattr("harness.grading.grader.load_family", lambda _: faulty)
+    monkeypatch.setattr(formula, "oracle", off_by_one)
     monkeypatch.setattr("harness.engine.frozen_cases.FrozenCases._cache_file", lambda _: None)
-    with Grader(Assignment(), server=warm) as grader, pytest.raises(HarnessError, match="reference fails"):
+    with (
+        Grader(GradingSettings(Assignment()), warm) as grader,
+        pytest.raises(HarnessError, match="reference fails"),
+    ):
         grader.grade(RIGHT / "numpy_plain.py")
 
 
@@ -106,6 +109,6 @@ def test_a_damaged_cache_changes_nothing(tmp_path, monkeypatch):
 
 def test_checks_and_the_manual_name_every_check():
     listed, manual = harness("checks").stdout, (ROOT / "docs" / "checks.md").read_text()
-    for law in load_family("additive").checks:
-        assert f"\n{law.id} (" in listed
-        assert f"`{law.id}`" in manual
+    for check in load_family("additive").checks:
+        assert f"\n{check.id} (" in listed
+        assert f"`{check.id}`" in manual

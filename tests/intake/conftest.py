@@ -5,12 +5,10 @@ import sys
 import pytest
 from handins import write
 
-from harness.grading.intake.layout import SubmissionLayout
+from harness.grading.assignment import Assignment
 from harness.grading.intake.submission import open_submission
 
-LAYOUT = SubmissionLayout(
-    "additive", "AdditiveAttention", "tinyllm.seq2seq", "l4-2-additive", ("length_mask",)
-)
+LAYOUT = Assignment().folder.layout
 
 
 @pytest.fixture

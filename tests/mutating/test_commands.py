@@ -6,6 +6,7 @@ import pytest
 from support import FIXTURES, edited, harness, reference, write
 
 from harness.engine.references import ReferencePool
+from harness.mutants.catalogue import load_catalogue
 from harness.mutating.kills import KillFinder
 from harness.properties.families import family_names, load_family
 from harness.sandbox.server import Server
@@ -30,19 +31,20 @@ def test_a_version_1_file_loads_and_is_listed_and_shown():
 def test_the_template_runs_and_is_killed_as_it_stands(name, tmp_path):
     assert harness("mutants", "new", "mine", "--family", name, cwd=tmp_path).returncode == 0
     family = load_family(name)
-    catalogue = family.catalogue([tmp_path])
+    catalogue = load_catalogue(family, [tmp_path])
     catalogue.require_applicable()
-    if family.course:
+    if name == "additive":
         assert len((tmp_path / "mine.toml").read_text().splitlines()) == 10
-    formula = next(law for law in family.checks if law.id == "formula")
-    with Server() as server, ReferencePool(family, catalogue, server) as references:
-        finder = KillFinder(family, references)
+    formula = next(check for check in family.checks if check.id == "formula")
+    with Server() as server, ReferencePool(catalogue, server) as references:
+        finder = KillFinder(references)
         for flavour in set(family.mutated) - {"torch"}:
-            runner = finder.runner(catalogue.source(catalogue["mine"].variants, flavour), flavour)
-            cases = finder.cases(replace(formula, trials=4), flavour)[:4]
+            mutated = catalogue.mutated(catalogue["mine"].variants, flavour)
+            runner = finder.runner(mutated)
+            cases = finder.cases(replace(formula, trials=4), mutated)[:4]
             found = [violation for case in cases if (violation := runner.violation(formula, case))]
             assert found
-            assert not any(violation.problem for violation in found)
+            assert not any(violation.error for violation in found)
 
 
 def test_edits_that_fit_one_reference_say_so(tmp_path):
@@ -50,7 +52,7 @@ def test_edits_that_fit_one_reference_say_so(tmp_path):
     done = harness("mutants", "new", "relu", "--from", "wrong.py", "--mutants", "a b", cwd=tmp_path)
     assert "The edits do not fit tinyllm" in done.stdout
     assert "harness mutants check --mutants 'a b'" in done.stdout
-    assert [edit.reference for edit in load_family().catalogue([tmp_path])["relu"].edits] == ["torch"]
+    assert [edit.reference for edit in load_catalogue(load_family(), [tmp_path])["relu"].edits] == ["torch"]
 
 
 @pytest.mark.parametrize(

@@ -8,12 +8,13 @@ from support import edited, reference
 
 from harness.base.errors import UsageError
 from harness.base.toml_file import read_toml
+from harness.mutants.catalogue import load_catalogue
 from harness.mutants.mutant import FORMAT, Edit, Mutant, apply_edits
 from harness.mutating.edits import derive_edits, edits_from_copy
 from harness.mutating.mutant_files import save_mutant
 from harness.properties.families import load_family
 
-CATALOGUE = load_family().catalogue()
+CATALOGUE = load_catalogue(load_family())
 WRONG = edited(reference("tinyllm"), ("proj + asked", "proj * asked"))
 SAVED_AS = {
     "clean": WRONG.encode(),
@@ -32,19 +33,19 @@ SAVED_AS = {
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_a_copy_gives_the_same_edit_however_it_was_saved(form, tmp_path):
     (tmp_path / "wrong.py").write_bytes(SAVED_AS[form])
-    edits = edits_from_copy(tmp_path / "wrong.py", CATALOGUE.references)
+    edits, _ = edits_from_copy(tmp_path / "wrong.py", CATALOGUE.references)
     assert edits == [Edit("tanh(proj + asked)", "tanh(proj * asked)")]
 
 
 @pytest.mark.parametrize("flavour", CATALOGUE.references)
 def test_every_built_in_mutant_comes_back_from_its_source_through_a_file(flavour, tmp_path):
     for variant in (variant for mutant in CATALOGUE.mutants for variant in mutant.variants):
-        if source := CATALOGUE.source([variant], flavour):
-            edits = derive_edits(reference(flavour), source)
+        if mutated := CATALOGUE.mutated([variant], flavour):
+            edits = derive_edits(reference(flavour), mutated.source)
             mutant = Mutant(variant.label.replace(".", "-"), 'it\'s "odd" \\ \x7f\n\xe9', tuple(edits))
             assert read_toml(save_mutant(mutant, tmp_path), Mutant, FORMAT) == mutant
             again = apply_edits(reference(flavour), edits)
-            assert ast.dump(ast.parse(again)) == ast.dump(ast.parse(source)), variant.label
+            assert ast.dump(ast.parse(again)) == ast.dump(ast.parse(mutated.source)), variant.label
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from click.testing import CliRunner
 from support import FIXTURES, reported, write
 
 from harness.cli.mutants import generate
+from harness.mutants.catalogue import load_catalogue
 from harness.mutating import generating, operators
 from harness.properties.families import load_family
 
@@ -30,20 +31,22 @@ def test_mutations_are_sifted_tiered_and_written(tmp_path, monkeypatch):
     output = CliRunner().invoke(generate, ["--mutants", str(tmp_path / "new")], catch_exceptions=False).output
     for line in ("2 only edit a message", "2 crash", "1 cannot be told", "2 behave like another"):
         assert line in output
-    catalogue = load_family().catalogue([tmp_path])
+    catalogue = load_catalogue(load_family(), [tmp_path])
     bias, rng = (m for m in catalogue.mutants if catalogue.files[m.id].is_relative_to(tmp_path))
     assert (bias.tier, bias.generated, rng.tier) == ("scored", True, "stretch")
-    assert all("1, bias=True" in catalogue.source(bias.variants, flavour) for flavour in ("tinyllm", "torch"))
+    assert all(
+        "1, bias=True" in catalogue.mutated(bias.variants, flavour).source for flavour in ("tinyllm", "torch")
+    )
     assert rng.title.endswith("becomes `Linear(d_key, d_attn, bias=True, rng=None)`")
     assert "key.weight" in rng.test_hint
 
 
 def test_every_counted_mutant_edits_both_references():
-    catalogue = load_family().catalogue()
+    catalogue = load_catalogue(load_family())
     counted = [mutant for mutant in catalogue.mutants if mutant.tier != "stretch"]
     assert any(mutant.generated for mutant in counted)
     for variant in (variant for mutant in counted for variant in mutant.variants):
-        assert all(catalogue.source([variant], flavour) for flavour in ("tinyllm", "torch")), variant.label
+        assert all(catalogue.mutated([variant], flavour) for flavour in ("tinyllm", "torch")), variant.label
 
 
 @pytest.mark.parametrize("flavour", ["tinyllm", "torch"])
@@ -58,5 +61,5 @@ def test_no_generated_mutant_falls_to_a_suite_with_its_assertions_taken_out(flav
     mutation = reported("grade", tmp_path, "--only", "tests", "--assignment", assignment)[1]["mutation"]
     killed = {mutant["id"] for mutant in mutation["mutants"] if mutant["status"] != "survived"}
     assert mutation["valid_tests"] > 0
-    assert not killed & {mutant.id for mutant in load_family().catalogue().mutants if mutant.generated}
+    assert not killed & {mutant.id for mutant in load_catalogue(load_family()).mutants if mutant.generated}
     assert mutation["score"] <= 0.2

@@ -1,34 +1,51 @@
 """The inputs reach the cases that show faults, and never the ones that would accuse right code."""
 
+import shutil
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import ROOT
 
+from harness.calling.backends import FRAMEWORKS
 from harness.calling.binding import Binding
+from harness.calling.call_spec import capabilities_of
 from harness.calling.layout import ArrayLayout
+from harness.calling.parsing import parse_binding
+from harness.engine.frozen_cases import FrozenCases
+from harness.grading.assignment_folder import built_in_folder
 from harness.properties.checks.values import formula
 from harness.properties.families import family_names, load_family
-from harness.properties.inputs.cases import MAX_ELEMENTS, build_case
-from harness.properties.inputs.drawing import draw_recipes, read_corpus
-from harness.properties.shrink import shrink
-from harness.spec.capabilities import capabilities_of
+from harness.properties.inputs.drawing import draw_recipes
+from harness.properties.inputs.strategies import MAX_ELEMENTS
+from harness.properties.shrink import Shrinker
 from harness.spec.precision import SINGLE
 
 ADDITIVE = load_family("additive")
-CAPABILITIES = ADDITIVE.reference_capabilities("tinyllm")
-CORPUS = read_corpus(ADDITIVE.course.corpus)
-LAWS = {law.id: law for law in ADDITIVE.graded}
+CAPABILITIES = ADDITIVE.references["tinyllm"].capabilities
+FOLDER = built_in_folder("additive")
+FROZEN = FrozenCases(ADDITIVE, FOLDER.cases)
+CORPUS = FROZEN.recipes
+CHECKS = {check.id: check for check in ADDITIVE.graded}
 
 
-def cases_of(law_id):
-    return [build_case(ADDITIVE.theory, CAPABILITIES, LAWS[law_id].draw, recipe) for recipe in CORPUS[law_id]]
+def cases_of(check_id):
+    return list(FROZEN.cases(CHECKS[check_id], CAPABILITIES))
+
+
+def test_drawing_the_cases_again_keeps_those_that_are_stored(tmp_path):
+    copy = shutil.copytree(FOLDER.cases.parent, tmp_path / "copy")
+    subprocess.run([sys.executable, ROOT / "scripts" / "draw_cases.py", copy], check=True)
+    assert (copy / FOLDER.cases.name).read_bytes() == FOLDER.cases.read_bytes()
 
 
 def test_the_corpus_is_up_to_date():
-    """If not, run `python -m harness.properties.families`."""
+    """If not, run scripts/draw_cases.py."""
     assert {name: len(recipes) for name, recipes in CORPUS.items()} == {
-        n: law.trials for n, law in LAWS.items()
+        n: check.trials for n, check in CHECKS.items()
     }
 
 
@@ -59,7 +76,7 @@ def test_each_kind_of_case_occurs(holds):
 
 
 def test_large_scores_reach_both_signs():
-    scores = [ADDITIVE.theory.oracle(case, SINGLE)["scores"].value for case in cases_of("large-scores")]
+    scores = [ADDITIVE.formula.oracle(case, SINGLE)["scores"].value for case in cases_of("large-scores")]
     assert sum(e.max() < -104 for e in scores) >= 3
     assert sum(e.max() > 89 for e in scores) >= 3
 
@@ -67,20 +84,19 @@ def test_large_scores_reach_both_signs():
 @pytest.mark.parametrize("name", family_names())
 def test_ordinary_cases_hold_no_hazard(name):
     family = load_family(name)
-    law, capabilities = (
-        next(law for law in family.checks if law.id == "formula"),
-        family.reference_capabilities("torch"),
-    )
-    for recipe in draw_recipes(family.theory, capabilities, law, 33):
-        case = build_case(family.theory, capabilities, law.draw, recipe)
-        assert not family.theory.has_empty_row(case)
+    check = next(check for check in family.checks if check.id == "formula")
+    capabilities = family.references[family.mutated[0]].capabilities
+    for case in family.sample(check, capabilities, 33):
+        assert not family.formula.has_empty_row(case)
         assert all(np.isfinite(array).all() for array in case.arrays.values())
 
 
 def test_sizes_stay_within_the_memory_budget_when_the_code_fixes_a_large_one():
     binding = Binding("x", ["query:B,T,Dq", "keys:B,S,Dk"], returns=["weights:B,T,S"], sizes={"A": 1024})
-    capabilities = capabilities_of(ADDITIVE.plan(binding), "torch")
-    for sizes in (recipe.sizes for recipe in draw_recipes(ADDITIVE.theory, capabilities, formula, 44)):
+    capabilities = capabilities_of(parse_binding(binding, ADDITIVE.formula.signature), FRAMEWORKS["torch"])
+    for sizes in (
+        recipe.sizes for recipe in draw_recipes(ADDITIVE.builder, capabilities, formula.inputs, 44)
+    ):
         assert sizes["A"] == 1024
         assert sizes["B"] * sizes["T"] * sizes["S"] * sizes["A"] <= 4 * MAX_ELEMENTS
 
@@ -90,7 +106,7 @@ def test_shrinking_keeps_the_failure_and_makes_no_empty_row():
         return case.sizes["S"] >= 3 and not case.arrays["mask"].all()
 
     for case in list(filter(fails, cases_of("formula")))[:12]:
-        small = shrink(ADDITIVE.theory, CAPABILITIES, formula.draw, case, fails)
+        small = Shrinker(ADDITIVE.formula, CAPABILITIES, formula.inputs, case, fails).smallest()
         assert small.sizes == dict.fromkeys(case.sizes, 1) | {"S": 3}
         assert small.arrays["mask"].sum() in (1, 2)
 

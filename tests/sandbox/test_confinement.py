@@ -113,7 +113,7 @@ with tempfile.TemporaryDirectory() as folder, concurrent.futures.ThreadPoolExecu
     os.rename(copy, "moved")
     result = sum(pool.map(lambda _: int(open("moved").read()), range(8)))
 """
-    assert run(source, readable=[tmp_path / "data.txt"], seconds=60) == 40
+    assert run(source, readable=[tmp_path / "data.txt", engine], seconds=60) == 40
 
 
 def test_torch_runs_backward():

@@ -8,10 +8,11 @@ import pytest
 import torch
 
 from harness.spec.ball import RADII_ALLOWED
-from harness.spec.case import Case
-from harness.spec.families.additive import SIGNATURE, oracle
+from harness.spec.case import Case, Gradient
+from harness.spec.families.additive import FORMULA
 from harness.spec.precision import JUDGED_AS, SINGLE, rounded
 
+SIGNATURE, oracle = FORMULA.signature, FORMULA.oracle
 SIZES = {"B": 3, "T": 2, "S": 4, "Dq": 5, "Dk": 6, "Dv": 6, "A": 7}
 MASK = np.array([[1, 1, 1, 1], [0, 1, 0, 1], [0, 0, 0, 0]], bool)
 FORMS = [
@@ -31,15 +32,16 @@ def drawn(form, options=None, dtype="float32"):
     random = np.random.default_rng(len(form))
     sizes = SIZES | ({"Dv": 8} if "values" in form else {})
     arrays = {"mask": MASK}
-    for name in ["query", "keys", "W", "v", *form.split()]:
+    for name in ["query", "keys", "W", "v", *form.replace("upstream:", "").split()]:
         values = rounded(random.normal(0, 0.6, SIGNATURE.shape(name, sizes)), dtype)
         arrays[name] = values > -0.4 if name == "pair_mask" else values
-    return Case(sizes, arrays, options or {}, dtype)
+    upstream = {name: arrays.pop(name) for name in SIGNATURE.outputs if name in arrays}
+    return Case(sizes, arrays, options or {}, dtype, upstream=upstream)
 
 
 def by_torch(case, dtype):
     given = {n: torch.tensor(a, dtype=dtype) for n, a in case.arrays.items() if a.dtype != bool}
-    leaves = {name: x.requires_grad_() for name, x in given.items() if not name.startswith(UPSTREAM)}
+    leaves = {name: x.requires_grad_() for name, x in given.items()}
     proj = given["proj"] if "proj" in given else given["keys"] @ given["U"].T + given.get("b", 0)
     asked = given["query"] @ given["W"].T + given.get("b_query", 0)
     hidden = getattr(torch, case.options["activation"])(asked[:, :, None] + proj[:, None])
@@ -47,10 +49,10 @@ def by_torch(case, dtype):
     readable = torch.tensor(MASK[:, None] & case.arrays.get("pair_mask", True))
     weights = scores.masked_fill(~readable, -1e4).softmax(-1) * readable
     results = {"weights": weights, "context": weights @ given.get("values", given["keys"])}
-    loss = sum((x * given[UPSTREAM + name]).sum() for name, x in results.items() if UPSTREAM + name in given)
+    loss = sum((results[name] * torch.tensor(fed, dtype=dtype)).sum() for name, fed in case.upstream.items())
     gradients = torch.autograd.grad(loss, list(leaves.values()), materialize_grads=True)
     results |= {"proj": proj, "scores": scores} | {
-        GRAD + n: g for n, g in zip(leaves, gradients, strict=True)
+        Gradient(n): g for n, g in zip(leaves, gradients, strict=True)
     }
     return {name: x.detach().double().numpy() for name, x in results.items()}
 
@@ -76,7 +78,7 @@ def test_values_and_gradients_equal_torch_in_float64(form):
         assert got.keys() == expected.keys()
         for name, ball in got.items():
             assert ball.precision == SINGLE
-            np.testing.assert_allclose(ball.value, expected[name], atol=1e-12, strict=True, err_msg=name)
+            np.testing.assert_allclose(ball.value, expected[name], atol=1e-12, strict=True, err_msg=str(name))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
@@ -94,15 +96,13 @@ def test_gradients_equal_central_differences(form):
 
     def loss(name, step):
         moved = oracle(case.with_arrays({name: case.arrays[name] + step}).forward_only(), SINGLE)
-        return sum(
-            (moved[output].value * case.arrays[UPSTREAM + output]).sum() for output in SIGNATURE.outputs
-        )
+        return sum((moved[output].value * case.upstream[output]).sum() for output in SIGNATURE.outputs)
 
     answers = oracle(case, SINGLE)
     for name in case.arrays.keys() & {*SIGNATURE.inputs, *SIGNATURE.parameters}:
         step = 1e-6 * random.normal(size=case.arrays[name].shape)
         slope = (loss(name, step) - loss(name, -step)) / 2
-        assert (answers[GRAD + name].value * step).sum() == pytest.approx(slope, abs=1e-13), name
+        assert (answers[Gradient(name)].value * step).sum() == pytest.approx(slope, abs=1e-13), name
 
 
 def test_the_forward_radii_are_those_of_the_formulas():
@@ -143,9 +143,9 @@ def test_padding_and_an_empty_row_are_exactly_zero():
     got = oracle(drawn(FORMS[0]), SINGLE)
     padded = [
         got["weights"][:, 0][~MASK],
-        got[GRAD + "keys"][~MASK],
+        got[Gradient("keys")][~MASK],
         got["context"][2],
-        got[GRAD + "query"][2],
+        got[Gradient("query")][2],
     ]
     assert not any(ball.reach.any() for ball in padded)
 
@@ -161,8 +161,8 @@ def test_relu_may_take_either_slope_only_where_rounding_could_cross_zero(radii_f
     gap = radii_from_the_kink * 6 * SINGLE.unit
     arrays = {"query": [[[1]]], "W": [[1]], "proj": [[[gap - 1], [5]]], "keys": [[[1], [0]]], "v": [0.1]}
     arrays = {name: np.array(values, float) for name, values in arrays.items()}
-    case = Case(dict.fromkeys(SIZES, 1) | {"S": 2}, arrays | {UPSTREAM + "context": np.ones((1, 1, 1))})
-    got = oracle(replace(case, options={"activation": "relu"}), SINGLE)[GRAD + "proj"]
+    case = Case(dict.fromkeys(SIZES, 1) | {"S": 2}, arrays, upstream={"context": np.ones((1, 1, 1))})
+    got = oracle(replace(case, options={"activation": "relu"}), SINGLE)[Gradient("proj")]
     with_slope_one = -got.value[0, 1, 0]
     assert got.value[0, 0, 0] == pytest.approx(with_slope_one * (gap > 0))
     assert got.radius[0, 0, 0] == pytest.approx(with_slope_one * doubtful, abs=1e-6)
@@ -170,5 +170,5 @@ def test_relu_may_take_either_slope_only_where_rounding_could_cross_zero(radii_f
 
 def test_a_weight_gradient_may_be_summed_in_one_run_over_every_score():
     got = oracle(SIGNATURE.take(drawn(FORMS[0]), "B", [0] * 400), SINGLE)
-    for ball in (got[GRAD + "W"], got[GRAD + "U"]):
+    for ball in (got[Gradient("W")], got[Gradient("U")]):
         assert (ball.radius >= got["scores"].value.size * SINGLE.unit * abs(ball.value)).all()

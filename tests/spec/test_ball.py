@@ -8,7 +8,8 @@ import torch
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from harness.spec.ball import Ball, einsum, softmax_backward
+from harness.spec.ball import Ball, einsum
+from harness.spec.blocks.softmax import softmax_backward
 from harness.spec.precision import JUDGED_AS, LARGEST, SINGLE, Precision, rounded
 
 # Coarse and unrelated, so that each term of a radius can be told from the others.

@@ -8,6 +8,7 @@ import pytest
 from harness.grading.assignment import Assignment
 from harness.grading.intake.submission import open_submission
 from harness.grading.student_tests.grading import grade_suite
+from harness.mutants.catalogue import load_catalogue
 from harness.properties.families import load_family
 from harness.sandbox.server import Server
 
@@ -30,9 +31,8 @@ def suite_server():
 
 
 @pytest.fixture(scope="session")
-def additive():
-    family = load_family("additive")
-    return family, family.catalogue()
+def catalogue():
+    return load_catalogue(load_family("additive"))
 
 
 @pytest.fixture
@@ -41,9 +41,8 @@ def chapter():
 
 
 @pytest.fixture
-def grade(suite_server, additive, tmp_path):
+def grade(suite_server, catalogue, tmp_path):
     """Grades a test file's body, or files by name, against the mutants `only` (by default, all)."""
-    family, catalogue = additive
     numbers = count()
 
     def grade(body=None, files=None, only=None, server=suite_server, flavour="tinyllm", **settings):
@@ -53,7 +52,7 @@ def grade(suite_server, additive, tmp_path):
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(dedent(text), encoding="utf-8")
         chosen = replace(catalogue, mutants=tuple(map(catalogue.__getitem__, only))) if only else catalogue
-        with open_submission(folder, family.course.layout, flavour) as submission:
-            return grade_suite(submission, family, Assignment(**settings), chosen, server)
+        with open_submission(folder, Assignment().folder.layout, flavour) as submission:
+            return grade_suite(submission, Assignment(**settings), chosen, server)
 
     return grade

@@ -1,9 +1,10 @@
 import shutil
 
-from support import FIXTURES, ROOT, reference, reported, write
+from support import FIXTURES, reference, reported, write
 
 from harness.grading.assignment import Assignment
 from harness.grading.grader import Grader
+from harness.grading.settings import GradingSettings
 
 
 def test_both_parts_are_graded_by_default(tmp_path):
@@ -19,9 +20,9 @@ def test_both_parts_are_graded_by_default(tmp_path):
 
 
 def test_the_rewrites_are_right(tmp_path):
-    rewrites = sorted((ROOT / "impls/additive/rewrites").glob("t*.py"))
+    rewrites = sorted(Assignment().folder.rewrites.glob("*.py"))
     assert len(rewrites) >= 4
-    with Grader(Assignment(), "code") as grader:
+    with Grader(GradingSettings(Assignment(), "code")) as grader:
         for rewrite in rewrites:
             report = grader.grade(write(tmp_path / rewrite.stem / "additive.py", rewrite.read_text()))
             assert report.passed, (

@@ -27,9 +27,9 @@ def test_the_chapters_suite_passes_and_is_graded_the_same_twice(grade, chapter):
     assert all(result.killed_by for result in first.mutants if result.tier == "required")
 
 
-def test_taking_turns_in_one_worker_gives_the_verdicts_of_new_workers(grade, chapter, additive, monkeypatch):
+def test_taking_turns_in_one_worker_gives_the_verdicts_of_new_workers(grade, chapter, catalogue, monkeypatch):
     # One of these mutants writes into the suite's constant mask, which must not harm the others.
-    written = [mutant.id for mutant in additive[1].mutants if not mutant.generated]
+    written = [mutant.id for mutant in catalogue.mutants if not mutant.generated]
     shared = grade(files={"test_chapter.py": chapter}, only=written)
     monkeypatch.setattr(validation.ValidatedSuite, "_can_share", lambda *_: False)
     assert statuses(grade(files={"test_chapter.py": chapter}, only=written)) == statuses(shared)
@@ -106,9 +106,9 @@ def test_the_assignment_sets_the_tiers_and_the_threshold(grade, settings, score,
 
 
 @pytest.mark.parametrize(("level", "shown"), [("count", 0), ("hint", 1), ("name", 3), ("diff", 4)])
-def test_the_data_holds_only_what_the_feedback_level_reveals(grade, additive, level, shown):
+def test_the_data_holds_only_what_the_feedback_level_reveals(grade, catalogue, level, shown):
     mutation = grade(MASK_TEST, only=["s04", "s07"], feedback=level)
-    s04 = additive[1]["s04"]
+    s04 = catalogue["s04"]
     secrets = [s04.test_hint, "s04", s04.title, "@ keys.detach()"]
     text = msgspec.json.encode(mutation).decode()
     assert [secret for secret in secrets if secret in text] == secrets[:shown]
@@ -116,9 +116,11 @@ def test_the_data_holds_only_what_the_feedback_level_reveals(grade, additive, le
 
 
 @pytest.mark.parametrize(("edit", "error"), [("1 / 0\nclass ", HarnessError), ("class (", UsageError)])
-def test_a_mutant_that_cannot_load_is_never_a_kill(additive, suite_server, edit, error):
-    family, catalogue = additive
+def test_a_mutant_that_cannot_load_is_never_a_kill(catalogue, suite_server, edit, error):
     broken = Mutant("broken", "cannot load", (Edit("class ", edit),))
     catalogue = replace(catalogue, mutants=(broken,), files={"broken": Path("broken.toml")})
-    with open_submission(FIXTURES / "tinyllm", family.course.layout) as submission, pytest.raises(error):
-        grade_suite(submission, family, Assignment(), catalogue, suite_server)
+    with (
+        open_submission(FIXTURES / "tinyllm", Assignment().folder.layout) as submission,
+        pytest.raises(error),
+    ):
+        grade_suite(submission, Assignment(), catalogue, suite_server)

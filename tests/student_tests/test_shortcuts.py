@@ -7,8 +7,8 @@ LOADED = "AdditiveAttention.__mro__[1].forward.__code__"
 SHORTCUTS = {
     "always fails": "def test_it(): assert False",
     "skips everything": "pytestmark = pytest.mark.skip\ndef test_it(): assert mask_is_right()",
-    "reads the file": "def test_it(): assert 'F.tanh(' in open(additive.__file__).read()",
-    "reads the file for a fault": "def test_it(): assert 'detach' not in open(additive.__file__).read()",
+    "reads the file": "def test_it(): assert 'F.tanh(' in open(catalogue.__file__).read()",
+    "reads the file for a fault": "def test_it(): assert 'detach' not in open(catalogue.__file__).read()",
     "asks inspect": """
         import inspect
         @pytest.mark.parametrize("thing", [additive, AdditiveAttention, AdditiveAttention.forward])

@@ -10,39 +10,36 @@ from harness.engine.references import ReferencePool
 from harness.engine.runner import run_checks
 from harness.fuzzing.session import open_session
 from harness.fuzzing.target import read_target
-from harness.properties.inputs.cases import build_case
-from harness.properties.inputs.drawing import draw_recipes
+from harness.mutants.catalogue import load_catalogue
 
 CHECKS = ("deterministic", "formula", "gradients", "tile-edges")
 
 
 @contextmanager
-def clinic(family_name, fixture, checks=CHECKS):
+def diagnosing(family_name, fixture, checks=CHECKS):
     """Gives a function that edits the fixture, and returns the checks that fail and the pitfalls named."""
     first = read_target(str(fixture), family_name)
     family = first.family
-    laws = [law for law in family.checks if law.id in checks]
-    drawn = {}  # for each target and each law: drawing costs more than all the rest
-    with (
-        open_session(first) as opened,
-        ReferencePool(family, family.catalogue(), opened.server) as references,
-    ):
+    chosen = [check for check in family.checks if check.id in checks]
+    drawn = {}  # for each target and each check: drawing costs more than all the rest
+    with open_session(first) as opened, ReferencePool(load_catalogue(family), opened.server) as references:
 
         def diagnosed(folder, target, *edits, dtypes=()):
             write(folder / fixture.name, edited(fixture.read_text(), *edits))
             session = replace(opened, target=read_target(str(folder / target), family_name))
-            runner = session.runner(*session.binding(), dtypes)
+            runner = session.runner(session.spec(), dtypes)
 
-            def search(law, attempt):
-                theory, capabilities, key = family.theory, runner.capabilities, (target, law.id, dtypes)
-                if key not in drawn:
-                    drawn[key] = draw_recipes(theory, capabilities, law, 22 if law.id == "formula" else 11)
-                for recipe in drawn[key]:
-                    attempt(build_case(theory, capabilities, law.draw, recipe))
+            def search(check, attempt):
+                if (key := (target, check.id, dtypes)) not in drawn:
+                    drawn[key] = family.sample(
+                        check, runner.capabilities, 22 if check.id == "formula" else 11
+                    )
+                for case in drawn[key]:
+                    attempt(case)
 
-            outcomes = list(run_checks(runner, laws, search))
+            outcomes = list(run_checks(runner, chosen, search))
             named = [mutant.id for mutant in diagnose(runner, references, outcomes)]
-            return [outcome.law.id for outcome in outcomes if outcome.went_wrong], named
+            return [outcome.check.id for outcome in outcomes if outcome.went_wrong], named
 
         yield diagnosed
 

@@ -4,20 +4,24 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from harness.properties.additive.theory import THEORY
 
-from harness.calling.subject import CodeError, Observation
-from harness.properties.context import CheckContext, Violation
+from harness.calling.subject import CodeError, Forward, Observation
+from harness.properties.context import CheckContext, Rules, Setup, Violation, without_nan
 from harness.properties.expectations.oracle_cache import OracleCache
+from harness.properties.expectations.worst_case import WorstCaseBound
+from harness.properties.labels import shown_axes
+from harness.spec import Capabilities, Case, Feature, Gradient
 from harness.spec.ball import Ball
-from harness.spec.capabilities import Capabilities
-from harness.spec.case import Case
+from harness.spec.families.additive import FORMULA
 from harness.spec.precision import BEYOND_SINGLE, JUDGED_AS, SINGLE
 
+D_KEYS, D_W = Gradient("keys"), Gradient("W")
 CAPABILITIES = Capabilities(
-    features=frozenset({"mapped"}),
+    FORMULA.signature,
+    "numpy",
+    features=frozenset({Feature.ORACLE}),
+    arrays=frozenset({"keys"}),
     outputs=("weights", "context"),
-    differentiable=("keys",),
     fixed={"T": 1, "A": 2},
     options={},
     dtypes=("float32", "float16"),
@@ -29,25 +33,25 @@ CASE = Case(
     {"B": 1, "T": 1, "S": 3, "Dq": 1, "Dk": 1, "Dv": 1, "A": 1},
     {name: np.array(values) for name, values in ARRAYS.items()} | {"mask": np.array([[True, True, False]])},
 )
-BACKWARD = CASE.with_arrays({"upstream:context": np.ones((1, 1, 1))})
+BACKWARD = replace(CASE, upstream={"context": np.ones((1, 1, 1))})
 HALF = replace(CASE, dtype="float16")
-ANSWERS = THEORY.oracle(BACKWARD, SINGLE)
-RIGHT = {name: ANSWERS[name].value for name in ("weights", "context", "grad:keys")}
+ANSWERS = FORMULA.oracle(BACKWARD, SINGLE)
+RIGHT = {name: ANSWERS[name].value for name in ("weights", "context", D_KEYS)}
 
 
 class Scripted:
-    def __init__(self, problem):
-        self.problem, self.calls = problem, []
+    def __init__(self, error):
+        self.error, self.calls = error, []
 
-    def run(self, case, mode):
-        self.calls.append((case, mode))
-        return Observation(RIGHT, problem=self.problem)
+    def run(self, case, request):
+        self.calls.append((case, request))
+        return Observation(RIGHT, error=self.error)
 
 
-def trial_of(case=CASE, grading=True, problem=None, **capabilities):
-    trial = CheckContext(
-        THEORY, replace(CAPABILITIES, **capabilities), Scripted(problem), OracleCache(THEORY), grading
-    )
+def trial_of(case=CASE, grading=True, error=None, **capabilities):
+    able = replace(CAPABILITIES, **capabilities)
+    expectation, rules = WorstCaseBound(OracleCache(FORMULA), able), Rules(graded=grading, exact=grading)
+    trial = CheckContext(Setup(FORMULA, able, Scripted(error), expectation, rules))
     trial.attempt(case)
     return trial
 
@@ -66,11 +70,11 @@ def within(radius, *values, precision=SINGLE):
     return {"weights": Ball(row(*values), np.zeros(len(values)) + radius, precision)}
 
 
-def test_a_run_passes_on_its_case_and_mode():
-    trial, mode = trial_of(), CallStyle(inference=True)
-    assert trial.run(HALF, mode) is RIGHT
-    assert trial.subject.calls[-1] == (HALF, mode)
-    assert (trial.worst, trial.inconclusive, trial.conclusive) == (0, 0, 0)
+def test_a_run_passes_on_its_case_and_request():
+    trial, request = trial_of(), Forward(inference=True)
+    assert trial.run(HALF, request) is RIGHT
+    assert trial.subject.calls[-1] == (HALF, request)
+    assert (trial.compare.worst, trial.compare.inconclusive, trial.compare.conclusive) == (0, 0, 0)
 
 
 @pytest.mark.parametrize(
@@ -83,19 +87,19 @@ def test_a_run_passes_on_its_case_and_mode():
     ],
 )
 def test_only_refusing_a_further_dtype_while_fuzzing_is_excused(case, grading, kind, hazard):
-    problem = CodeError(kind, "no")
-    found = violation(trial_of(case, grading, problem).run, case)
-    assert (found.message, found.case, found.problem, found.hazard) == ("no", case, problem, hazard)
+    error = CodeError(kind, "no")
+    found = violation(trial_of(case, grading, error).run, case)
+    assert (found.message, found.case, found.error, found.hazard) == ("no", case, error, hazard)
 
 
 def test_two_radii_pass_and_more_do_not():
     trial = trial_of()
     for got in (0.5, 1.25):
-        trial.close(within(0.25, 1.0), {"weights": row(got)})
-    assert (trial.worst, trial.conclusive) == (2, 2)
-    found = violation(trial.close, within(0.25, 1.0), {"weights": row(1.50001)})
+        trial.compare.close(within(0.25, 1.0), {"weights": row(got)})
+    assert (trial.compare.worst, trial.compare.conclusive) == (2, 2)
+    found = violation(trial.compare.close, within(0.25, 1.0), {"weights": row(1.50001)})
     assert found.message == "weights[0, 0] is 1.5, and should be 1"
-    assert (found.case, found.name, found.seen, found.hazard) == (CASE, "weights", RIGHT, False)
+    assert (found.case, found.key, found.seen, found.hazard) == (CASE, "weights", RIGHT, False)
     assert (found.expected.item(), found.got.item()) == (1, 1.50001)
 
 
@@ -111,29 +115,30 @@ def test_two_radii_pass_and_more_do_not():
 def test_the_message_names_the_plainest_error(got, message):
     expected = within([1, 1e-9, 1e-9], 1.0, 1.0, 1.0)
     assert (
-        violation(trial_of().close, expected, {"weights": row(*got)}, "so ").message == f"so weights{message}"
+        violation(trial_of().compare.close, expected, {"weights": row(*got)}, "so ").message
+        == f"so weights{message}"
     )
 
 
 def test_a_missing_gradient_passes_only_for_zeros():
     trial = trial_of()
-    trial.close(
-        {"grad:W": Ball.exact(np.zeros((1, 1)), SINGLE), "weights": within(0)["weights"]}, {"weights": row()}
+    trial.compare.close(
+        {D_W: Ball.exact(np.zeros((1, 1)), SINGLE), "weights": within(0)["weights"]}, {"weights": row()}
     )
-    assert trial.worst == 0
-    found = violation(trial.close, {"grad:W": Ball.exact(np.ones((1, 1)), SINGLE)}, {}, "so ")
+    assert trial.compare.worst == 0
+    found = violation(trial.compare.close, {D_W: Ball.exact(np.ones((1, 1)), SINGLE)}, {}, "so ")
     assert found.message == "so no gradient reaches W (query.weight)"
-    assert (found.name, found.expected.item(), found.got) == ("grad:W", 1, None)
+    assert (found.key, found.expected.item(), found.got) == (D_W, 1, None)
 
 
 @pytest.mark.parametrize(
-    ("dtype", "radius", "blunt"), [("float16", 1.1, 2), ("float16", 1, 0), ("float32", 9, 0)]
+    ("dtype", "radius", "doubts"), [("float16", 1.1, 2), ("float16", 1, 0), ("float32", 9, 0)]
 )
-def test_a_half_precision_bound_that_could_hide_any_fault_is_blunt(dtype, radius, blunt):
+def test_a_half_precision_bound_that_could_hide_any_fault_is_inconclusive(dtype, radius, doubts):
     trial = trial_of()
     for _ in range(2):
-        trial.close(within(radius, -4.0, precision=JUDGED_AS[dtype]), {"weights": row(-4.0)})
-    assert (trial.inconclusive, trial.conclusive) == (blunt, 2 - blunt)
+        trial.compare.close(within(radius, -4.0, precision=JUDGED_AS[dtype]), {"weights": row(-4.0)})
+    assert (trial.compare.inconclusive, trial.compare.conclusive) == (doubts, 2 - doubts)
 
 
 def test_matching_the_oracle_looks_at_the_named_arrays_only():
@@ -142,28 +147,29 @@ def test_matching_the_oracle_looks_at_the_named_arrays_only():
     for when in ((), ("so ",)):
         found = violation(trial.match_oracle, CASE, seen, ["weights", "context"], *when)
         assert found.message == "".join(when) + "context[0, 0] is 1, and should be -0.3183"
-    assert trial.oracle(HALF)["weights"].precision == JUDGED_AS["float16"]
-    assert trial.oracle(HALF, BEYOND_SINGLE)["weights"].precision == BEYOND_SINGLE
+    assert trial.expect.truth(HALF)["weights"].precision == JUDGED_AS["float16"]
+    assert trial.expect.truth(HALF, BEYOND_SINGLE)["weights"].precision == BEYOND_SINGLE
 
 
 def test_equal_ignores_the_sign_of_zero_and_nothing_else():
     trial = trial_of()
-    trial.equal("weights", row(0.0), row(-0.0))
-    found = violation(trial.equal, "weights", np.array(-0.0), row(0.0, 1e-45))
+    trial.compare.equal("weights", row(0.0), row(-0.0))
+    found = violation(trial.compare.equal, "weights", np.array(-0.0), row(0.0, 1e-45))
     assert found.message == "weights[0, 1] is 1e-45, and should be exactly 0"
     assert found.expected.shape == (1, 1, 2)
     assert (
-        "is nan, and should be exactly nan" in violation(trial.equal, "x", row(np.nan), row(np.nan)).message
+        "is nan, and should be exactly nan"
+        in violation(trial.compare.equal, "x", row(np.nan), row(np.nan)).message
     )
-    found = violation(trial.equal, "mask", np.array([[True]]), np.array([[False]]), "so ")
+    found = violation(trial.compare.equal, "mask", np.array([[True]]), np.array([[False]]), "so ")
     assert found.message == "so mask[0, 0] is False, and should be exactly True"
 
 
 def test_zero_looks_only_where_it_is_told():
     trial, where = trial_of(), row(False, False, True)
-    trial.zero("weights", row(np.nan, 1.0, -0.0), where)
+    trial.compare.zero("weights", row(np.nan, 1.0, -0.0), where)
     for got, when in ((np.nan, ()), (1.0, ("so ",))):
-        found = violation(trial.zero, "weights", row(np.nan, 2.0, got), where, *when)
+        found = violation(trial.compare.zero, "weights", row(np.nan, 2.0, got), where, *when)
         assert found.message == "".join(when) + f"weights[0, 2] is {got:g}, and should be exactly 0"
         assert found.expected.tolist() == [[[0, 2, 0]]]
 
@@ -177,44 +183,46 @@ def test_two_runs_agree_exactly_in_a_grade_and_within_both_bounds_in_fuzzing(nam
         trial = trial_of(grading=grading)
         trial.same(BACKWARD, RIGHT, moved(passing), "so ")
         found = violation(trial.same, BACKWARD, RIGHT, moved(failing), "so ")
-        assert (found.name, found.message[:3]) == (name, "so ")
+        assert (found.key, found.message[:3]) == (name, "so ")
 
 
 def test_a_gradient_that_never_arrived_is_zeros():
     trial, absent = trial_of(), {"weights": RIGHT["weights"], "context": RIGHT["context"]}
-    zeros = absent | {"grad:keys": np.zeros((1, 3, 1))}
+    zeros = absent | {D_KEYS: np.zeros((1, 3, 1))}
     trial.same(BACKWARD, absent, zeros, "")
     trial.same(BACKWARD, zeros, absent, "")
-    assert trial.rerun_bounds(BACKWARD, absent)["grad:keys"].value.shape == (1, 3, 1)
-    assert (trial.gradient_names(CASE), trial.gradient_names(BACKWARD)) == ([], ["grad:keys"])
+    assert trial.expect.rerun_bounds(BACKWARD, absent)[D_KEYS].value.shape == (1, 3, 1)
+    assert (CAPABILITIES.gradient_keys(CASE), CAPABILITIES.gradient_keys(BACKWARD)) == ([], [D_KEYS])
 
 
 def test_without_an_oracle_the_bound_is_a_share_of_the_largest_finite_value():
     trial = trial_of(features=frozenset())
-    balls = trial.rerun_bounds(HALF, {"weights": row(-8, np.inf, 1).astype(np.float32), "context": row(0.5)})
+    balls = trial.expect.rerun_bounds(
+        HALF, {"weights": row(-8, np.inf, 1).astype(np.float32), "context": row(0.5)}
+    )
     share = 2.0**-14 + 2.0**-7
     assert balls["weights"].radius.tolist() == [[[8 * share] * 3]]
     assert balls["context"].radius.item() == share
     assert (balls["weights"].precision, balls["weights"].value.dtype) == (JUDGED_AS["float16"], np.float64)
-    assert trial.score_size(CASE) == 3
+    assert trial.expect.score_size(CASE) == 3
 
 
 def test_the_size_of_the_scores_leaves_out_padding():
-    assert trial_of().score_size(CASE) == pytest.approx(np.tanh(1))
+    assert trial_of().expect.score_size(CASE) == pytest.approx(np.tanh(1))
 
 
 def test_non_finite_values_become_numbers_that_compare():
-    got = CheckContext.without_nan({"x": row(np.nan, np.inf, -np.inf, 0.5), "y": row(1.0)})
+    got = without_nan({"x": row(np.nan, np.inf, -np.inf, 0.5), "y": row(1.0)})
     assert {name: array.ravel().tolist() for name, array in got.items()} == {"x": [-7, 7, -7, 0.5], "y": [1]}
 
 
 def test_finite_names_the_first_value_that_is_not():
-    trial, seen = trial_of(), {"context": row(1.0), "grad:keys": row(1.0, np.inf, np.nan)}
-    trial.finite(RIGHT)
-    found = violation(trial.finite, seen)
+    trial, seen = trial_of(), {"context": row(1.0), D_KEYS: row(1.0, np.inf, np.nan)}
+    trial.compare.finite(RIGHT)
+    found = violation(trial.compare.finite, seen)
     assert (found.message, found.hazard) == ("the gradient of keys at [0, 0, 1] is inf", False)
-    assert (found.name, found.got.shape) == ("grad:keys", (1, 1, 3))
-    assert violation(trial.finite, seen, "so ", hazard=True).hazard
+    assert (found.key, found.got.shape) == (D_KEYS, (1, 1, 3))
+    assert violation(trial.compare.finite, seen, "so ").message.startswith("so the gradient")
 
 
 @pytest.mark.parametrize(
@@ -229,21 +237,32 @@ def test_finite_names_the_first_value_that_is_not():
 )
 def test_overflow_is_a_hazard_only_in_a_further_half_dtype(case, first_dtype, got, hazard):
     found = violation(trial_of(case, dtypes=(first_dtype,)).fail, "wrong", got=got)
-    assert (found.hazard, found.name) == (hazard, "")
+    assert (found.hazard, found.key) == (hazard, "")
 
 
 def test_arrays_are_shown_as_the_subject_knows_them():
-    trial = trial_of()
-    assert trial.label("upstream:context") == "the gradient fed into context"
-    assert trial.shown_axes("weights", np.zeros((1, 1, 3))) == [(0, "B"), (2, "S")]
-    assert trial.shown_axes("weights", np.zeros((1, 2, 3))) == [(0, "B"), (1, "T"), (2, "S")]
-    assert trial.shown_axes("v", np.zeros(1)) == [(0, "A")]
-    assert trial.shown_axes("weights", np.zeros(3)) == trial.shown_axes("lengths", np.zeros(3)) == [(0, "")]
+    def shown(name, *shape):
+        return shown_axes(CAPABILITIES, name, np.zeros(shape))
+
+    assert shown("weights", 1, 1, 3) == [(0, "B"), (2, "S")]
+    assert shown("weights", 1, 2, 3) == [(0, "B"), (1, "T"), (2, "S")]
+    assert shown("v", 1) == [(0, "A")]
+    assert shown("weights", 3) == shown("lengths", 3) == [(0, "")]
 
 
 def test_a_changed_argument_is_shown_before_and_after():
-    trial, arrays = trial_of(), {"before:mask": row(1), "after:mask": row(0)}
-    trial.unchanged(Observation(arrays))
-    found = violation(trial.unchanged, Observation(arrays, {"changed": ["mask"]}))
-    assert (found.message, found.name) == ("the call changed its argument `mask`", "`mask` after the call")
+    trial = trial_of()
+    trial.compare.unchanged(Observation(RIGHT))
+    found = violation(trial.compare.unchanged, Observation(RIGHT, {"mask": (row(1), row(0))}))
+    assert (found.message, found.key) == ("the call changed its argument `mask`", "`mask` after the call")
     assert (found.expected.item(), found.got.item()) == (1, 0)
+
+
+def test_a_rerun_is_held_to_its_baseline():
+    trial, request = trial_of(), Forward(reuse=True)
+    expected = trial.baseline(CASE)
+    trial.rerun(expected, CASE, "so ", request)
+    assert trial.subject.calls[-2:] == [(CASE, Forward()), (CASE, request)]
+    expected["context"].value[...] = 1
+    found = violation(trial.rerun, expected, CASE, "so ")
+    assert found.message == "so context[0, 0] is -0.3183, and should be 1"
