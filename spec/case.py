@@ -23,7 +23,7 @@ Key = str | Gradient
 Results = Mapping[Key, Array]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Case:
     """One input. Float arrays are float64, holding numbers that `dtype` can represent."""
 

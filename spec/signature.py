@@ -62,7 +62,7 @@ class Signature:
         return {**sizes, **derived}
 
     def shape(self, name: Key, sizes: Mapping[str, int]) -> tuple[int, ...]:
-        return tuple(sizes[axis] for axis in self.axes(name))
+        return tuple([sizes[axis] for axis in self.axes(name)])
 
     def take_array(self, name: Key, array: Array, sizes: Mapping[str, int], axis: str, at: Array) -> Array:
         """Index one independent axis of an array, wherever it occurs and is not broadcast."""

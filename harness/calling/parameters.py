@@ -21,16 +21,18 @@ class Parameters:
         self._loaded: dict[str, Array] = {}
         self.held = backend.parameters(module)
         for path in spec.parameters.values():
-            if not hasattr(found := self.held.get(path.name, lookup(module, path.name)), "shape"):
-                raise BindingError(path.key, f"there is no `{path.name}`. {nearest(path.name, self.held)}")
-            self.held[path.name] = found
+            if path.name not in self.held:
+                self.held[path.name] = lookup(module, path.name)
+            if not hasattr(self.held[path.name], "shape"):
+                named = [name for name in self.held if name != path.name]
+                raise BindingError(path.key, f"there is no `{path.name}`. {nearest(path.name, named)}")
         mapped = {id(self.held[path.name]) for path in spec.parameters.values()}
         self.unmapped = [name for name, tensor in self.held.items() if id(tensor) not in mapped]
 
     def load(self, case: Case, scale: float = 1.0) -> None:
         values = self._mapped_values(case) if self._spec.has_oracle else self._drawn_values(case, scale)
         # Writing the same values again would hide a call that had changed them.
-        if not all(np.array_equal(array, self._loaded.get(name, np.nan)) for name, array in values.items()):
+        if not self._loaded or not all(np.array_equal(values[name], a) for name, a in self._loaded.items()):
             self._backend.assign(self._module, values, self.held, case.dtype)
         self._loaded = values
 
@@ -66,7 +68,7 @@ class Parameters:
     def _put(self, case: Case, name: str, path: ModulePath, place: Array) -> None:
         value = case.arrays[name]
         # Unit axes are free: v may be [1, A], and a 1x1 convolution's weight is [out, in, 1].
-        if place.squeeze().shape != value.squeeze().shape:
+        if place.shape != value.shape and place.squeeze().shape != value.squeeze().shape:
             axes = ", ".join(self._spec.signature.axes(name))
             turned = place.T.squeeze().shape == value.squeeze().shape
             advice = "Add or remove `.T`." if turned else "Check the name, any slice, `init` and `sizes`."

@@ -23,16 +23,16 @@ CACHE_VARIABLE = "HARNESS_CACHE_DIR"
 
 
 class _RunOnce:
-    """Remembers the plain run of each case whose id is a key of `seen`."""
+    """Remembers the plain run of each case that is a key of `seen`."""
 
     def __init__(self, subject: Subject) -> None:
         self._subject = subject
-        self.seen: dict[int, Observation | None] = {}
+        self.seen: dict[Case, Observation | None] = {}
 
     def run(self, case: Case, request: Request = ONE_CALL) -> Observation:
-        if request != ONE_CALL or id(case) not in self.seen:
+        if request != ONE_CALL or case not in self.seen:
             return self._subject.run(case, request)
-        seen = self.seen[id(case)] = self.seen[id(case)] or self._subject.run(case, request)
+        seen = self.seen[case] = self.seen[case] or self._subject.run(case, request)
         return seen
 
 
@@ -66,7 +66,7 @@ class FrozenCases:
 
         def search(check: Check, attempt: Attempt) -> None:
             def shared(case: Case) -> float:
-                subject.seen.setdefault(id(case))
+                subject.seen.setdefault(case)
                 return attempt(case)
 
             work = shared if check.inputs == InputSpace() else attempt

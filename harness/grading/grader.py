@@ -4,7 +4,7 @@ import linecache
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import partial
+from functools import cached_property, partial
 from itertools import product
 from pathlib import Path
 
@@ -27,7 +27,7 @@ from harness.engine.remote_subject import RemoteSubject, SubjectWorker
 from harness.engine.runner import CheckOutcome, Runner
 from harness.grading.intake.submission import Submission, open_submission
 from harness.grading.settings import GradingSettings
-from harness.mutants.catalogue import load_catalogue
+from harness.mutants.catalogue import Catalogue, load_catalogue
 from harness.reports.model import FAILING, CheckResult, CodeResult, Location, share_passed
 from harness.reports.report import Report
 from harness.sandbox.ending import WorkerEnded
@@ -50,13 +50,17 @@ class Grader(Closing):
         self._require_confinement, assignment = settings.require_confinement, settings.assignment
         self.folder = assignment.folder
         self.family = self.folder.family
-        self._catalogue = load_catalogue(self.family, assignment.mutants)
-        self._catalogue.require_applicable()
+        if assignment.mutants:
+            self._catalogue.require_applicable()
         self._corpus = FrozenCases(self.family, self.folder.cases, assignment.seed)
         self._checks = [check for check in self.family.graded if assignment.checks.get(check.id, 1)]
         self._exits = ExitStack()
         self.server = server or self._exits.enter_context(Server([SUBJECT_WORKER]))
         self.counterexamples: dict[str, Case] = {}  # of the latest submission, by check
+
+    @cached_property
+    def _catalogue(self) -> Catalogue:
+        return load_catalogue(self.family, self.assignment.mutants)
 
     def close(self) -> None:
         self._exits.close()
@@ -127,10 +131,7 @@ class Grader(Closing):
 
     def _grade_code(self, submission: Submission, report: Report) -> None:
         locate = partial(locate_in, submission)
-        with (
-            self.running(submission) as (runner, subject),
-            ReferencePool(self._catalogue, self.server) as references,
-        ):
+        with self.running(submission) as (runner, subject):
             stopped: CodeError | WorkerEnded | None
             try:
                 stopped = subject.load() if submission.entry else CodeError("returned", submission.problem)
@@ -139,9 +140,7 @@ class Grader(Closing):
             if stopped:
                 findings = self._nothing_ran(runner, stopped, locate)
             else:
-                outcomes = self._corpus.run_checks(runner, self._checks)
-                _rule_out_our_fault(runner, references, submission.flavour, outcomes)
-                findings = findings_of(runner, references, outcomes, locate, subject.worker.close)
+                findings = self._run_checks(runner, subject, locate)
         for result in findings.checks:
             result.weight = self.assignment.checks.get(result.id, 1.0)
         passed = not any(result.status in FAILING for result in findings.checks)
@@ -152,6 +151,14 @@ class Grader(Closing):
             report.notes.append(
                 f"This ran on your own {library} modules. To rule them out, grade with --ref-deps."
             )
+
+    def _run_checks(self, runner: Runner, subject: RemoteSubject, locate: Locate) -> Findings:
+        outcomes = self._corpus.run_checks(runner, self._checks)
+        if not any(outcome.went_wrong for outcome in outcomes):
+            return findings_of(runner, None, outcomes, locate)
+        with ReferencePool(self._catalogue, self.server) as references:
+            _rule_out_our_fault(runner, references, runner.capabilities.framework, outcomes)
+            return findings_of(runner, references, outcomes, locate, subject.worker.close)
 
     def _nothing_ran(self, runner: Runner, event: CodeError | WorkerEnded, locate: Locate) -> Findings:
         timed_out = isinstance(event, WorkerEnded) and event.kind == "timeout"

@@ -7,7 +7,6 @@ from typing import Literal
 import msgspec
 
 from harness.grading.assignment import Assignment
-from harness.grading.dependencies import library_versions, package_files
 from harness.mutants.catalogue import mutant_files
 
 
@@ -20,6 +19,8 @@ class GradingSettings(msgspec.Struct, frozen=True):
     require_confinement: bool = False
 
     def digest(self) -> str:
+        from harness.grading.dependencies import library_versions, package_files  # slow, and only for a class
+
         # These only label the sheets, and a mutant folder counts by its content.
         graded = msgspec.structs.replace(self.assignment, title="", points=1.0, canvas_id=None, mutants=())
         facts = [graded, self.only, self.ref_deps, sys.version, library_versions()]

@@ -4,6 +4,7 @@ import hashlib
 import json
 from contextlib import suppress
 from pathlib import Path
+from weakref import WeakKeyDictionary
 from zipfile import BadZipFile
 
 import numpy as np
@@ -27,12 +28,18 @@ class OracleCache:
         self._index: dict[str, list[_Place]] = {}
         self._numbers: Array = np.empty(0)
         self._fresh: dict[str, Balls] = {}
+        self._by_case: WeakKeyDictionary[Case, dict[Precision, Balls]] = WeakKeyDictionary()  # spares a hash
         if file:
             with suppress(OSError, ValueError, EOFError, KeyError, BadZipFile), np.load(file) as stored:
                 self._index, self._numbers = json.loads(stored["index"].tobytes()), stored["numbers"]
                 self._numbers.flags.writeable = False
 
     def __call__(self, case: Case, precision: Precision) -> Balls:
+        if precision not in (known := self._by_case.setdefault(case, {})):
+            known[precision] = self._by_content(case, precision)
+        return known[precision]
+
+    def _by_content(self, case: Case, precision: Precision) -> Balls:
         digest = _digest(case, precision)
         if digest in self._index:
             return {

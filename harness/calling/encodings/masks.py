@@ -19,7 +19,7 @@ def argument(spec: CallSpec, entry: ArrayEntry, case: Case) -> Array | None:
         array = np.broadcast_to(array, (*array.shape[:-1], case.sizes["S"]))
         while array.ndim > 2 and len(array) == 1 and case.seed % 2:
             array = array[0]
-    return array.astype({"int": np.int64, "float": np.float64}.get(entry.cast or "", array.dtype), copy=False)
+    return array.astype(entry.cast) if entry.cast in ("int", "float") else array
 
 
 def _mask(spec: CallSpec, entry: ArrayEntry, case: Case) -> Array | None:

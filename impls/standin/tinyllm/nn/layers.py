@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -20,7 +21,12 @@ class _Draw(Protocol):
 def _normals(rng: _Draw, n: int) -> NDArray[np.float64]:
     """Standard normal draws by the Box-Muller transform, two uniforms each."""
     draws = rng.uniforms(2 * n) if hasattr(rng, "uniforms") else [rng.uniform() for _ in range(2 * n)]
-    u = np.asarray(draws, dtype=np.float64)
+    return _box_muller(np.asarray(draws, dtype=np.float64).tobytes())
+
+
+@lru_cache(maxsize=128)  # modules are built again and again from the same default generator
+def _box_muller(uniforms: bytes) -> NDArray[np.float64]:
+    u = np.frombuffer(uniforms)
     normals: NDArray[np.float64] = np.sqrt(-2 * np.log(1 - u[::2])) * np.cos(2 * np.pi * u[1::2])
     return normals
 
