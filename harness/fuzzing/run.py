@@ -6,7 +6,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 
 from harness.base.errors import UsageError
@@ -22,6 +21,8 @@ from harness.fuzzing.target import Target
 from harness.mutants.catalogue import load_catalogue
 from harness.properties.check import Check
 from harness.properties.family import Family
+from harness.properties.inputs.drawing import draw_recipes
+from harness.properties.inputs.recipe import SMALL
 from harness.reports.model import FAILING, share_passed
 from harness.reports.report import Report
 from harness.reports.words import has_own_cause, sentence
@@ -58,7 +59,7 @@ def fuzz_target(
         raise UsageError("`examples` and `seconds` must be more than 0.")
     with open_session(target, settings.device, warm) as session:
         with ThreadPoolExecutor(1) as meanwhile:
-            meanwhile.submit(import_module, "hypothesis.extra.numpy")  # while the worker imports the code
+            meanwhile.submit(_warm_up_hypothesis, family)  # while the worker imports the code
             spec = session.spec()
         from harness.engine.live_cases import LiveCases
 
@@ -111,6 +112,11 @@ def fuzz_target(
         save_counterexamples(settings.save, report, findings.counterexamples, origin)
     report.seconds = round(time.monotonic() - started, 2)
     return report
+
+
+def _warm_up_hypothesis(family: Family) -> None:
+    """Its import and its first draw take half a second."""
+    draw_recipes(family.builder, family.references[family.mutated[0]].capabilities, SMALL, 1)
 
 
 def _not_tested(capabilities: Capabilities) -> Iterator[str]:
