@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from common import HARNESS, ROOT, in_p, peak_memory_mb, verdict
+from common import HARNESS, ROOT, peak_memory_mb, timed, verdict
 
 sys.path.insert(0, str(ROOT / "tests"))
 from generated_class import CYCLE, grades, right_submission, untimed, write_class
@@ -76,12 +76,15 @@ def one_submission(folder, count):
     costs = []
     for _ in range(ROUNDS):
         shutil.rmtree(folder / "right-out", ignore_errors=True)
-        costs.append(in_p(grade_class(folder / "right", folder / "right-out", 2), 1).cpu / count)
+        costs.append(
+            [cost.cpu / count for cost in timed(grade_class(folder / "right", folder / "right-out", 2), 1)]
+        )
     failed = sum(row["passed"] != "true" for row in grades(folder / "right-out").values())
     met.append(verdict("Right submissions that did not pass", failed, "", at_most=0))
+    seconds, in_p = map(median, zip(*costs, strict=True))
     return [
         *met,
-        verdict("CPU for both parts of a tinyllm submission", median(costs), "P", at_most=5),
+        verdict(f"Both parts of a tinyllm submission, {seconds:.2f} s of CPU", in_p, "P", at_most=5),
     ]
 
 

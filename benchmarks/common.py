@@ -1,5 +1,6 @@
-"""Speed is given in P: what a cold pytest process takes for one trivial numpy test. Linux only."""
+"""Speed is given in seconds, and in P: what a cold pytest process takes for one trivial numpy test."""
 
+import compileall
 import ctypes
 import os
 import resource
@@ -34,7 +35,7 @@ def cost_of(command, runs=1, exit_codes=(0,), **options):
         costs.append(Cost(wall, _children_cpu() - before))
         if done.returncode not in exit_codes:
             sys.exit(f"{command} exited {done.returncode}:\n{done.stdout}{done.stderr}")
-    return Cost(*map(statistics.median, zip(*costs, strict=True)))
+    return median_of(costs)
 
 
 def measure_p(runs=7):
@@ -45,14 +46,25 @@ def measure_p(runs=7):
         return cost_of([sys.executable, "-m", "pytest", "-q"], runs, cwd=folder)
 
 
-def in_p(command, runs, beyond=None, **options):
-    """The median cost in P, less that of `beyond`. They take turns, since a machine's speed drifts."""
-    ratios = []
+def timed(command, runs, beyond=None, **options):
+    """The median cost, less that of `beyond`, in seconds and in P. They take turns, since speed drifts."""
+    seconds, ratios = [], []
     for _ in range(runs):
         p, cost = measure_p(3), cost_of(command, **options)
         less = cost_of(beyond) if beyond else Cost(0, 0)
-        ratios.append(Cost((cost.wall - less.wall) / p.wall, (cost.cpu - less.cpu) / p.cpu))
-    return Cost(*map(statistics.median, zip(*ratios, strict=True)))
+        seconds.append(own := Cost(cost.wall - less.wall, cost.cpu - less.cpu))
+        ratios.append(Cost(own.wall / p.wall, own.cpu / p.cpu))
+    return median_of(seconds), median_of(ratios)
+
+
+def median_of(costs):
+    return Cost(*map(statistics.median, zip(*costs, strict=True)))
+
+
+def compile_source(root=ROOT):
+    """As installing would."""
+    for package in ("harness", "impls", "mutants", "properties", "spec"):
+        compileall.compile_dir(root / package, quiet=1)
 
 
 def peak_memory_mb(command, **options):

@@ -1,9 +1,9 @@
-"""How long a default `harness fuzz` takes beyond importing torch, in P, and whether its memory is flat."""
+"""How long a default `harness fuzz` takes beyond importing torch, and whether its memory is flat."""
 
 import sys
 import tempfile
 
-from common import HARNESS, ROOT, cost_of, in_p, measure_p, peak_memory_mb, verdict
+from common import HARNESS, ROOT, compile_source, cost_of, measure_p, peak_memory_mb, timed, verdict
 
 TORCH = [sys.executable, "-c", "import torch"]
 ADDITIVE = [ROOT / "tests" / "fixtures" / "modules" / "plain.toml"]
@@ -16,15 +16,22 @@ TARGETS = {
     "decode": ([ROOT / "examples" / "sliding_cache.toml"], 15),
 }
 
-with tempfile.TemporaryDirectory() as scratch:
+
+def main(scratch):
+    compile_source()
     print(f"P = {measure_p().wall:.2f} s; importing torch takes {cost_of(TORCH, 3).wall:.2f} s")
     met = []
     for family, (target, limit) in TARGETS.items():
-        cost = in_p([HARNESS, "fuzz", *target], 5, beyond=TORCH, cwd=scratch)
-        met.append(verdict(family, cost.wall, "P", at_most=limit))
+        seconds, in_p = timed([HARNESS, "fuzz", *target], 5, beyond=TORCH, cwd=scratch)
+        met.append(verdict(f"{family}, {seconds.wall:.1f} s", in_p.wall, "P", at_most=limit))
     usual, tenfold = (
         peak_memory_mb([HARNESS, "fuzz", *ADDITIVE, "--examples", n], cwd=scratch) for n in (40, 400)
     )
     print(f"memory: {usual:.0f} MB at 40 examples, {tenfold:.0f} MB at 400")
     met.append(verdict("memory at ten times the examples", tenfold / usual, "times", at_most=1.1))
-sys.exit(not all(met))
+    return all(met)
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as folder:
+        sys.exit(not main(folder))

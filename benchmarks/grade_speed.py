@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import HARNESS, ROOT, cost_of, in_p, measure_p, peak_memory_mb, verdict
+from common import HARNESS, ROOT, compile_source, cost_of, measure_p, peak_memory_mb, timed, verdict
 
 sys.path.insert(0, str(ROOT / "tests"))
 from support import FIXTURES, RIGHT, with_pitfalls, write
@@ -25,19 +25,18 @@ def main(folder):
     def grade(path, *options):
         return [HARNESS, "grade", path, *options]
 
-    cost_of(
-        [sys.executable, "-m", "compileall", "-q", "harness", "impls", "mutants", "properties", "spec"],
-        cwd=ROOT,
-    )
+    compile_source()
     cost_of(grade(right, "--only", "code"))  # fills the oracle's cache
     p = measure_p(RUNS)
     print(f"P = {p.wall:.2f} s of wall time, {p.cpu:.2f} s of CPU")
-    met = [verdict("right code", in_p(grade(right, "--only", "code"), RUNS).wall, "P", at_most=3)]
+    seconds, in_p = timed(grade(right, "--only", "code"), RUNS)
+    met = [verdict(f"right code, {seconds.wall:.2f} s", in_p.wall, "P", at_most=3)]
     for name, source in wrong.items():
         file = write(folder / "wrong" / "additive.py", source)
-        cost = in_p(grade(file, "--only", "code"), RUNS, exit_codes=(1,))
-        met.append(verdict(f"wrong code, {name}", cost.wall, "P", at_most=5))
-    met.append(verdict("both parts, CPU", in_p(grade(right.parent), RUNS).cpu, "P", at_most=5))
+        seconds, in_p = timed(grade(file, "--only", "code"), RUNS, exit_codes=(1,))
+        met.append(verdict(f"wrong code, {name}, {seconds.wall:.2f} s", in_p.wall, "P", at_most=5))
+    seconds, in_p = timed(grade(right.parent), RUNS)
+    met.append(verdict(f"both parts, {seconds.cpu:.2f} s of CPU", in_p.cpu, "P", at_most=5))
     memory = peak_memory_mb(grade(folder / "wrong", "--only", "code"))
     met.append(verdict("judge, server and workers together", memory, "MB", at_most=300))
     return all(met)

@@ -4,7 +4,6 @@ Usage: python benchmarks/mutation_speed.py [TEST_FILE]
 """
 
 import ast
-import compileall
 import json
 import os
 import shutil
@@ -12,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from common import HARNESS, ROOT, cost_of, verdict
+from common import HARNESS, ROOT, compile_source, cost_of, verdict
 
 from harness.mutants.catalogue import load_catalogue
 from harness.properties.families import load_family
@@ -102,8 +101,7 @@ def same_kills(ours, theirs, other):
 
 def main(folder):
     """Our cost for a mutant is the whole command's, start-up included, over the number of mutants."""
-    for package in ("harness", "impls", "mutants", "properties", "spec"):  # as installing would
-        compileall.compile_dir(ROOT / package, quiet=1)
+    compile_source()
     submission = make_project(folder / "submission")
     tests, our_kills = grade(submission, "--only", "tests")
     fresh, fresh_kills = fresh_pytest(make_project(folder / "fresh"))
