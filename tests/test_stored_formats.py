@@ -44,8 +44,9 @@ def test_a_binding():
 
 
 def test_a_counterexample_still_shows_its_fault():
-    (check,) = replay(FORMATS / "counterexample-1" / "formula.json").checks
-    assert (check.id, check.status) == ("formula", "failed")
+    report = replay(FORMATS / "counterexample-1" / "formula.json")
+    assert [(check.id, check.status) for check in report.checks] == [("formula", "failed")]
+    assert "No known pitfall" not in str(report)
 
 
 @pytest.mark.parametrize("command", COMMANDS)

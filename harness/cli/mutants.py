@@ -38,14 +38,15 @@ def show(
     from harness.mutating.listing import mutant_lines
 
     catalogue = load_catalogue(load_family(family_name), folders)
+    references = {**catalogue.family.released, **catalogue.references}
     if mutant_id and not flavour:
         options.say(mutant_lines(catalogue, mutant_id))
     elif mutant_id or not flavour:
         raise UsageError("Give either a mutant's id (see `harness mutants list`) or --reference FLAVOUR.")
-    elif reference := {**catalogue.family.released, **catalogue.references}.get(flavour):
+    elif reference := references.get(flavour):
         click.echo(reference.source, nl=False)
     else:
-        raise UsageError(f"Mutants edit no reference `{flavour}`. {nearest(flavour, catalogue.references)}")
+        raise UsageError(f"Mutants edit no reference `{flavour}`. {nearest(flavour, references)}")
 
 
 @command.command()

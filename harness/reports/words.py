@@ -60,7 +60,7 @@ def pitfall_lines(report: ReportData, check: CheckResult) -> list[str]:
     named = [pitfall for pitfall in report.diagnosis if pitfall.id in check.pitfalls]
     lines = [f"It behaves like {pitfall.id}: {pitfall.title}. {pitfall.symptom}".strip() for pitfall in named]
     compared = check.example and (check.example.got or check.example.expected)
-    if compared and not named and check.status == "failed":
+    if compared and not named and check.status == "failed" and report.command != "replay":  # it seeks none
         lines.append(UNNAMED)
     hints = [pitfall.hint for pitfall in named if pitfall.hint] or [check.hint]
     return lines + [f"Hint: {hint}" for hint in hints if hint]

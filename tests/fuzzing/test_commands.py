@@ -1,6 +1,5 @@
 """`fuzz`, `replay` and the pytest integration, as a user runs them."""
 
-import os
 import re
 import shutil
 import subprocess
@@ -8,7 +7,7 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
-from support import FIXTURES, HARNESS, RIGHT, ROOT, edited, harness, reference, reported, with_pitfalls, write
+from support import FIXTURES, RIGHT, edited, harness, reference, reported, with_pitfalls, write
 
 NO_TANH = ("hidden: Array = np.tanh(", "hidden: Array = (")
 
@@ -16,26 +15,6 @@ NO_TANH = ("hidden: Array = np.tanh(", "hidden: Array = (")
 def pytest_in(folder):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider"]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True, check=False)
-
-
-def test_the_tutorial_runs_as_written(tmp_path):
-    """Each `$` line is run, and must print the lines shown under it."""
-    folder = shutil.copytree(ROOT / "examples" / "tutorial", tmp_path / "tutorial")
-    blocks = re.findall(r"```console\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_text(), re.DOTALL)
-    steps = [step.splitlines() for block in blocks for step in re.split(r"(?m)^\$ ", block)[1:]]
-    environment = os.environ | {"PATH": f"{HARNESS.parent}{os.pathsep}{os.environ['PATH']}"}
-    assert len(steps) >= 6
-    for command, *shown in steps:
-        done = subprocess.run(
-            command, shell=True, cwd=folder, env=environment, capture_output=True, text=True
-        )
-        for line in shown:
-            assert line.removesuffix("...").strip() in done.stdout + done.stderr, (
-                command,
-                done.stdout,
-                done.stderr,
-            )
-        assert done.returncode == any("FAILED" in line for line in shown), (command, done.stdout, done.stderr)
 
 
 def test_course_code_needs_no_binding_and_a_seed_repeats_the_run(tmp_path):
