@@ -37,6 +37,7 @@ class Attention:
     window: int | None = None
     scale: float | None = None
     temperature: float = 1.0
+    softcap: float | None = None
     dropout: float = 0.0
     training: bool = False
     rope: str = "none"
@@ -57,7 +58,7 @@ class Attention:
         self.q, self.group = q, q.shape[1] // k.shape[1]
         self.k, self.v = self.for_each_head(k), self.for_each_head(v)
 
-        scores = self.q @ self.k.mT * self.factor()
+        scores = self.capped(self.q @ self.k.mT * self.factor())
         keep, bias = np.broadcast_to(self.real & self.pairs, scores.shape), self.bias
         if bias is not None:
             scores = scores + bias
@@ -87,6 +88,8 @@ class Attention:
         d_read = self.split(d_merged, self.v.shape[3]) + d_context
         weights, d_total = self.weights, d_read @ self.v.mT + d_weights
         d_scores = weights * (d_total - (weights * d_total).sum(-1, keepdims=True))
+        if self.softcap:
+            d_scores = d_scores * (1 - self.squashed**2)
         d_q = self.rotate(d_scores @ self.k * self.factor(), self.positions, backward=True)
         d_k = self.rotate(
             self.over_each_group(d_scores.mT @ self.q) * self.factor(), self.positions, backward=True
@@ -146,6 +149,12 @@ class Attention:
     def factor(self) -> float:
         default: float = self.D**-0.5
         return (default if self.scale is None else self.scale) / self.temperature
+
+    def capped(self, scores: Array) -> Array:
+        if not self.softcap:
+            return scores
+        self.squashed: Array = np.tanh(scores / self.softcap)
+        return self.softcap * self.squashed
 
     def in_sight(self, T: int, S: int) -> Array:
         """What causality and the window allow."""

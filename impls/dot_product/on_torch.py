@@ -22,6 +22,7 @@ def attend(
     window: int | None = None,
     scale: float | None = None,
     temperature: float = 1.0,
+    softcap: float | None = None,
     **given: Any,
 ) -> tuple[Tensor, Tensor, Tensor, Cache]:
     """The context, the weights, the output and the new cache."""
@@ -35,6 +36,8 @@ def attend(
     (_, H, T, _), (_, Hkv, S, _) = q.shape, k.shape
 
     scores = q @ k.repeat_interleave(H // Hkv, 1).mT * ((D**-0.5 if scale is None else scale) / temperature)
+    if softcap:
+        scores = softcap * torch.tanh(scores / softcap)
     if bias is not None:
         scores = scores + bias
     keep = torch.ones_like(scores, dtype=torch.bool) & real & pairs
