@@ -21,7 +21,7 @@ from harness.sandbox.ending import WorkerEnded
 from harness.spec import BATCH, QUERIES, SOURCE, Capabilities, Case, Feature
 
 
-def require_a_fit(session: Session, runner: Runner) -> dict[str, str]:
+def require_a_fit(session: Session, runner: Runner, spec: CallSpec) -> dict[str, str]:
     """If not one plain call works, the binding is the likelier cause, and nothing else can be learnt.
 
     Gives a remark for `shapes` where calls work only with as many queries as positions.
@@ -36,9 +36,12 @@ def require_a_fit(session: Session, runner: Runner) -> dict[str, str]:
     case, error = failure
     sizes = ", ".join(f"{axis}={size}" for axis, size in case.sizes.items())
     keys = "`call`, `init` and `sizes`" if error.kind == "raised" else "`returns`, and the layouts in `call`"
+    advice = f"Check {keys}. If they are right, the code fails on plain input."
+    for name in spec.built_from.intersection(signature.opt_in) - capabilities.options.keys():
+        advice = f"`{name}` in `init` went in as text. To pass the option, give its values under [options]."
     raise UsageError(
         f"The binding {session.target.shown} does not fit the code. With {sizes}, "
-        f"{session.explained(error)}. Check {keys}. If they are right, the code fails on plain input."
+        f"{session.explained(error)}. {advice}"
     )
 
 

@@ -66,7 +66,7 @@ def fuzz_target(
         runner = session.runner(spec, settings.dtypes)
         checks = fuzzed(family, bool(spec.contract))
         progress(0, len(checks), f"seed {seed}")
-        remarks = require_a_fit(session, runner) if target.spec else {}
+        remarks = require_a_fit(session, runner, spec) if target.spec else {}
         outcomes = []
         cases = LiveCases(family, runner.capabilities, checks, seed, settings.examples, settings.seconds)
         for outcome in run_checks(runner, checks, cases):

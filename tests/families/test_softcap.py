@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from support import FIXTURES, edited, fuzzed, statuses, write
 
+from harness import UsageError
 from harness.properties.families import load_family
 from harness.spec import Case
 from harness.spec.precision import SINGLE
@@ -79,3 +80,10 @@ def test_each_pitfall_is_found_and_named(fault, family, warm, tmp_path):
 def test_code_that_ignores_the_cap_fails(dtype, warm, tmp_path):
     binding = bound(tmp_path, "sdpa", ("cap is None", "True"))
     assert statuses(fuzzed(binding, warm, ["formula"], dtypes=[dtype])) == {"formula": "failed"}
+
+
+def test_a_cap_that_only_init_names_is_explained(warm, tmp_path):
+    binding = bound(tmp_path, "mha")
+    write(binding, edited(binding.read_text(), ("options = { softcap = [3.0, 50.0] }", "")))
+    with pytest.raises(UsageError, match="`softcap` in `init` went in as text"):
+        fuzzed(binding, warm)
