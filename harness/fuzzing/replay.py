@@ -14,7 +14,8 @@ from harness.fuzzing.counterexample import Counterexample
 from harness.fuzzing.session import open_session
 from harness.fuzzing.target import read_target
 from harness.grading.assignment import Assignment
-from harness.grading.grader import Grader, locate_in
+from harness.grading.code.grading import locate_in
+from harness.grading.grader import Grader
 from harness.grading.settings import GradingSettings
 from harness.properties.families import load_family
 from harness.properties.family import Family

@@ -13,10 +13,12 @@ from harness.grading.assignment_folder import AssignmentFolder, built_in_folder
 from harness.mutants.catalogue import load_catalogue
 from harness.mutants.mutant import TIERS, Tier
 from harness.properties.families import DEFAULT, family_names
+from harness.reports.model import Scoring
 from harness.sandbox.limits import Limits
 
 FORMAT = 1
 Weight = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
+Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Feedback = Literal["count", "hint", "name", "diff"]  # each reveals all that the ones before it do
 
 
@@ -43,6 +45,22 @@ class Tiers(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return own
 
 
+class GivenToTests(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What students' tests may count on."""
+
+    files: tuple[str, ...] = ()  # files or folders; absolute once loaded
+    environment: dict[str, str] = {}  # in a value, {files} is the folder that holds copies of them
+
+    def by_name(self) -> dict[str, Path]:
+        """Each file, under its path in that folder."""
+        return {
+            path.relative_to(top.parent).as_posix(): path
+            for top in map(Path, self.files)
+            for path in (top, *sorted(top.rglob("*")))
+            if path.is_file()
+        }
+
+
 class Assignment(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The keys of an assignment file, which docs/assignment.md explains."""
 
@@ -53,14 +71,21 @@ class Assignment(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     canvas_id: int | None = None
     flavour: FrameworkName | None = None  # by default, whichever the submission uses
     weights: Weights = Weights()
+    scoring: Scoring | None = None
+    deductions: dict[str, Share] = {}  # by tier, by kind of fault, or by mutant
     checks: dict[str, Weight] = {}  # 1 by default; 0 leaves a check out
-    threshold: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.8
+    threshold: Share = 0.8
     tiers: Tiers = Tiers()
     mutants: tuple[str, ...] = ()  # folders; absolute once loaded
     seed: int | str = 0
     limits: Limits = Limits()
     feedback: Feedback = "name"
     allowed_imports: tuple[str, ...] | None = None  # replaces the folder's list
+    tests: GivenToTests = GivenToTests()
+
+    @property
+    def scoring_rule(self) -> Scoring:
+        return self.scoring or ("checks" if self.checks else "causes")
 
     @property
     def folder(self) -> AssignmentFolder:
@@ -79,16 +104,33 @@ def load_assignment(path: Path | None) -> Assignment:
     if path is None:
         return Assignment()
     assignment = read_toml(path, Assignment, FORMAT)
-    paths = (Path(folder.replace("\\", "/")).expanduser() for folder in assignment.mutants)
-    folders = tuple(str((path.parent / each).resolve()) for each in paths)
-    assignment = msgspec.structs.replace(assignment, mutants=folders)
+    tests = msgspec.structs.replace(assignment.tests, files=_absolute(assignment.tests.files, path))
+    assignment = msgspec.structs.replace(assignment, mutants=_absolute(assignment.mutants, path), tests=tests)
     if assignment.weights.code + assignment.weights.tests == 0:
         raise UsageError(f"{path}: both `weights` are 0. Give at least one part a weight.")
     try:
         _check_names(assignment)
+        _check_given(assignment.tests)
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
     return assignment
+
+
+def _absolute(names: tuple[str, ...], beside: Path) -> tuple[str, ...]:
+    paths = (Path(name.replace("\\", "/")).expanduser() for name in names)
+    return tuple(str((beside.parent / each).resolve()) for each in paths)
+
+
+def _check_given(given: GivenToTests) -> None:
+    names = [Path(file).name for file in given.files]
+    for file in map(Path, given.files):
+        if not file.exists():
+            raise UsageError(f"`tests.files` names {file}, which does not exist. Paths start at this file.")
+        if names.count(file.name) > 1:
+            raise UsageError(f"`tests.files` has two entries called {file.name}. Rename one.")
+    for name, value in given.environment.items():
+        if not name.isidentifier() or "\0" in value:
+            raise UsageError(f"`tests.environment` cannot set {name!r}. Use a plain name and plain text.")
 
 
 def _check_names(assignment: Assignment) -> None:

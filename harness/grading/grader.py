@@ -1,41 +1,33 @@
 """Grades one submission: its code, its tests, and the score that they make together."""
 
-import linecache
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 
 import msgspec
 
 from harness.base.closing import Closing
-from harness.base.errors import HarnessError, UsageError
+from harness.base.errors import UsageError
 from harness.base.installation import VERSION
 from harness.calling import SUBJECT_WORKER
 from harness.calling.backends import BUNDLED, FRAMEWORKS
 from harness.calling.call_spec import capabilities_of
 from harness.calling.loading import CodeLocation
 from harness.calling.messages import Load
-from harness.calling.subject import CodeError
-from harness.engine.causes import Locate
-from harness.engine.findings import Findings, describe_event, findings_of
 from harness.engine.frozen_cases import FrozenCases
-from harness.engine.references import ReferencePool
 from harness.engine.remote_subject import RemoteSubject, SubjectWorker
-from harness.engine.runner import CheckOutcome, Runner
+from harness.engine.runner import Runner
+from harness.grading.code.grading import CodeGrader
 from harness.grading.intake.submission import Submission, open_submission
 from harness.grading.settings import GradingSettings
 from harness.mutants.catalogue import Catalogue, load_catalogue
-from harness.reports.model import FAILING, CheckResult, CodeResult, Location, share_passed
 from harness.reports.report import Report
-from harness.sandbox.ending import WorkerEnded
 from harness.sandbox.protections import probe, require
 from harness.sandbox.server import Server
 from harness.spec import Case
-
-IMPORT_CLAIM = "The module can be imported."
 
 
 class NothingToGrade(UsageError):
@@ -53,9 +45,9 @@ class Grader(Closing):
         if assignment.mutants:
             self._catalogue.require_applicable()
         self._corpus = FrozenCases(self.family, self.folder.cases, assignment.seed)
-        self._checks = [check for check in self.family.graded if assignment.checks.get(check.id, 1)]
         self._exits = ExitStack()
         self.server = server or self._exits.enter_context(Server([SUBJECT_WORKER]))
+        self._code = CodeGrader(assignment, self._corpus, lambda: self._catalogue, self.server)
         self.counterexamples: dict[str, Case] = {}  # of the latest submission, by check
 
     @cached_property
@@ -130,74 +122,13 @@ class Grader(Closing):
             yield Runner.bounded(self._corpus.oracle, capabilities, subject, self.folder.rules), subject
 
     def _grade_code(self, submission: Submission, report: Report) -> None:
-        locate = partial(locate_in, submission)
         with self.running(submission) as (runner, subject):
-            stopped: CodeError | WorkerEnded | None
-            try:
-                stopped = subject.load() if submission.entry else CodeError("returned", submission.problem)
-            except WorkerEnded as ended:
-                stopped = ended
-            if stopped:
-                findings = self._nothing_ran(runner, stopped, locate)
-            else:
-                findings = self._run_checks(runner, subject, locate)
-        for result in findings.checks:
-            result.weight = self.assignment.checks.get(result.id, 1.0)
-        passed = not any(result.status in FAILING for result in findings.checks)
-        report.code = CodeResult(share_passed(findings.checks), passed)
-        report.checks, report.diagnosis = findings.checks, findings.diagnosis
-        report.fingerprint, self.counterexamples = findings.fingerprint, findings.counterexamples
+            self.counterexamples = self._code.grade(submission, runner, subject, report)
+        passed = report.code and report.code.passed
         if not passed and not self._ref_deps and (library := _own_library(submission)):
             report.notes.append(
                 f"This ran on your own {library} modules. To rule them out, grade with --ref-deps."
             )
-
-    def _run_checks(self, runner: Runner, subject: RemoteSubject, locate: Locate) -> Findings:
-        outcomes = self._corpus.run_checks(runner, self._checks)
-        if not any(outcome.went_wrong for outcome in outcomes):
-            return findings_of(runner, None, outcomes, locate)
-        with ReferencePool(self._catalogue, self.server) as references:
-            _rule_out_our_fault(runner, references, runner.capabilities.framework, outcomes)
-            return findings_of(runner, references, outcomes, locate, subject.worker.close)
-
-    def _nothing_ran(self, runner: Runner, event: CodeError | WorkerEnded, locate: Locate) -> Findings:
-        timed_out = isinstance(event, WorkerEnded) and event.kind == "timeout"
-        first = CheckResult("import", "timeout" if timed_out else "crashed", 1, "", IMPORT_CLAIM)
-        describe_event(first, event, locate)
-        results = [first]
-        for check in self._checks:
-            reason = check.why_skipped(runner.capabilities)
-            message = reason or "the module could not be imported"
-            results.append(CheckResult(check.id, "skipped", 0, message, check.claim))
-            if not reason:
-                results[-1].status, results[-1].blocked_by = "blocked", first.id
-        return Findings(results)
-
-
-def _rule_out_our_fault(
-    runner: Runner, references: ReferencePool, flavour: str, outcomes: Sequence[CheckOutcome]
-) -> None:
-    """No one is accused on a case that our own reference fails."""
-    for outcome in (o for o in outcomes if o.failures and o.status in ("failed", "crashed")):
-        ours, check = runner.of(references[references.family.references[flavour]]), outcome.check
-        try:
-            violation = ours.violation(check, outcome.failures[0][0])
-        except WorkerEnded as ended:
-            raise HarnessError(f"In the check `{check.id}`, the {flavour} reference {ended}.") from None
-        if violation:
-            raise HarnessError(f"The {flavour} reference fails the check `{check.id}`: {violation.message}")
-
-
-def locate_in(submission: Submission, stack: Sequence[tuple[str, int, str]]) -> Location | None:
-    """The innermost line of the student's own."""
-    for file, line, _ in reversed(stack):
-        # The stack comes from the worker, so it must not make the judge quote some other file.
-        if Path(file) in submission.origins:
-            name, shown = submission.shown(file, line)
-            code = linecache.getline(file, line).strip()[:200]
-            linecache.clearcache()
-            return Location(name, str(shown), code)
-    return None
 
 
 def _own_library(submission: Submission) -> str:

@@ -21,12 +21,15 @@ class GradingSettings(msgspec.Struct, frozen=True):
     def digest(self) -> str:
         from harness.grading.dependencies import library_versions, package_files  # slow, and only for a class
 
-        # These only label the sheets, and a mutant folder counts by its content.
+        # These only label the sheets, and folders count by their content.
         graded = msgspec.structs.replace(self.assignment, title="", points=1.0, canvas_id=None, mutants=())
+        given = msgspec.structs.replace(graded.tests, files=())
+        graded = msgspec.structs.replace(graded, tests=given, scoring=graded.scoring_rule)
         facts = [graded, self.only, self.ref_deps, sys.version, library_versions()]
         digest = hashlib.sha256(msgspec.json.encode(facts, order="sorted"))
         files = [(str(name), path) for name, path in package_files()]
         files += [(path.name, path) for folder in self.assignment.mutants for path in mutant_files(folder)]
+        files += self.assignment.tests.by_name().items()
         for name, path in files:
             digest.update(ascii(name).encode() + hashlib.sha256(path.read_bytes()).digest())
         return digest.hexdigest()

@@ -11,6 +11,7 @@ SCHEMA = 1
 Status = Literal["passed", "failed", "hazard", "inconclusive", "skipped", "blocked", "timeout", "crashed"]
 FAILING: tuple[Status, ...] = ("failed", "blocked", "timeout", "crashed")
 CAUGHT = ("killed", "timeout")  # the statuses of a mutant that a suite gets credit for
+Scoring = Literal["causes", "checks"]
 Number = float | Literal["nan", "inf", "-inf"]  # JSON has no such numbers
 
 
@@ -111,11 +112,24 @@ class MutationResult(msgspec.Struct):
     dropped: list[DroppedTest] = []
 
 
+class Cause(msgspec.Struct):
+    """One distinct fault in the code, however many checks it fails."""
+
+    id: str  # of the pitfall, or else of the first check that shows it
+    title: str
+    check: str  # the one that shows it best
+    stage: str = ""  # of the computation, if it is known
+    deduction: float | None = None  # None where the score is the share of checks passed
+    lines: list[Location] = []  # the few that compute that stage; none if that is in doubt
+
+
 class CodeResult(msgspec.Struct):
     """The code part of a grade."""
 
     score: float
     passed: bool
+    scoring: Scoring = "checks"
+    causes: list[Cause] = []
 
 
 class ReportData(msgspec.Struct, kw_only=True):
@@ -139,6 +153,7 @@ class ReportData(msgspec.Struct, kw_only=True):
     worst_error: float | None = None  # of a fuzz run's passing trials, in radii
     protections: dict[str, bool] = {}
     notes: list[str] = []
+    review: str = ""  # why the grader's environment may be to blame, so that a person must look
     not_tested: list[str] = []
     # The same for submissions whose wrong outputs are the same; empty if every failure has a name.
     fingerprint: str = ""
