@@ -83,7 +83,7 @@ def _result(job: GradingJob, grader: Grader) -> StoredResult:
             key = hashlib.sha256(f"{job.settings_digest} {submission.digest}".encode()).hexdigest()
     except UsageError as error:
         return StoredResult.zero(job.name, "unreadable", str(error))
-    if job.known and job.known.key == key and job.known.report:
+    if job.known and job.known.key == key and job.known.report and not job.known.report.review:
         was_confined = all(job.known.report.protections.values())
         if was_confined or not job.settings.require_confinement:
             return job.known
@@ -94,8 +94,8 @@ def _result(job: GradingJob, grader: Grader) -> StoredResult:
     except UsageError as error:  # such as a framework being absent, which no student can fix
         return StoredResult.error(job.name, str(error))
     report.subject = job.name
-    cause = submission.problem or _first_stoppage(report)
-    status: Status = "no code" if submission.problem else "graded"
+    cause = report.review or submission.problem or _first_stoppage(report)
+    status: Status = "needs review" if report.review else "no code" if submission.problem else "graded"
     return StoredResult(submission=job.name, status=status, cause=cause, key=key, report=report)
 
 

@@ -8,7 +8,8 @@ from harness.reports.report import Report
 
 FORMAT = 1
 # `no code` and `unreadable` are the student's to fix. `error` is not, and has no score.
-Status = Literal["graded", "no code", "unreadable", "error"]
+# `needs review` has a provisional score: the grader's environment may be to blame. It is never reused.
+Status = Literal["graded", "needs review", "no code", "unreadable", "error"]
 
 
 class StoredResult(msgspec.Struct, kw_only=True):
