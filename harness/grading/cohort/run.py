@@ -6,6 +6,8 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from harness.base.errors import HarnessError, UsageError
 from harness.grading.cohort.exports import HandIn, open_export
 from harness.grading.cohort.job import FinishedJob, GradingJob, run_job
@@ -21,6 +23,10 @@ from harness.reports.words import protection_notice
 MIXED_FLAVOURS = (
     "Some submissions are plain numpy, which has no tests part, so their code is their whole score. "
     "To hold everyone to one flavour, set `flavour` in the assignment."
+)
+KEPT_RULE = (
+    "This folder was graded by the share of checks passed, so it keeps that rule. To grade everyone again "
+    'by causes, set `scoring = "causes"` in the assignment; `scoring = "checks"` ends this notice.'
 )
 
 
@@ -55,6 +61,7 @@ def grade_class(
                 raise UsageError(f"{out} is inside the submission {item.name}. Choose another --out.")
         with open_store(out) as store:
             summary = ClassSummary(len(hand_ins))
+            settings = _with_one_rule(settings, store, summary)
             show(summary)
             work = _jobs(hand_ins, settings, store)
             with closing(run_all(run_job, work, min(jobs, len(hand_ins)))) as answers:
@@ -66,6 +73,16 @@ def grade_class(
                     show(summary)
             _write_overview(hand_ins, summary, settings, store)
     return summary
+
+
+def _with_one_rule(settings: GradingSettings, store: ResultStore, summary: ClassSummary) -> GradingSettings:
+    """Grades that may have been handed out change their rule only when the assignment says so."""
+    rule = settings.assignment.scoring_rule
+    if not settings.assignment.scoring and rule != "checks" and store.scoring() == "checks":
+        rule = "checks"
+        summary.notices.add(KEPT_RULE)
+    store.record_scoring(rule)
+    return replace(settings, assignment=replace(settings.assignment, scoring=rule))
 
 
 def _jobs(hand_ins: list[HandIn], settings: GradingSettings, store: ResultStore) -> Iterator[GradingJob]:

@@ -4,7 +4,7 @@ import hashlib
 import re
 import shutil
 from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from harness.base.errors import UsageError
 from harness.base.saving import replacing, writing
 from harness.grading.cohort.result import FORMAT, StoredResult
+from harness.reports.model import Scoring
 
 MARKER_FILE = ".harness-results"  # keeps a later run from taking the folder for a submission
 _FIX = "Close it, free some space or choose another --out, and run again: finished results are kept."
@@ -20,6 +21,10 @@ _FIX = "Close it, free some space or choose another --out, and run again: finish
 
 class _Header(msgspec.Struct):
     format: int
+
+
+class _Marker(msgspec.Struct):
+    scoring: Scoring
 
 
 def file_stem(submission: str) -> str:
@@ -43,14 +48,21 @@ class ResultStore:
 
     def load(self, submission: str) -> StoredResult | None:
         """None if there is no result, or a damaged one: it is then graded again."""
-        path = self.folder / self._result_file(submission)
-        try:
-            data = path.read_bytes()
-            if msgspec.json.decode(data, type=_Header).format > FORMAT:
-                raise UsageError(f"{path} was written by a newer harness. Upgrade, or choose another --out.")
-            return msgspec.json.decode(data, type=StoredResult)
-        except (OSError, msgspec.DecodeError, UnicodeError):
-            return None
+        return _read_result(self.folder / self._result_file(submission))
+
+    def scoring(self) -> Scoring | None:
+        """The rule that the class has been graded by, if it has been."""
+        with suppress(OSError, msgspec.DecodeError, UnicodeError):
+            return msgspec.json.decode((self.folder / MARKER_FILE).read_bytes(), type=_Marker).scoring
+        # Release 0.1.0 left the marker empty, and a copy of the folder may lack it.
+        paths = sorted((self.folder / "results").glob("*.json"))
+        for result in map(_read_result, paths):
+            if result and result.report and result.report.code:
+                return result.report.code.scoring
+        return "checks" if paths or (self.folder / "class.html").exists() else None
+
+    def record_scoring(self, rule: Scoring) -> None:
+        self.write(MARKER_FILE, msgspec.json.encode(_Marker(rule)))
 
     def save(self, result: StoredResult) -> None:
         self.write(self._result_file(result.submission), msgspec.json.encode(result))
@@ -72,6 +84,16 @@ class ResultStore:
 
     def _result_file(self, submission: str) -> str:
         return f"results/{file_stem(submission)}.json"
+
+
+def _read_result(path: Path) -> StoredResult | None:
+    try:
+        data = path.read_bytes()
+        if msgspec.json.decode(data, type=_Header).format > FORMAT:
+            raise UsageError(f"{path} was written by a newer harness. Upgrade, or choose another --out.")
+        return msgspec.json.decode(data, type=StoredResult)
+    except (OSError, msgspec.DecodeError, UnicodeError):
+        return None
 
 
 @contextmanager
