@@ -1,0 +1,104 @@
+"""Chooses the few lines to show for a cause."""
+
+import difflib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from harness.calling.call_spec import CallSpec
+from harness.grading.code.lines import additive
+from harness.grading.code.lines.patterns import constants
+from harness.grading.code.lines.program import Program
+from harness.grading.code.lines.sources import Sources, Unreadable
+from harness.grading.intake.submission import Submission
+from harness.mutants.mutant import DoesNotApply, Mutant, apply_edits
+from harness.properties.families import load_family
+from harness.reports.model import Cause, Location
+
+MAX_LINES = 5
+Place = tuple[Path, int]
+
+
+def lines_at_fault(
+    submission: Submission, spec: CallSpec, cause: Cause, pitfall: Mutant | None, message: str = ""
+) -> list[Location]:
+    """In the order of the source; none where they are in doubt. `message` is that of the cause's check."""
+    try:
+        return find_lines(submission, spec, cause, pitfall, message)
+    except Exception:  # the lines are a courtesy, and no source may cost its author the grade
+        return []
+
+
+def find_lines(
+    submission: Submission, spec: CallSpec, cause: Cause, pitfall: Mutant | None, message: str = ""
+) -> list[Location]:
+    """Raises Unreadable for code that cannot be followed."""
+    if not submission.entry or spec.binding.family != "additive":
+        return []
+    finder = additive.BY_CHECK.get(cause.check) or additive.BY_STAGE.get(cause.stage)
+    if pitfall:
+        finder = additive.BY_PITFALL.get(pitfall.id) or _inferred(pitfall, spec, message) or finder
+    if not finder:
+        return []
+    sources = Sources(dict.fromkeys(submission.origins), submission.import_roots)
+    places = _chosen(finder(additive.AdditiveLayer(Program(sources, submission.entry, spec), message)))
+    found = []
+    for file, line in sorted(places, key=lambda place: (place[0] != submission.entry, place)):
+        name, shown = submission.shown(file, line)
+        found.append(Location(name, str(shown), _lines_of(sources.text(file))[line - 1].strip()[:200]))
+    return found
+
+
+def _chosen(suspects: additive.Suspects) -> set[Place]:
+    first, *others = [steps for steps in suspects if steps] or [set()]
+    chosen: set[Place] = set()
+    for steps in (first, constants(first), *others):
+        places = chosen | {(step.file, step.line) for step in steps if step.op != "<input>"}
+        if len(places) <= MAX_LINES:
+            chosen = places
+        elif not chosen:
+            break
+    return chosen
+
+
+def _inferred(pitfall: Mutant, spec: CallSpec, message: str) -> additive.Finder | None:
+    """For an instructor's mutant: the finder that points most exactly at its edits, in our references."""
+    finders = [
+        *dict.fromkeys(
+            [*additive.BY_STAGE.values(), *additive.BY_CHECK.values(), *additive.BY_PITFALL.values()]
+        )
+    ]
+    fit = dict.fromkeys(finders, 0.0)
+    for source, edited in _mutated_references(pitfall, spec):
+        file = Path("reference.py")
+        layer = additive.AdditiveLayer(Program(Sources({file: source.encode()}, ()), file, spec), message)
+        for finder in finders:
+            try:
+                lines = {line for _, line in _chosen(finder(layer))}
+            except Unreadable:
+                continue
+            fit[finder] += len(lines & edited) / len(lines | edited)
+    best = max(finders, key=fit.__getitem__)
+    return best if fit[best] else None
+
+
+def _mutated_references(pitfall: Mutant, spec: CallSpec) -> Iterator[tuple[str, set[int]]]:
+    """Each source, with the numbers of its lines that the mutant wrote."""
+    for flavour, reference in load_family(spec.binding.family).references.items():
+        for edits in filter(None, (variant.edits_on(flavour) for variant in pitfall.variants)):
+            try:
+                source = apply_edits(reference.source, edits)
+            except DoesNotApply:
+                continue
+            yield source, edited_lines(reference.source, source)
+
+
+def edited_lines(original: str, changed: str) -> set[int]:
+    """Numbered as in `changed`. The line that follows a deleted one stands for it."""
+    matcher = difflib.SequenceMatcher(None, _lines_of(original), _lines_of(changed), autojunk=False)
+    blocks = [(start, end) for tag, _, _, start, end in matcher.get_opcodes() if tag != "equal"]
+    return {at + 1 for start, end in blocks for at in range(start, max(end, start + 1))}
+
+
+def _lines_of(text: str) -> list[str]:
+    return re.split(r"\r\n?|\n", text)  # as Python counts them, unlike str.splitlines
