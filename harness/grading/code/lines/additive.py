@@ -19,7 +19,7 @@ from harness.grading.code.lines.patterns import (
 )
 from harness.grading.code.lines.program import Program
 from harness.grading.code.lines.sources import Unreadable
-from harness.grading.code.lines.steps import Step, Steps, Trace, before, named
+from harness.grading.code.lines.steps import CodeStep, Steps, Trace, before, named
 
 # The first that is not empty is shown whole or not at all. Each later one is added if there is room.
 Suspects = list[Steps]
@@ -323,17 +323,17 @@ def _mixing(trace: Trace) -> Steps:
     return computing(trace.meetings(query, keys))
 
 
-def _member(instance: Step, name: str) -> Step | None:
+def _member(instance: CodeStep, name: str) -> CodeStep | None:
     return instance.parts.get(name) or instance.code.member(name)
 
 
-def _held_as(owner: Step, stores: Steps) -> str:
+def _held_as(owner: CodeStep, stores: Steps) -> str:
     """The attribute of the layer that `owner` is kept in."""
     is_it = (s for s in stores if s is owner.origin or s.operands[0].origin is owner.origin)
     return next((step.name for step in is_it), "")
 
 
-def _is_large(step: Step) -> bool:
+def _is_large(step: CodeStep) -> bool:
     return step.op == "finfo" or 1 < abs(step.literal) < math.inf
 
 

@@ -3,26 +3,26 @@
 from collections.abc import Iterable
 
 from harness.grading.code.lines import operations as ops
-from harness.grading.code.lines.steps import Step, Steps, Trace, before, named
+from harness.grading.code.lines.steps import CodeStep, Steps, Trace, before, named
 
 _MOVES = ops.BOOKKEEPING | ops.CONVERSIONS | ops.RESHAPES
 
 
-def computing(steps: Iterable[Step]) -> Steps:
+def computing(steps: Iterable[CodeStep]) -> Steps:
     """Without those that only pass a value on, or change its shape."""
     return {step for step in steps if step.op not in _MOVES and step.op not in ("<store>", "<instance>")}
 
 
-def shaping(steps: Iterable[Step]) -> Steps:
+def shaping(steps: Iterable[CodeStep]) -> Steps:
     return named(steps, ops.CONVERSIONS | ops.RESHAPES)
 
 
-def called(steps: Iterable[Step]) -> Steps:
+def called(steps: Iterable[CodeStep]) -> Steps:
     """Without those of the constructor and of the module's top level."""
     return {step for step in steps if step.context and not step.inside("__init__")}
 
 
-def constants(steps: Iterable[Step]) -> Steps:
+def constants(steps: Iterable[CodeStep]) -> Steps:
     """The numbers that these steps are given, wherever they are written."""
     found = set()
     for operand in {operand for step in steps for operand in step.operands}:
@@ -34,7 +34,7 @@ def constants(steps: Iterable[Step]) -> Steps:
     return found
 
 
-def tests_of(steps: Iterable[Step]) -> Steps:
+def tests_of(steps: Iterable[CodeStep]) -> Steps:
     """The innermost test that each runs under."""
     return {test for step in steps for test in step.tests[-1:]}
 
@@ -42,7 +42,7 @@ def tests_of(steps: Iterable[Step]) -> Steps:
 def checks_of(trace: Trace, *names: str) -> tuple[Steps, Steps]:
     """Where these inputs are looked at for a test, and the calls that hand them to a checking helper."""
     given = trace.after(trace.given(*names), lambda step: step.op in _MOVES | ops.CASTS)
-    live, tested = before([trace.result]), set[Step]()
+    live, tested = before([trace.result]), set[CodeStep]()
     pending = [*named(trace.steps, ("<test>",))]
     while pending:
         if (step := pending.pop()) not in tested:

@@ -9,7 +9,7 @@ UNKNOWN = object()
 
 
 @dataclass(eq=False)
-class Step:
+class CodeStep:
     """One operation at one line, and the value that it gives.
 
     `op` is the lower-case name of a library's function, a method or an operator's AST class, so `tanh(x)`
@@ -19,25 +19,25 @@ class Step:
     op: str
     file: Path
     line: int
-    operands: tuple["Step", ...] = ()  # whose values it uses; the array that is acted on comes first
-    looks_at: tuple["Step", ...] = ()  # whose shape or type it asks for, or which it passes to a helper
-    context: tuple["Step", ...] = ()  # the calls, tests, `with` items and decorators that it runs under
+    operands: tuple["CodeStep", ...] = ()  # whose values it uses; the array that is acted on comes first
+    looks_at: tuple["CodeStep", ...] = ()  # whose shape or type it asks for, or which it passes to a helper
+    context: tuple["CodeStep", ...] = ()  # the calls, tests, `with` items and decorators that it runs under
     name: str = ""  # of the attribute, function or library object, as written
     literal: Any = UNKNOWN
-    parts: dict[Any, "Step"] = field(default_factory=dict)  # known items or attributes
+    parts: dict[Any, "CodeStep"] = field(default_factory=dict)  # known items or attributes
     code: Any = None  # the student's function, class or module that it stands for
     in_place: bool = False  # it writes into its first operand
-    became: "Step | None" = None  # the step that wrote into it
+    became: "CodeStep | None" = None  # the step that wrote into it
 
     def inside(self, function: str) -> bool:
         return any(outer.op == "<call>" and outer.name == function for outer in self.context)
 
     @property
-    def tests(self) -> list["Step"]:
+    def tests(self) -> list["CodeStep"]:
         return [outer for outer in self.context if outer.op == "<test>"]
 
     @property
-    def origin(self) -> "Step":
+    def origin(self) -> "CodeStep":
         """The same value, before it was given other names."""
         step = self
         while step.op == "<alias>":
@@ -45,10 +45,10 @@ class Step:
         return step
 
 
-Steps = set[Step]
+Steps = set[CodeStep]
 
 
-def before(steps: Iterable[Step], through: Callable[[Step], bool] = lambda _: True) -> Steps:
+def before(steps: Iterable[CodeStep], through: Callable[[CodeStep], bool] = lambda _: True) -> Steps:
     """These steps, and all whose values they use. Any other than a step to go `through` is a dead end."""
     found, pending = set(), list(steps)
     while pending:
@@ -58,7 +58,7 @@ def before(steps: Iterable[Step], through: Callable[[Step], bool] = lambda _: Tr
     return found
 
 
-def named(steps: Iterable[Step], ops: Collection[str]) -> Steps:
+def named(steps: Iterable[CodeStep], ops: Collection[str]) -> Steps:
     return {step for step in steps if step.op in ops}
 
 
@@ -66,12 +66,12 @@ def named(steps: Iterable[Step], ops: Collection[str]) -> Steps:
 class Trace:
     """The steps of one call, and of building the object that it was made on."""
 
-    steps: list[Step]  # each comes after its operands
-    inputs: dict[str, Step]
-    result: Step
-    instance: Step
+    steps: list[CodeStep]  # each comes after its operands
+    inputs: dict[str, CodeStep]
+    result: CodeStep
+    instance: CodeStep
 
-    def after(self, steps: Iterable[Step], through: Callable[[Step], bool] = lambda _: True) -> Steps:
+    def after(self, steps: Iterable[CodeStep], through: Callable[[CodeStep], bool] = lambda _: True) -> Steps:
         """These steps, and all that use their values by way of steps to go `through`."""
         found = set(steps)
         for step in self.steps:

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from harness.grading.code.lines.operations import SETTERS, WRAPPERS, WRITERS
 from harness.grading.code.lines.sources import Sources
-from harness.grading.code.lines.steps import UNKNOWN, Step
+from harness.grading.code.lines.steps import UNKNOWN, CodeStep
 from harness.grading.code.lines.values import Closure, Scope, StepMaker, is_true, latest
 
-Keywords = dict[str | None, Step]
+Keywords = dict[str | None, CodeStep]
 
 
 class Tracer(StepMaker):
@@ -24,7 +24,7 @@ class Tracer(StepMaker):
 
     # Names
 
-    def lookup(self, name: str, scope: Scope) -> Step | None:
+    def lookup(self, name: str, scope: Scope) -> CodeStep | None:
         for statement in scope.pending.pop(name, ()):
             with self.within(scope, ()):
                 self._run([statement])
@@ -42,7 +42,7 @@ class Tracer(StepMaker):
         scope.pending["*"] = stars
         return found[-1] if found else None
 
-    def attribute(self, owner: Step, name: str) -> Step | None:
+    def attribute(self, owner: CodeStep, name: str) -> CodeStep | None:
         """None unless the student's code defines it."""
         if name in owner.parts:
             return latest(owner.parts[name])
@@ -68,13 +68,13 @@ class Tracer(StepMaker):
             self._modules[file] = Scope(file, pending=self.sources.definitions(file))
         return self._modules[file]
 
-    def _imported(self, dotted: str, level: int, importer: Path) -> Step | None:
+    def _imported(self, dotted: str, level: int, importer: Path) -> CodeStep | None:
         file = self.sources.find(dotted, level, importer)
         return self.step("<code>", code=self._module(file)) if file else None
 
     # Calls
 
-    def call(self, callee: Step, arguments: Sequence[Step], keywords: Keywords) -> Step:
+    def call(self, callee: CodeStep, arguments: Sequence[CodeStep], keywords: Keywords) -> CodeStep:
         if isinstance(callee.code, Closure):
             return self._enter(callee.code, [*callee.code.bound, *arguments], keywords)
         if isinstance(callee.code, Scope) and callee.origin.op == "<code>":
@@ -89,7 +89,7 @@ class Tracer(StepMaker):
             return self._library_call(maker.name, arguments, keywords)
         return self.step(maker.op.strip("<>"), *arguments, *keywords.values(), callee)  # a library's layer
 
-    def _library_call(self, name: str, arguments: Sequence[Step], keywords: Keywords) -> Step:
+    def _library_call(self, name: str, arguments: Sequence[CodeStep], keywords: Keywords) -> CodeStep:
         first, operands = next(iter(arguments), None), [*arguments, *keywords.values()]
         key = arguments[1].literal if len(arguments) > 1 else None
         if not first:
@@ -110,7 +110,7 @@ class Tracer(StepMaker):
             return self.write(name.rstrip("_"), *operands)
         return self.operation(name, *operands)
 
-    def _enter(self, function: Closure, arguments: Sequence[Step], keywords: Keywords) -> Step:
+    def _enter(self, function: Closure, arguments: Sequence[CodeStep], keywords: Keywords) -> CodeStep:
         node, signature = function.node, function.node.args
         if self._running.count(node) > 1:
             return self.step("<group>")
@@ -141,10 +141,10 @@ class Tracer(StepMaker):
         self._running.pop()
         return self.alias(result)
 
-    def _call_at(self, node: ast.Call) -> Step:
+    def _call_at(self, node: ast.Call) -> CodeStep:
         function = node.func
         owner = self._value(function.value if isinstance(function, ast.Attribute) else function)
-        arguments: list[Step] = []
+        arguments: list[CodeStep] = []
         for each in node.args:
             is_starred = isinstance(each, ast.Starred)
             arguments += self.items(self._value(each)) if is_starred else [self._value(each)]
@@ -163,12 +163,12 @@ class Tracer(StepMaker):
         is_module = owner.origin.op in ("<library>", "<code>")
         return self._library_call(function.attr, arguments if is_module else [owner, *arguments], keywords)
 
-    def _super(self) -> Step:
+    def _super(self) -> CodeStep:
         instance, owner = next(iter(self.scope.names.values()), None), self.scope.outer
         bases = Scope(self.scope.file, self.scope, bases=owner.bases if owner else None)
         return self.step("<super>", instance or self.literal(None), code=bases)
 
-    def _autograd_function(self, owner: Step, forward: Step, arguments: list[Step]) -> Step:
+    def _autograd_function(self, owner: CodeStep, forward: CodeStep, arguments: list[CodeStep]) -> CodeStep:
         saved = [] if self.attribute(owner, "setup_context") else [self.step("<group>")]
         result = self.call(forward, [*saved, *arguments], {})
         if backward := self.attribute(owner, "backward"):
@@ -177,7 +177,7 @@ class Tracer(StepMaker):
 
     # Expressions
 
-    def _value(self, node: ast.expr) -> Step:
+    def _value(self, node: ast.expr) -> CodeStep:
         self.line = node.lineno
         match node:
             case ast.Constant(value=constant):
@@ -217,7 +217,7 @@ class Tracer(StepMaker):
             node, [self._value(n) for n in ast.iter_child_nodes(node) if isinstance(n, ast.expr)]
         )
 
-    def _combined(self, node: ast.expr, operands: list[Step]) -> Step:
+    def _combined(self, node: ast.expr, operands: list[CodeStep]) -> CodeStep:
         # An operator may begin a line of its own, and then its last operand does too.
         self.line = node.right.lineno if isinstance(node, ast.BinOp) else node.lineno
         known = [operand.literal for operand in operands if operand.literal is not UNKNOWN]
@@ -241,17 +241,17 @@ class Tracer(StepMaker):
                 return self.operation(type(kind).__name__, *operands)
         return self.operation(type(node).__name__, *operands)
 
-    def _held(self, node: ast.expr) -> Step:
+    def _held(self, node: ast.expr) -> CodeStep:
         """A bare name gets a step too, so that the line that chooses it can be shown."""
         value = self._value(node)
         return self.alias(value) if isinstance(node, ast.Name | ast.Attribute | ast.Subscript) else value
 
-    def _test(self, node: ast.expr) -> tuple[Step, bool | None]:
+    def _test(self, node: ast.expr) -> tuple[CodeStep, bool | None]:
         value = self._value(node)
         self.line = node.lineno
         return self.step("<test>", value), is_true(node, value)
 
-    def _comprehension(self, loops: list[ast.comprehension], elements: list[ast.expr]) -> Step:
+    def _comprehension(self, loops: list[ast.comprehension], elements: list[ast.expr]) -> CodeStep:
         if not loops:
             return self.step("<group>", *map(self._value, elements))
         results = []
@@ -337,7 +337,7 @@ class Tracer(StepMaker):
             self.context += (test,)  # it decides whether the rest runs
         return bool(ends)
 
-    def _assign(self, target: ast.expr, value: Step) -> None:
+    def _assign(self, target: ast.expr, value: CodeStep) -> None:
         match target:
             case ast.Name(id=name):
                 self.scope.names[name] = value

@@ -10,7 +10,7 @@ from typing import Any
 
 from harness.grading.code.lines.operations import LIKE, QUERIES
 from harness.grading.code.lines.sources import Sources, Unreadable
-from harness.grading.code.lines.steps import UNKNOWN, Step
+from harness.grading.code.lines.steps import UNKNOWN, CodeStep
 
 MAX_WORK = 10_000  # steps and statements in one trace; a layer takes about 500
 
@@ -21,13 +21,13 @@ class Scope:
 
     file: Path
     outer: "Scope | None" = None
-    names: dict[str, Step] = field(default_factory=dict)
+    names: dict[str, CodeStep] = field(default_factory=dict)
     pending: dict[str, list[ast.stmt]] = field(default_factory=dict)  # a module's, run when first needed
     bases: list["Scope"] | None = None  # a class's, those that the student wrote
-    returned: list[Step] = field(default_factory=list)
+    returned: list[CodeStep] = field(default_factory=list)
     shared: set[str] = field(default_factory=set)  # declared global or nonlocal
 
-    def member(self, name: str) -> Step | None:
+    def member(self, name: str) -> CodeStep | None:
         inherited = (found for base in self.bases or () if (found := base.member(name)))
         return self.names.get(name) or next(inherited, None)
 
@@ -38,16 +38,16 @@ class Closure:
 
     node: ast.FunctionDef | ast.Lambda
     scope: Scope
-    decorators: tuple[Step, ...] = ()
-    bound: tuple[Step, ...] = ()  # its first arguments
+    decorators: tuple[CodeStep, ...] = ()
+    bound: tuple[CodeStep, ...] = ()  # its first arguments
 
 
 class StepMaker:
     """Records steps at the place that the tracer has reached."""
 
     def __init__(self, sources: Sources, entry: Path) -> None:
-        self.sources, self.steps = sources, list[Step]()
-        self.scope, self.line, self.context = Scope(entry), 1, tuple[Step, ...]()
+        self.sources, self.steps = sources, list[CodeStep]()
+        self.scope, self.line, self.context = Scope(entry), 1, tuple[CodeStep, ...]()
         self._work = 0
 
     def tick(self) -> None:
@@ -56,34 +56,34 @@ class StepMaker:
             raise Unreadable
 
     @contextmanager
-    def within(self, scope: Scope, context: Sequence[Step]) -> Iterator[None]:
+    def within(self, scope: Scope, context: Sequence[CodeStep]) -> Iterator[None]:
         saved = self.scope, self.line, self.context
         self.scope, self.context = scope, tuple(context)
         yield
         self.scope, self.line, self.context = saved
 
-    def step(self, op: str, *operands: Step, **more: Any) -> Step:
+    def step(self, op: str, *operands: CodeStep, **more: Any) -> CodeStep:
         self.tick()
-        self.steps.append(Step(op, self.scope.file, self.line, operands, context=self.context, **more))
+        self.steps.append(CodeStep(op, self.scope.file, self.line, operands, context=self.context, **more))
         return self.steps[-1]
 
-    def literal(self, value: object) -> Step:
+    def literal(self, value: object) -> CodeStep:
         return self.step("<literal>", literal=value)
 
-    def library(self, name: str) -> Step:
+    def library(self, name: str) -> CodeStep:
         known = {"inf": math.inf, "ninf": -math.inf, "nan": math.nan, "newaxis": None}
         if name.lower() in known:
             return self.literal(known[name.lower()])
         return self.step("<library>", name=name)
 
-    def group(self, items: Sequence[Step]) -> Step:
+    def group(self, items: Sequence[CodeStep]) -> CodeStep:
         return self.step("<group>", *items, parts=dict(enumerate(items)))
 
-    def alias(self, value: Step) -> Step:
+    def alias(self, value: CodeStep) -> CodeStep:
         same = {"name": value.name, "literal": value.literal, "parts": value.parts, "code": value.code}
         return self.step("<alias>", value, **same)
 
-    def operation(self, name: str, *operands: Step) -> Step:
+    def operation(self, name: str, *operands: CodeStep) -> CodeStep:
         op = name.lower()
         if op in QUERIES or (op in ("subscript", "<item>") and operands[0].origin.op == "<query>"):
             return self.step("<query>", looks_at=operands, name=op)
@@ -91,7 +91,7 @@ class StepMaker:
             return self.step(op, *operands[1:], looks_at=operands[:1])
         return self.step(op, *operands, name=name)
 
-    def either(self, choices: Sequence[Step], *tests: Step) -> Step:
+    def either(self, choices: Sequence[CodeStep], *tests: CodeStep) -> CodeStep:
         """One of several values. Groups of one length stay apart, item by item."""
         choices = list(dict.fromkeys(choices))
         if len(choices) == 1:
@@ -102,7 +102,7 @@ class StepMaker:
             parts[key] = self.either([each.parts[key] for each in choices if key in each.parts], *tests)
         return self.step("<either>", *choices, *tests, parts=parts, code=first.code)
 
-    def write(self, op: str, target: Step, *operands: Step) -> Step:
+    def write(self, op: str, target: CodeStep, *operands: CodeStep) -> CodeStep:
         """From now on, each name of `target` means the new step."""
         step = self.step(op, target, *operands, in_place=True)
         while target.op == "<alias>":
@@ -111,7 +111,7 @@ class StepMaker:
             target.became = step
         return step
 
-    def store(self, owner: Step, name: str, value: Step) -> Step:
+    def store(self, owner: CodeStep, name: str, value: CodeStep) -> CodeStep:
         """Sets an attribute. Under a test, it may also keep its old value."""
         step = self.step("<store>", value, looks_at=(owner,), name=name)
         held = (
@@ -123,7 +123,7 @@ class StepMaker:
         held[name] = self.either([new, held[name]]) if name in held and step.tests else new
         return step
 
-    def items(self, value: Step) -> list[Step]:
+    def items(self, value: CodeStep) -> list[CodeStep]:
         """Those of a short tuple that is written out, or else one that stands for all."""
         is_written_out = value.origin.op == "<group>" and 0 < len(value.parts) <= 8
         if is_written_out and all(isinstance(key, int) for key in value.parts):
@@ -135,13 +135,13 @@ class StepMaker:
         return [self.operation("<item>", value)]
 
 
-def latest(step: Step) -> Step:
+def latest(step: CodeStep) -> CodeStep:
     while step.became:
         step = step.became
     return step
 
 
-def is_true(node: ast.expr, value: Step) -> bool | None:
+def is_true(node: ast.expr, value: CodeStep) -> bool | None:
     """None unless it is sure. An attribute may hold something else in a later call."""
     if value.literal is UNKNOWN or any(isinstance(each, ast.Attribute) for each in ast.walk(node)):
         return None
