@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
@@ -30,7 +30,7 @@ def writing(path: Path, fix: str = "Choose another path.") -> Iterator[None]:
 
 
 def save(path: Path, content: str | bytes) -> None:
-    with writing(path):
+    with writing(path), suppress(BrokenPipeError):  # a pipe's reader may leave when it has seen enough
         is_special = path.exists() and not path.is_file()  # a pipe or a device must not be replaced
         with path.open("wb") if is_special else replacing(path.resolve()) as stream:
             stream.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)

@@ -1,7 +1,6 @@
 """The `harness` command. Each subcommand is a module here with a `command`, imported only when it is run."""
 
 import gc
-import io
 import os
 import sys
 import traceback
@@ -12,6 +11,7 @@ import click
 from harness.base.errors import HarnessError, UsageError
 from harness.base.installation import VERSION
 from harness.cli.options import say
+from harness.cli.terminal import guard_streams
 
 COMMANDS = ("grade", "grade-class", "fuzz", "bind", "replay", "mutants", "checks", "start", "diff", "export")
 BAD_USAGE, OUR_FAULT, INTERRUPTED = 2, 3, 130
@@ -42,9 +42,7 @@ def main() -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Or Hypothesis would leave a folder of its own wherever the command is run.
     os.environ.setdefault("HYPOTHESIS_STORAGE_DIRECTORY", os.devnull)
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    guard_streams()
     gc.set_threshold(100_000)  # imports make little garbage, and looking for it is a tenth of their time
     code = _run()
     gc.freeze()  # nor is there any point in collecting on the way out

@@ -4,13 +4,13 @@ from typing import Any
 import click
 
 from harness.calling import SUBJECT_WORKER
-from harness.cli import options
+from harness.cli import options, reporting
 from harness.sandbox.server import Server
 
 _DTYPE = click.Choice(["float32", "float64", "float16", "bfloat16"])
 
 
-@click.command("fuzz")
+@click.command("fuzz", cls=reporting.ReportingCommand)
 @click.argument("target")
 @options.family
 @click.option("--strict", is_flag=True, help="Fail on hazards too.")
@@ -33,15 +33,15 @@ _DTYPE = click.Choice(["float32", "float64", "float16", "bfloat16"])
     metavar="DIR",
     help="Where to save them.",
 )
-@options.report_files
-def command(target: str, family_name: str | None, files: options.ReportFiles, **settings: Any) -> int:
+@reporting.report_files
+def command(target: str, family_name: str | None, files: reporting.ReportFiles, **settings: Any) -> int:
     """Search for faults in TARGET: file.py, file.py:Name, module:Name or a binding file."""
     with Server([SUBJECT_WORKER]) as server:  # it warms up while we import
         from harness.fuzzing.run import FuzzSettings, fuzz_target
         from harness.fuzzing.target import read_target
 
         report = fuzz_target(read_target(target, family_name), FuzzSettings(**settings), _progress, server)
-    return options.deliver(report, files)
+    return reporting.deliver(report, files)
 
 
 def _progress(done: int, total: int, what: str) -> None:

@@ -4,18 +4,18 @@ from typing import Any
 import click
 
 from harness.calling import SUBJECT_WORKER
-from harness.cli import options
+from harness.cli import options, reporting
 from harness.sandbox.server import Server
 
 
-@click.command("grade")
+@click.command("grade", cls=reporting.ReportingCommand)
 @click.argument("path", type=options.PATH)
 @options.grading
-@options.report_files
+@reporting.report_files
 @click.option(
     "--save", type=options.PATH, metavar="DIR", help="Save each counterexample, for `harness replay`."
 )
-def command(path: Path, save: Path | None, files: options.ReportFiles, **chosen: Any) -> int:
+def command(path: Path, save: Path | None, files: reporting.ReportFiles, **chosen: Any) -> int:
     """Grade one submission: a file, folder, zip or notebook."""
     with Server([SUBJECT_WORKER]) as server:  # it warms up while we import
         from harness.grading.grader import Grader
@@ -29,5 +29,5 @@ def command(path: Path, save: Path | None, files: options.ReportFiles, **chosen:
             origin = Origin(str(path.resolve()), graded=True, ref_deps=settings.ref_deps)
             save_counterexamples(save, report, grader.counterexamples, origin)
     finally:
-        code = options.deliver(report, files)
+        code = reporting.deliver(report, files)
     return code

@@ -122,9 +122,11 @@ def check(family_name: str | None, folders: tuple[Path, ...], json_file: Path | 
         )
     with Server() as server:
         matrix = kill_matrix(catalogue, server, own)
-    click.echo(matrix_text(matrix, own))
-    if json_file:
-        save(json_file, report_json(matrix))
+    try:
+        if json_file:
+            save(json_file, report_json(matrix))
+    finally:
+        click.echo(matrix_text(matrix, own))
     return 0 if matrix.passed else 1
 
 

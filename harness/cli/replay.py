@@ -2,7 +2,7 @@ from pathlib import Path
 
 import click
 
-from harness.cli import options
+from harness.cli import options, reporting
 
 
 @click.command("replay")
@@ -29,4 +29,4 @@ def command(file: Path, target: str | None, test_file: Path | None) -> int:
             raise UsageError(f"{test_file} exists, and holds something else. Choose another name.")
         save(test_file, text)
         click.echo(f"Wrote {click.format_filename(test_file)}")
-    return options.deliver(report, {})
+    return reporting.deliver(report, {})

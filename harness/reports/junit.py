@@ -34,6 +34,18 @@ def report_junit(report: ReportData) -> str:
         _add_suite(root, report, "code", [*(_check(report, check) for check in report.checks), *untested])
     if report.mutation:
         _add_suite(root, report, "tests", list(_mutation(report.mutation)))
+    return _document(root)
+
+
+def stopped_junit(command: str, cause: str) -> str:
+    """For a run that ended with no report: one error, which gives the cause."""
+    root = ElementTree.Element("testsuites")
+    nothing = ReportData(passed=False, score=0.0, subject="harness", family=command)
+    _add_suite(root, nothing, "run", [_Case("nothing was scored", "error", cause)])
+    return _document(root)
+
+
+def _document(root: ElementTree.Element) -> str:
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
 
