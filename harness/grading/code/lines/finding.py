@@ -7,7 +7,8 @@ from pathlib import Path
 
 from harness.calling.call_spec import CallSpec
 from harness.grading.code.lines import additive
-from harness.grading.code.lines.patterns import constants
+from harness.grading.code.lines.additive_parts import AdditiveLayer
+from harness.grading.code.lines.patterns import Suspects, constants
 from harness.grading.code.lines.program import Program
 from harness.grading.code.lines.sources import Sources, Unreadable
 from harness.grading.intake.submission import Submission
@@ -37,11 +38,12 @@ def find_lines(
         return []
     finder = additive.BY_CHECK.get(cause.check) or additive.BY_STAGE.get(cause.stage)
     if pitfall:
-        finder = additive.BY_PITFALL.get(pitfall.id) or _inferred(pitfall, spec, message) or finder
+        own = additive.BY_PITFALL.get(pitfall.id) or _inferred(pitfall, spec, cause.check, message)
+        finder = own or finder
     if not finder:
         return []
     sources = Sources(dict.fromkeys(submission.origins), submission.import_roots)
-    places = _chosen(finder(additive.AdditiveLayer(Program(sources, submission.entry, spec), message)))
+    places = _chosen(finder(AdditiveLayer(Program(sources, submission.entry, spec), cause.check, message)))
     found = []
     for file, line in sorted(places, key=lambda place: (place[0] != submission.entry, place)):
         name, shown = submission.shown(file, line)
@@ -49,7 +51,7 @@ def find_lines(
     return found
 
 
-def _chosen(suspects: additive.Suspects) -> set[Place]:
+def _chosen(suspects: Suspects) -> set[Place]:
     first, *others = [steps for steps in suspects if steps] or [set()]
     chosen: set[Place] = set()
     for steps in (first, constants(first), *others):
@@ -61,7 +63,7 @@ def _chosen(suspects: additive.Suspects) -> set[Place]:
     return chosen
 
 
-def _inferred(pitfall: Mutant, spec: CallSpec, message: str) -> additive.Finder | None:
+def _inferred(pitfall: Mutant, spec: CallSpec, check: str, message: str) -> additive.Finder | None:
     """For an instructor's mutant: the finder that points most exactly at its edits, in our references."""
     finders = [
         *dict.fromkeys(
@@ -71,7 +73,7 @@ def _inferred(pitfall: Mutant, spec: CallSpec, message: str) -> additive.Finder 
     fit = dict.fromkeys(finders, 0.0)
     for source, edited in _mutated_references(pitfall, spec):
         file = Path("reference.py")
-        layer = additive.AdditiveLayer(Program(Sources({file: source.encode()}, ()), file, spec), message)
+        layer = AdditiveLayer(Program(Sources({file: source.encode()}, ()), file, spec), check, message)
         for finder in finders:
             try:
                 lines = {line for _, line in _chosen(finder(layer))}

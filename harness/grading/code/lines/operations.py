@@ -17,11 +17,15 @@ WRITERS = _words("append extend insert update setdefault fill at copyto putmask 
 SETTERS = _words("setattr add_module register_module register_parameter register_buffer")
 
 # These move numbers about, and compute none.
-BOOKKEEPING = _words("<alias> <call> <input> <literal> <library> <code> <group> <either> <item> <query>")
+BOOKKEEPING = _words(
+    "<alias> <call> <input> <literal> <library> <code> <group> <either> <item> <query> <store> <instance> "
+    "<body> <raise> <super> zip enumerate"
+)
+TRANSPOSES = _words("transpose permute swapaxes t mt")
 CONVERSIONS = _words("asarray asanyarray array as_tensor tensor from_numpy list tuple tolist to contiguous")
-RESHAPES = _words(
+RESHAPES = TRANSPOSES | _words(
     "subscript slice reshape view view_as unsqueeze squeeze expand expand_as expand_dims broadcast_to "
-    "flatten unflatten ravel transpose permute swapaxes t stack append clone copy"
+    "flatten unflatten ravel stack append clone copy"
 )
 CASTS = _words("astype bool int long float double half bfloat16 float16 float32 float64 type_as to")
 # The result may share memory with the first argument.
@@ -32,6 +36,7 @@ VIEWS = RESHAPES - _words("stack append clone copy") | _words(
 COMPARISONS = _words("eq noteq lt lte gt gte in notin ne le ge equal not_equal less greater")
 REDUCTIONS = _words("sum mean max amax min amin any all count_nonzero logsumexp")
 MAXIMA = _words("max amax maximum")
+LIMITS = _words("clip clamp clamp_min clamp_max minimum")
 NEGATIONS = _words("sub usub neg negative subtract")
 SQUASHES = _words("tanh sigmoid expit relu gelu silu softsign hardtanh")
 EXPONENTIALS = _words("softmax log_softmax logsoftmax exp exp2 logsumexp")

@@ -1,16 +1,23 @@
 """Kinds of steps that any layer may have: checks of arguments, lasting state, cuts in the gradient."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from harness.grading.code.lines import operations as ops
 from harness.grading.code.lines.steps import CodeStep, Steps, Trace, before, named
 
+# The first that is not empty is shown whole or not at all. Each later one is added if there is room.
+Suspects = list[Steps]
 _MOVES = ops.BOOKKEEPING | ops.CONVERSIONS | ops.RESHAPES
+
+
+def users(values: Steps, steps: Iterable[CodeStep]) -> Steps:
+    """Those of `steps` that have one of `values` as an operand."""
+    return {step for step in steps if not values.isdisjoint(step.operands)}
 
 
 def computing(steps: Iterable[CodeStep]) -> Steps:
     """Without those that only pass a value on, or change its shape."""
-    return {step for step in steps if step.op not in _MOVES and step.op not in ("<store>", "<instance>")}
+    return {step for step in steps if step.op not in _MOVES}
 
 
 def shaping(steps: Iterable[CodeStep]) -> Steps:
@@ -39,41 +46,48 @@ def tests_of(steps: Iterable[CodeStep]) -> Steps:
     return {test for step in steps for test in step.tests[-1:]}
 
 
-def checks_of(trace: Trace, *names: str) -> tuple[Steps, Steps]:
-    """Where these inputs are looked at for a test, and the calls that hand them to a checking helper."""
-    given = trace.after(trace.given(*names), lambda step: step.op in _MOVES | ops.CASTS)
-    live, tested = before([trace.result]), set[CodeStep]()
-    pending = [*named(trace.steps, ("<test>",))]
+def looks_at(trace: Trace, name: str, queries: Collection[str]) -> Steps:
+    """Where a test asks an input one of these queries. With no query, where it uses the input's numbers."""
+    given = trace.after(trace.given(name), lambda step: step.op in _MOVES | ops.CASTS)
+    tested, pending = set(), [*named(trace.steps, ["<test>"])]
     while pending:
         if (step := pending.pop()) not in tested:
             tested.add(step)
             pending += step.operands + step.looks_at
-    looks = {step for step in tested - given if not given.isdisjoint(step.operands + step.looks_at)}
-    looks = {step for step in looks if step.name not in ("is", "isnot") and step not in live}
-    helpers = {outer for step in looks | named(tested, ("<test>",)) for outer in step.context[1:]}
-    helpers -= {outer for step in live for outer in step.context}
-    return looks, {call for call in named(helpers, ("<call>",)) if not given.isdisjoint(call.looks_at)}
+    if not queries:
+        return users(given, tested - given) - trace.live
+    return {step for step in tested if step.name in queries and not given.isdisjoint(step.looks_at)}
 
 
-def comparisons_of(trace: Trace, looks: Steps) -> Steps:
-    """The tests and comparisons that these looks at an input lead to, where they are kept for later."""
-    found = set(looks)
+def checks_of(trace: Trace, name: str, queries: Collection[str], unless: str) -> Suspects:
+    """The checks of an input, leaving out those of the input `unless`. If none asks these queries, any."""
+    kinds = queries, ops.SHAPE_QUERIES | ops.TYPE_QUERIES, ()
+    others = {(s.file, s.line) for s in looks_at(trace, unless, ops.QUERIES)} if name != unless else set()
+    found = ({s for s in looks_at(trace, name, kind) if (s.file, s.line) not in others} for kind in kinds)
+    looks = next(filter(None, found), set[CodeStep]())
+    answers = set(looks)
     for step in trace.steps:
-        if step.op in ops.BOOKKEEPING and not found.isdisjoint(step.operands + step.looks_at):
-            found.add(step)
-    uses = {step for step in trace.steps if not found.isdisjoint(step.operands)}
-    return named(uses, ops.COMPARISONS | {"<test>"})
+        # A size that is given a name goes on into the checks of the other inputs.
+        is_kept = step.op in ("<alias>", "<call>") or step.name == "<item>"
+        if not is_kept and not answers.isdisjoint(step.operands + step.looks_at):
+            answers.add(step)
+    tests = named(answers - trace.live, ["<test>"])
+    refusing = {test for step in named(trace.steps, ["<raise>"]) for test in step.tests}
+    bodies = {step for step in named(trace.steps, ["<body>"]) if step.tests[-1] in tests}
+    idle = {step for step in bodies if step.tests[-1] not in refusing}
+    helpers = {outer for step in looks for outer in step.context[1:] if outer.op == "<call>"}
+    helpers -= {outer for step in trace.live for outer in step.context}
+    return [looks, idle, helpers, tests, bodies]
 
 
-def writes_into(trace: Trace, *names: str) -> Steps:
-    """The steps that change one of these inputs, or a view of it."""
-    shared = trace.given(*names)
+def writes_into(trace: Trace) -> Steps:
+    """The steps that change an input of the call, or a view of it."""
+    shared = set(trace.inputs.values())
     for step in trace.steps:
-        if not shared.isdisjoint(step.operands if step.op == "<either>" else step.operands[:1]) and (
-            step.in_place or step.op in ops.VIEWS
-        ):
+        sources = step.operands if step.op == "<either>" else step.operands[:1]
+        if (step.in_place or step.op in ops.VIEWS) and not shared.isdisjoint(sources):
             shared.add(step)
-    return {step for step in shared if step.in_place}
+    return {step for step in called(shared) if step.in_place}
 
 
 def lasting_state(trace: Trace) -> Steps:

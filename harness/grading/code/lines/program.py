@@ -1,7 +1,6 @@
 """Traces the calls that an assignment's contract makes, on one version of the code."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 
 from harness.calling.call_entries import ArrayEntry
@@ -18,10 +17,6 @@ class Program:
         if not spec.contract:
             raise Unreadable
         self.sources, self.entry, self.spec, self.contract = sources, entry, spec, spec.contract
-
-    @cached_property
-    def main(self) -> Trace:
-        return self.method("__call__", "forward", inputs=self.inputs_of(""))
 
     def inputs_of(self, method: str) -> list[str]:
         call = self.spec.methods[method] if method else self.spec.main

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -71,6 +72,11 @@ class Trace:
     result: CodeStep
     instance: CodeStep
 
+    @cached_property
+    def live(self) -> Steps:
+        """The steps that the result depends on."""
+        return before([self.result])
+
     def after(self, steps: Iterable[CodeStep], through: Callable[[CodeStep], bool] = lambda _: True) -> Steps:
         """These steps, and all that use their values by way of steps to go `through`."""
         found = set(steps)
@@ -85,8 +91,3 @@ class Trace:
     def using(self, *names: str) -> Steps:
         """The steps whose value depends on one of these inputs."""
         return self.after(self.given(*names))
-
-    def meetings(self, one: Steps, other: Steps) -> Steps:
-        """The steps that first bring a value of `one` together with a value of `other`."""
-        both = one & other
-        return {step for step in both if both.isdisjoint(step.operands)}

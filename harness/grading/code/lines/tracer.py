@@ -326,6 +326,9 @@ class Tracer(StepMaker):
             if known in (when, None):
                 self.scope.names = dict(start)
                 with self.within(self.scope, (*self.context, test)):
+                    if side:
+                        self.line = side[0].lineno
+                        self.step("<body>")
                     ends += [self.scope.names] if self._run(side) else []
         names = dict.fromkeys(name for end in ends for name in end)
         self.scope.names = {
@@ -341,7 +344,7 @@ class Tracer(StepMaker):
         match target:
             case ast.Name(id=name):
                 self.scope.names[name] = value
-                if name in self.scope.shared:
+                if name in self.scope.shared or self.scope.bases is not None:
                     self.step("<store>", value, name=name)
             case ast.Starred(value=inner):
                 self._assign(inner, value)
@@ -354,7 +357,7 @@ class Tracer(StepMaker):
             case ast.Subscript():
                 owner, key = self._value(target.value), self._value(target.slice)
                 self.line = target.lineno
-                step = self.write("<setitem>", owner, key, value, *self.context[-1:])
+                step = self.write("<setitem>", owner, key, value)
                 step.parts = (
                     owner.parts | {key.literal: self.alias(value)} if isinstance(key.literal, str) else {}
                 )

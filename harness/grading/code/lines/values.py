@@ -104,7 +104,8 @@ class StepMaker:
 
     def write(self, op: str, target: CodeStep, *operands: CodeStep) -> CodeStep:
         """From now on, each name of `target` means the new step."""
-        step = self.step(op, target, *operands, in_place=True)
+        tests = [outer for outer in self.context if outer.op == "<test>"]
+        step = self.step(op, target, *operands, *tests[-1:], in_place=True)
         while target.op == "<alias>":
             target.became, target = step, target.operands[0]
         if target.op not in ("<library>", "<literal>", "<instance>"):
