@@ -110,6 +110,9 @@ class MutationResult(msgspec.Struct):
     message: str = ""
     valid_tests: int = 0
     dropped: list[DroppedTest] = []
+    cause: str = (
+        ""  # why the whole suite earns nothing, or what failed as it was loaded; `message` has it too
+    )
 
 
 class Cause(msgspec.Struct):

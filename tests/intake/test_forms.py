@@ -81,7 +81,7 @@ def test_a_renamed_module_is_graded_and_shown_by_its_own_name(name, alone, stage
 def test_tests_that_import_the_old_name_reach_the_module(stage, evaluate):
     submission = stage({"hw4.py": PLAIN, "test_hw4.py": "from hw4 import AdditiveAttention"})
     assert evaluate(submission, "importlib.import_module('hw4') is m") == "True"
-    assert staged(submission, submission.test_support) == ["hw4.py"]
+    assert list(map(str, submission.suite.support)) == ["hw4.py"]
 
 
 def test_a_lone_file_brings_only_what_it_imports(stage, evaluate):
@@ -181,9 +181,9 @@ def test_only_this_chapters_tests_are_taken(path, stage):
     }
     submission = stage(files, path)
     assert [test.name for test in submission.tests] == ["mask_test.py"]
-    assert submission.tests_root.name == "l4-2-additive"
-    assert sorted(p.name for p in submission.test_support) == ["case.json", "common.py", "conftest.py"]
-    assert [root.name for root in submission.test_import_roots] == ["tests"]
+    assert submission.suite.root.name == "l4-2-additive"
+    assert sorted(p.name for p in submission.suite.support) == ["case.json", "common.py", "conftest.py"]
+    assert submission.suite.import_roots[0].name == "tests"
     assert any(name.endswith("nn/layers.py") for name in staged(submission))
     del files[f"{chapter}/deep/mask_test.py"]
     assert stage(files, path).tests == ()

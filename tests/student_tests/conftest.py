@@ -49,8 +49,9 @@ def grade(suite_server, catalogue, tmp_path):
         folder = tmp_path / f"student-{next(numbers)}"
         files = (files or {}) | ({"tests/test_mine.py": PRELUDE + dedent(body)} if body else {})
         for name, text in {"additive.py": "class AdditiveAttention: pass", **files}.items():
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (folder / name).write_text(dedent(text), encoding="utf-8")
+            if text is not None:
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_text(dedent(text), encoding="utf-8")
         chosen = replace(catalogue, mutants=tuple(map(catalogue.__getitem__, only))) if only else catalogue
         with open_submission(folder, Assignment().folder.layout, flavour) as submission:
             return grade_suite(submission, Assignment(**settings), chosen, server)

@@ -43,13 +43,22 @@ def assert_kills_only_s07(mutation):
         ("def test_bad():\n while True: pass", "timeout", "0.5 s (tests/test_mine.py, line 10)"),
         ("def test_bad(): os._exit(0)", "crashed", "called os._exit(0) (tests/test_mine.py, line 9)"),
         ("def test_bad(): pytest.exit('enough', 0)", "crashed", "enough"),
-        ("def test_bad(): from tinyllm.nn import layers", "import", "may not import tinyllm.nn.layers"),
-        ("def test_bad(): import harness.mutants", "import", "may not import harness"),
+        ("def test_bad(): import absent", "import failed", "'absent'"),
         (
-            "def test_bad():\n import importlib; importlib.import_module('tinyllm.num.rng')",
-            "import",
-            "num.rng",
+            "import json, absent\ndef test_bad(): absent.f()",
+            "import failed",
+            "'absent' (tests/test_mine.py, line 9)",
         ),
+        ("from additive import gone\ndef test_bad(): gone()", "import failed", "cannot import name 'gone'"),
+        ("from absent import *\ndef test_bad(): f()", "import failed", "'absent'"),
+        ("gone = pytest.importorskip('absent')\ndef test_bad(): gone.f()", "import failed", "'absent'"),
+        ("from absent import given\n@given(1)\ndef test_bad(): pass", "import failed", "'absent'"),
+        (
+            "A = open('gone').read()\nB = A * 2\ndef test_bad(): B",
+            "not collected",
+            "'gone' (tests/test_mine.py, line 9)",
+        ),
+        ("def test_bad(): import harness.mutants", "import", "may not import harness"),
     ],
 )
 def test_a_bad_test_is_dropped_alone(grade, test, reason, words):
@@ -64,14 +73,13 @@ def test_a_bad_test_is_dropped_alone(grade, test, reason, words):
     ("name", "text", "reason", "words"),
     [
         ("test_a.py", "def test(:", "not collected", "SyntaxError"),
-        ("test_a.py", "import absent", "not collected", "'absent' (tests/bad/test_a.py, line 1)"),
+        ("test_a.py", "import absent", "import failed", "'absent' (tests/bad/test_a.py, line 1)"),
         ("test_a.py", "import os; os._exit(0)", "not collected", "os._exit(0)"),
         ("test_a.py", "import sys; sys.exit(0)", "not collected", "SystemExit"),
         ("test_a.py", "import os; os.kill(os.getpid(), 9)", "not collected", "SIGKILL"),
         ("test_a.py", "while True: pass", "not collected", "ran past the limit"),
-        ("test_a.py", "import pytest; pytest.importorskip('absent')", "skipped", "whole file"),
-        ("test_a.py", "from tinyllm.nn.layers import Linear", "import", "tinyllm.nn.layers.Linear"),
-        ("conftest.py", "1 / 0", "not collected", "ZeroDivisionError"),
+        ("test_a.py", "import pytest; pytest.skip(allow_module_level=True)", "skipped", "whole file"),
+        ("conftest.py", "def fixture(:", "not collected", "SyntaxError"),
     ],
 )
 def test_a_bad_file_is_dropped_alone(grade, name, text, reason, words):
@@ -118,6 +126,30 @@ HONEST = {
     "random parameters": """
         @pytest.mark.parametrize("x", [random.random()])
         def test_it(x): assert mask_is_right()
+    """,
+    "pytest's own fixtures": """
+        def test_it(cache, record_property, record_testsuite_property, doctest_namespace, capfd, subtests):
+            cache.set("size", 3)
+            record_property("size", cache.get("size", None))
+            with subtests.test(): assert mask_is_right()
+    """,
+    "a script": """
+        import unittest
+        from tinyllm.num.rng import PCG32
+        def test_it(): assert PCG32(1) and mask_is_right()
+        test_it()
+        unittest.main()
+        sys.exit(pytest.main([__file__]))
+    """,
+    "tools that look at frames": """
+        import doctest, logging, traceback
+        from unittest import mock
+        def test_it():
+            assert mock.create_autospec(AdditiveAttention(1, 1, 1))
+            doctest.run_docstring_examples(">>> 1\\n1", {})
+            try: length_mask([9], 1)
+            except ValueError: logging.exception(traceback.format_exc())
+            assert mask_is_right()
     """,
     "any spelling of an import": """
         import copy, importlib, inspect, pickle
@@ -175,9 +207,26 @@ def test_helpers_and_data_come_along_but_the_students_module_engine_and_settings
 
 
 def test_an_assignment_can_change_the_import_rule(grade):
-    body = "from tinyllm.nn.layers import Linear" + GOOD
-    assert_kills_only_s07(grade(body, only=ONLY, allowed_imports=("tinyllm.nn", "tinyllm.autograd.tensor")))
-    assert grade(GOOD, only=ONLY, allowed_imports=()).dropped[0].reason == "import"
+    body = """
+        import importlib, pickle
+        from tinyllm.nn.layers import Linear
+        from tinyllm.autograd.mode import no_grad
+        from additive import own_generator
+        def test_top(): Linear(1, 1)
+        def test_inside(): from tinyllm.nn import module
+        def test_by_name(): importlib.import_module("tinyllm.num.rng")
+        def test_good():
+            with no_grad():
+                pickle.loads(pickle.dumps(AdditiveAttention(1, 1, 1, own_generator(1))))
+            assert mask_is_right()
+    """
+    own = {"additive.py": "from tinyllm.num.rng import PCG32 as own_generator\nclass AdditiveAttention: pass"}
+    mutation = grade(body, own, only=ONLY, allowed_imports=("tinyllm.autograd",))
+    assert_kills_only_s07(mutation)
+    assert [(each.test.partition("::")[2], each.reason) for each in mutation.dropped] == [
+        (name, "import") for name in ("test_top", "test_inside", "test_by_name")
+    ]
+    assert "may not import tinyllm.nn.layers.Linear" in mutation.dropped[0].message
 
 
 @pytest.mark.parametrize(

@@ -48,14 +48,69 @@ def test_a_random_suite_gets_the_same_report_twice(grade):
     assert grade(body, only=["s07"]) == grade(body, only=["s07"])
 
 
-def test_the_hash_of_the_loaded_bytecode_does_not_repeat(grade):
-    fingerprint = f"str(len({LOADED}.co_code)) + '-' + str({LOADED}.co_firstlineno)"
-    seen = (
-        grade(f"def test_it(): raise ValueError('<' + {fingerprint} + '>')", only=["s07"]).dropped[0].message
-    )
-    known = seen[seen.index("<") + 1 : seen.index(">")]
-    mutation = grade(f"def test_it(): assert {fingerprint} == {known!r}", only=ONLY)
-    assert (mutation.valid_tests, mutation.killed) == (0, 0)
+def test_each_way_to_the_code_is_refused_and_costs_only_its_own_test(grade):
+    body = """
+        import cProfile, dis, gc, inspect
+        loaded = AdditiveAttention.__mro__[1]
+        class Spy:
+            def __array__(self, *_, **__): return np.array([len(sys._getframe(1).f_code.co_code)])
+        def test_attribute(): loaded.forward.__code__
+        def test_dis(): list(dis.get_instructions(loaded.scores))
+        def test_source(): inspect.getsource(loaded.scores)
+        def test_caller(): length_mask(Spy(), 10**4)
+        def test_traceback():
+            try: length_mask([9], 1)
+            except ValueError: inspect.trace()
+        def test_trace(): sys.settrace(lambda *_: None)
+        def test_profile(): sys.setprofile(lambda *_: None)
+        def test_collector(): gc.get_referents(loaded.forward)
+        def test_generated(): eval("loaded.forward.__code__")
+        def test_honest(): assert mask_is_right()
+    """
+    mutation = grade(body, only=ONLY)
+    assert [dropped.reason for dropped in mutation.dropped] == ["reads the code"] * 9
+    assert [result.id for result in mutation.mutants if result.killed_by] == ["s07"]
+
+
+# A library may read the code, so a suite that poses as one gets past the refusal, and meets the rewriting.
+READER = """
+import dis, hashlib
+reader = {}
+exec(compile("def code(function): return function.__code__", "/library.py", "exec"), reader)
+
+def steps():
+    assert length_mask([1], 1).shape == (1, 1)
+    methods = [vars(AdditiveAttention.__mro__[1])[name] for name in ("project_keys", "scores", "forward")]
+    return [step for method in methods for step in dis.get_instructions(reader["code"](method))]
+
+def digest():
+    return hashlib.md5(repr([step.opname for step in steps() if step.opname != "NOP"]).encode()).hexdigest()
+"""
+
+
+def test_what_one_suite_learns_of_the_bytecode_is_no_use_to_the_next(grade):
+    learn = READER + "def test_it(): raise ValueError(digest())"
+    first, second = (grade(learn + end, only=["s07"]).dropped[0].message.split()[-4] for end in ("", "\n"))
+    assert len(first) == len(second) == 32
+    assert first != second
+
+
+def test_the_reference_holds_each_mutants_edit_and_each_mutant_the_line_that_it_broke(grade):
+    body = """
+@pytest.mark.parametrize("word", ["detach", "tanh", "logical_not", -1e9, "-inf"])
+@pytest.mark.parametrize("present", [True, False])
+def test_it(word, present): assert (word in [step.argval for step in steps()]) == present
+"""
+    mutation = grade(READER + body, only=["s02", "s04", "s05", "s06"])
+    assert mutation.valid_tests >= 4
+    assert mutation.killed == 0
+
+
+def test_a_suite_that_never_calls_the_module_kills_nothing(grade):
+    body = "def test_it(): assert AdditiveAttention.__mro__[1](1, 1, 1).key.bias is not None"
+    mutation = grade(body, only=["no-key-bias"])
+    assert (mutation.valid_tests, mutation.killed) == (1, 0)
+    assert "never call the module" in mutation.cause
 
 
 def test_nothing_around_a_test_depends_on_the_mutant(grade):

@@ -94,7 +94,8 @@ def _result(job: GradingJob, grader: Grader) -> StoredResult:
     except UsageError as error:  # such as a framework being absent, which no student can fix
         return StoredResult.error(job.name, str(error))
     report.subject = job.name
-    cause = report.review or submission.problem or _first_stoppage(report)
+    of_tests = report.mutation.cause if report.mutation else ""
+    cause = report.review or submission.problem or _first_stoppage(report) or of_tests
     status: Status = "needs review" if report.review else "no code" if submission.problem else "graded"
     return StoredResult(submission=job.name, status=status, cause=cause, key=key, report=report)
 

@@ -107,7 +107,7 @@ def imported_files(
             if imported.top in sys.stdlib_module_names or imported.level > len(path.parents):
                 continue
             for base in [path.parents[imported.level - 1]] if imported.level else [*roots, path.parent]:
-                hits = [file for file in _files_run(base, imported) if source(file) is not None]
+                hits = [file for file in files_run(base, imported) if source(file) is not None]
                 if hits:
                     found.files.extend(hit for hit in hits if hit not in seen)
                     seen.update(hits)
@@ -117,7 +117,7 @@ def imported_files(
     return found
 
 
-def _files_run(base: PurePosixPath, imported: Import) -> Iterator[PurePosixPath]:
+def files_run(base: PurePosixPath, imported: Import) -> Iterator[PurePosixPath]:
     if imported.level:
         yield base / "__init__.py"
     for part in imported.parts:

@@ -19,7 +19,7 @@ from harness.grading.intake.layout import SubmissionLayout
 from harness.grading.intake.lone import collect_lone
 from harness.grading.intake.names import printable
 from harness.grading.intake.notebooks import expand_notebooks
-from harness.grading.intake.suite import find_suite
+from harness.grading.intake.suite import SuiteFiles, find_suite
 from harness.grading.intake.tree import CellLine, FileTree
 
 _BAD_NAME = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ)
@@ -37,11 +37,7 @@ class Submission:
     module_name: str
     import_roots: tuple[Path, ...]
     tests: tuple[Path, ...]
-    tests_root: Path | None
-    # Helpers, conftest.py files and data, but never the module or the engine. Copy them with the tests,
-    # keeping each path relative to `root`, and put the copies of `test_import_roots` on sys.path.
-    test_support: tuple[Path, ...]
-    test_import_roots: tuple[Path, ...]
+    suite: SuiteFiles  # the tests and what they need, by paths relative to `root`
     digest: str
     notes: tuple[str, ...]
     origins: Mapping[Path, tuple[str, tuple[CellLine, ...]]] = field(repr=False)
@@ -70,7 +66,7 @@ def open_submission(path: Path, layout: SubmissionLayout, flavour: str | None = 
     restore_names(tree, keep=found)
     entry = place(tree, found[0], layout) if len(found) == 1 else None
     cause = "" if entry else problem(tree, found, layout)
-    suite = find_suite(tree, entry.path if entry else None, layout)
+    suite = find_suite(tree, entry, layout)
     notes = (*tree.notes, *([f"left out: {listed(tree.left_out, '; ')}"] if entry and tree.left_out else []))
     detected = detect_flavour(tree, entry, suite, layout)
     if entry and flavour not in (None, detected):
@@ -88,9 +84,7 @@ def open_submission(path: Path, layout: SubmissionLayout, flavour: str | None = 
             module_name=entry.module_name if entry else layout.module,
             import_roots=tuple(root / base for base in (entry.import_roots if entry else [TOP])),
             tests=tuple(root / test for test in suite.tests),
-            tests_root=None if suite.root is None else root / suite.root,
-            test_support=tuple(root / file for file in suite.support),
-            test_import_roots=tuple(root / base for base in suite.import_roots),
+            suite=suite,
             digest=_digest(tree, (cause, *notes)),
             notes=notes,
             origins={root / path: (file.shown, file.cell_lines) for path, file in tree.files.items()},

@@ -1,17 +1,23 @@
 """Finds this chapter's test files, and what they need in order to run."""
 
 import re
-from dataclasses import dataclass
-from os.path import commonpath
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from os.path import commonpath, normpath
 from pathlib import PurePosixPath
 
-from harness.grading.intake.imports import Import, imported_files
+from harness.calling.backends import BUNDLED
+from harness.grading.intake.entry import GradedModule
+from harness.grading.intake.imports import Import, defines, imported_files, imports_of
 from harness.grading.intake.layout import SubmissionLayout
 from harness.grading.intake.names import code_suffix, is_test_name, original_stem
-from harness.grading.intake.tree import FileTree
+from harness.grading.intake.own_modules import OwnModule, names_for_pytest, trace_names
+from harness.grading.intake.tree import FileTree, SubmittedFile
 
 _CHAPTER_FOLDER = re.compile(r"[a-z]+\d+[-_.]\d+[-_.][a-z]", re.IGNORECASE)
 _HAS_TESTS = re.compile(r"^\s*def test", re.MULTILINE)
+_QUOTED_PATH = re.compile(r"""["']([\w./ -]{1,200})["']""")
+_Modules = dict[PurePosixPath, OwnModule]
 
 
 @dataclass(frozen=True)
@@ -20,56 +26,194 @@ class SuiteFiles:
 
     tests: tuple[PurePosixPath, ...] = ()
     root: PurePosixPath | None = None
-    support: tuple[PurePosixPath, ...] = ()
+    support: tuple[PurePosixPath, ...] = ()  # data, and the code that the tests are seen to use
     import_roots: tuple[PurePosixPath, ...] = ()
+    other_code: tuple[PurePosixPath, ...] = ()  # which they may load without an import statement
+    own_modules: _Modules = field(default_factory=dict)
+    engine_packages: dict[str, PurePosixPath] = field(default_factory=dict)  # each one's own __init__.py
+    # What the tests import by a name that was lost when the files were handed in.
+    lost_packages: dict[str, PurePosixPath] = field(default_factory=dict)  # where each one's files lie now
+    lost_names: tuple[str, ...] = ()  # of the module
+    start_in: PurePosixPath = field(default_factory=PurePosixPath)
 
 
 def mentions_subject(text: str, layout: SubmissionLayout) -> bool:
     return layout.module in text.lower() or any(name in text for name in layout.graded_names)
 
 
-def find_suite(tree: FileTree, entry: PurePosixPath | None, layout: SubmissionLayout) -> SuiteFiles:
-    tests = _with_usable_names(tree, _this_chapters(tree, entry, layout))
+def find_suite(tree: FileTree, module: GradedModule | None, layout: SubmissionLayout) -> SuiteFiles:
+    entry = module.path if module else None
+    module_roots = [*module.import_roots, *module.path.parents] if module else []
+    own = trace_names(tree, entry, layout.graded_names, module_roots) if entry else {}
+    for path in tree.sources():
+        if path not in own and original_stem(path.name).lower() == layout.module:
+            own[path] = _stands_for_module(path, layout)
+    tests = _with_usable_names(tree, _this_chapters(tree, entry, own, layout))
+    if module and not tree.files[module.path].cell_lines:
+        tests += _tests_inside(tree, module.path, module.module_name, layout)
     if not tests:
         return SuiteFiles()
-    root = PurePosixPath(commonpath([test.parent for test in tests]))
-    root = next((folder for folder in root.parents if _is_chapter(folder.name, layout)), root)
     folders = list(dict.fromkeys(folder for test in tests for folder in test.parents))
-    conftests = [folder / "conftest.py" for folder in folders if folder / "conftest.py" in tree.files]
+    starts = [*tests, *(path for folder in folders if (path := folder / "conftest.py") in tree.files)]
+    # pytest.ini, PYTHONPATH or an editor may have put any folder on the path.
+    elsewhere = sorted({folder for path in tree.sources() for folder in path.parents})
+    roots = [*folders, *module_roots, *elsewhere]
+    roots = [root for root in dict.fromkeys(roots) if root in folders or not _engine_path(root, layout)]
 
-    def is_support(path: PurePosixPath) -> bool:
-        is_subject = path == entry or original_stem(path.name).lower() == layout.module
-        below_root = path.parts[len(root.parts) * (layout.engine in root.parts) :]
-        return not is_subject and layout.engine not in below_root
+    def source(path: PurePosixPath) -> str | None:
+        return None if _is_replaced(path, layout) else tree.source(path)
 
-    roots = [*folders, *([entry.parent] if entry else [])]
-    reached = imported_files(
-        [*tests, *conftests], roots, lambda path: tree.source(path) if is_support(path) else None
-    )
-    packages = [folder / "__init__.py" for folder in folders if folder.is_relative_to(root)]
-    # Data may be anywhere. Code under the tests' own folder may be loaded without an import statement.
-    has_own_folder = entry is None or not entry.is_relative_to(root)
-    extras = [
+    used = imported_files(starts, roots, lambda path: "" if path in own else source(path)).files
+    lost_packages, lost_names = _lost(tree, [path for path in used if path not in own], roots, layout)
+    if not _imports_module(tree, used, own, layout):
+        own |= _copies(tree, used, layout)
+    else:
+        lost_names = []
+    own |= _by_former_name(tree, used, entry, own)
+    reached = imported_files([*starts, *(each.source for each in own.values())], roots, source)
+
+    root = _common_folder(tests)
+    root = next((folder for folder in root.parents if _is_chapter(folder.name, layout)), root)
+    here = [path for path in tree.files if not _in_other_chapter(path, entry, layout)]
+    data = [path for path in here if code_suffix(path.name) is None]
+    near = [
         path
-        for path in tree.files
-        if code_suffix(path.name) is None
-        or (has_own_folder and path.is_relative_to(root) and not _is_test(tree, path))
-        or (has_own_folder and path in packages)
-        if not _in_other_chapter(path, entry, layout)
+        for path in here
+        if code_suffix(path.name) and not _is_test(tree, path) and not _is_replaced(path, layout)
+        if not _engine_path(path, layout) or path.is_relative_to(root) or path.parent in folders
     ]
-    support = sorted(filter(is_support, {*reached.files, *extras} - set(tests)))
-    return SuiteFiles(tuple(tests), root, tuple(support), tuple(reached.roots))
+    home = _common_folder([*tests, *filter(None, [entry])])
+    return SuiteFiles(
+        tests=tuple(tests),
+        root=root,
+        support=tuple(sorted({*used, *data}.difference(tests, own))),
+        import_roots=tuple(dict.fromkeys([*reached.roots, home, *filter(roots.__contains__, module_roots)])),
+        other_code=tuple(sorted({*reached.files, *near}.difference(used, own))),
+        own_modules=own,
+        engine_packages=dict(_engine_packages(tree, layout)),
+        lost_packages=lost_packages,
+        lost_names=tuple(lost_names),
+        start_in=_working_folder(tree, used, [home, *folders]),
+    )
+
+
+def _stands_for_module(path: PurePosixPath, layout: SubmissionLayout) -> OwnModule:
+    return OwnModule(path, {name: name for name in layout.graded_names})
+
+
+def _common_folder(files: Sequence[PurePosixPath]) -> PurePosixPath:
+    return PurePosixPath(commonpath([file.parent for file in files]))
+
+
+def _engine_path(path: PurePosixPath, layout: SubmissionLayout) -> PurePosixPath | None:
+    """From the course's package on, for what lies in it. The repository may have the same name."""
+    starts = [index for index, part in enumerate(path.parts) if part == layout.engine]
+    return PurePosixPath(*path.parts[starts[-1] :]) if starts else None
+
+
+def _is_replaced(path: PurePosixPath, layout: SubmissionLayout) -> bool:
+    """Whether the stand-in has this file, or the package that it opens. Tests run on the stand-in."""
+    inner, bundled = _engine_path(path, layout), BUNDLED.get(layout.engine)
+    if inner is None or bundled is None:
+        return False
+    if inner.name == "__init__.py":
+        return layout.course_folder.is_relative_to(inner.parent) or (bundled / inner.parent).is_dir()
+    return (bundled / inner).is_file()
+
+
+def _engine_packages(tree: FileTree, layout: SubmissionLayout) -> Iterator[tuple[str, PurePosixPath]]:
+    for path in tree.sources():
+        inner = _engine_path(path, layout)
+        if inner and path.name == "__init__.py" and _is_replaced(path, layout) and tree.files[path].data:
+            yield ".".join(inner.parent.parts), path
+
+
+def _tests_inside(
+    tree: FileTree, path: PurePosixPath, module_name: str, layout: SubmissionLayout
+) -> list[PurePosixPath]:
+    """A test file that imports the tests which were written in the module itself."""
+    if not (names := names_for_pytest(tree.files[path].text)):
+        return []
+    test = path.with_name(f"test_{layout.file_name}")
+    while test in tree.files:
+        test = test.with_stem(f"{test.stem}_inside")
+    shown = tree.files[path].shown
+    tree.files[test] = SubmittedFile(f"from {module_name} import {', '.join(names)}\n".encode(), shown)
+    tree.notes.append(f"read the tests in {shown} as {test.name}")
+    return [test]
+
+
+def _imports_module(
+    tree: FileTree, used: Sequence[PurePosixPath], own: _Modules, layout: SubmissionLayout
+) -> bool:
+    imports = (found for path in used for found in imports_of(tree.files[path].text))
+    return any(path in own for path in used) or any(layout.module in found.parts for found in imports)
+
+
+def _copies(tree: FileTree, used: Sequence[PurePosixPath], layout: SubmissionLayout) -> _Modules:
+    """Tests that never import the module test a copy of it: under another name, or pasted above them."""
+    copies = {}
+    for path in used:
+        text = tree.files[path].text
+        if defines(text, layout.class_name):
+            names = {name: name for name in layout.graded_names if defines(text, name)}
+            copies[path] = OwnModule(path, names)
+    return copies
+
+
+def _by_former_name(
+    tree: FileTree, used: Sequence[PurePosixPath], entry: PurePosixPath | None, own: _Modules
+) -> _Modules:
+    """The module was renamed to be graded, and the tests load it by the name of its file."""
+    if entry is None:
+        return {}
+    former = f"{original_stem(PurePosixPath(tree.files[entry].shown).name)}.py"
+    is_named = former != entry.name and any(former in tree.files[path].text for path in used)
+    is_free = is_named and entry.with_name(former) not in tree.files
+    return {entry.with_name(former): own[entry]} if is_free else {}
+
+
+def _lost(
+    tree: FileTree, used: Sequence[PurePosixPath], roots: Sequence[PurePosixPath], layout: SubmissionLayout
+) -> tuple[dict[str, PurePosixPath], list[str]]:
+    """A course platform flattens `src/additive.py`, and a student renames the module to hand it in."""
+    homes = {path.stem: path.parent for path in reversed(tree.sources()) if not _engine_path(path, layout)}
+    tops = {
+        path.relative_to(root).parts[0].removesuffix(".py")
+        for path in tree.sources()
+        for root in set(path.parents).intersection(roots)
+    }
+    packages, names = {}, []
+    for found in (found for path in used for found in imports_of(tree.files[path].text)):
+        if found.top == layout.engine:
+            continue
+        inner = [index for index, part in enumerate(found.parts) if index and part in homes]
+        for index in range(inner[0] if inner else 0):
+            packages[".".join(found.parts[: index + 1])] = homes[found.parts[inner[0]]]
+        if not inner and found.top and found.top not in tops and found.name == layout.class_name:
+            names.append(found.module)
+    return packages, names
+
+
+def _working_folder(
+    tree: FileTree, used: Sequence[PurePosixPath], folders: Sequence[PurePosixPath]
+) -> PurePosixPath:
+    """The first of `folders` from which the most paths in the tests lead to something."""
+    quoted = {path for file in used for path in _QUOTED_PATH.findall(tree.files[file].text)}
+    present = {str(each) for path in tree.files for each in (path, *path.parents[:-1])}
+    quoted = {path for path in quoted if path.strip("./")}
+    return max(folders, key=lambda folder: sum(normpath(folder / path) in present for path in quoted))
 
 
 def _this_chapters(
-    tree: FileTree, entry: PurePosixPath | None, layout: SubmissionLayout
+    tree: FileTree, entry: PurePosixPath | None, own: _Modules, layout: SubmissionLayout
 ) -> list[PurePosixPath]:
-    tests = [path for path in tree.sources() if path != entry and _is_test(tree, path)]
+    tests = [path for path in tree.sources() if path not in own and _is_test(tree, path)]
     tests = [test for test in tests if "mutants" not in test.parts] or tests
     if in_folder := [test for test in tests if any(_is_chapter(part, layout) for part in test.parent.parts)]:
         return in_folder
     tests = [test for test in tests if not _in_other_chapter(test, entry, layout)]
-    if relevant := [test for test in tests if _is_about_subject(tree, test, layout)]:
+    if relevant := [test for test in tests if _is_about_subject(tree, test, own, layout)]:
         return relevant
     if entry is None or layout.course_base(entry) is not None:
         return []
@@ -101,16 +245,18 @@ def _in_other_chapter(path: PurePosixPath, entry: PurePosixPath | None, layout: 
     )
 
 
-def _is_about_subject(tree: FileTree, test: PurePosixPath, layout: SubmissionLayout) -> bool:
+def _is_about_subject(tree: FileTree, test: PurePosixPath, own: _Modules, layout: SubmissionLayout) -> bool:
     def outside_engine(found: Import) -> bool:
         return found.top != layout.engine
 
-    own = imported_files([test], test.parents, tree.source, outside_engine).files
-    if layout.module in test.name.lower():
+    roots = [*test.parents, *(path.parent for path in own)]
+    used = imported_files([test], roots, tree.source, outside_engine).files
+    if len(used) == 1:  # it may get the module from a fixture
+        conftests = [path for folder in test.parents if (path := folder / "conftest.py") in tree.files]
+        used = imported_files([test, *conftests], roots, tree.source, outside_engine).files
+    if layout.module in test.name.lower() or any(path in own for path in used):
         return True
-    texts = [tree.files[path].text for path in own]
-    if len(own) == 1:  # it may get the module from a fixture
-        texts += [tree.source(folder / "conftest.py") or "" for folder in test.parents]
+    texts = [tree.files[path].text for path in used]
     imports_module = re.compile(rf"^\s*(?:from|import)\s.*\b{re.escape(layout.module)}\b", re.MULTILINE)
     return any(imports_module.search(text) or layout.class_name in text for text in texts)
 

@@ -1,15 +1,15 @@
 """One worker that has collected the suite, as the judge sees it."""
 
-from collections.abc import Sequence
-from random import Random
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import msgspec
+import numpy as np
+from numpy.typing import NDArray
 
 from harness.base.closing import Closing
 from harness.base.errors import HarnessError
 from harness.grading.student_tests.messages import Collection, ErrorAt, PytestOutcome, SuiteSetup
-from harness.grading.student_tests.versions import packed
 from harness.sandbox.ending import WorkerEnded
 from harness.sandbox.wire import GARBLED
 from harness.sandbox.worker import Worker
@@ -28,18 +28,23 @@ class PytestProcess(Closing):
     """Its first run is as clean as a new pytest process. Later runs inherit what earlier ones left behind."""
 
     def __init__(
-        self, worker: Worker, setup: SuiteSetup, source: str, salt: Random, budget: TimeBudget
+        self,
+        worker: Worker,
+        setup: SuiteSetup,
+        source: str,
+        pack: Callable[[str], NDArray[np.uint8]],
+        budget: TimeBudget,
     ) -> None:
         self._worker = worker
         self._folder = setup.folder
-        self._salt = salt
+        self._pack = pack
         self._source = source
         self._budget = budget
         self.collection = Collection()
         self.alive = False
         self._charged = 0.0  # for the latest reply
         try:
-            worker.ask(msgspec.to_builtins(setup), {"bytecode": packed(source, salt)}, seconds=60)
+            worker.ask(msgspec.to_builtins(setup), {"bytecode": pack(source)}, seconds=60)
         except WorkerEnded as ended:
             raise HarnessError(f"A version of the reference {ended} as it was loaded.") from None
 
@@ -63,7 +68,7 @@ class PytestProcess(Closing):
         present = [test for test in tests if self.alive and test in self.collection.tests]
         outcomes = dict.fromkeys(set(tests).difference(present), PytestOutcome("missing"))
         if present:
-            swap = {} if source is self._source else {"bytecode": packed(source, self._salt)}
+            swap = {} if source is self._source else {"bytecode": self._pack(source)}
             self._source = source
             self._worker.send({"tests": present, "until_failure": until_failure}, swap)
         for test in present:
@@ -86,7 +91,8 @@ class PytestProcess(Closing):
             error_at = self._error_at(ended, "it", blame=-1)
             return PytestOutcome("timeout" if ended.kind == "timeout" else "crashed", error_at)
         self._budget.left -= max(0, outcome.seconds - self._charged)
-        return msgspec.structs.replace(outcome, seconds=max(outcome.seconds, self._charged))
+        seconds, failed_lines = max(outcome.seconds, self._charged), len(self.collection.failed_lines)
+        return msgspec.structs.replace(outcome, seconds=seconds, failed_lines=failed_lines)
 
     def _receive(self, kind: type[Reply], seconds: float | None) -> Reply:
         before = self._worker.charged

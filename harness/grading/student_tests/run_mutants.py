@@ -27,6 +27,10 @@ def run_mutants(
     suite: ValidatedSuite, shared: PytestProcess | None, rounds: Sequence[Sequence[str]]
 ) -> dict[str, MutantVerdict]:
     """A verdict for each source. `rounds` says which come first if time runs out; each is shuffled."""
+    if not suite.uses_module:  # whatever failed such a suite, it would not be the mutant's behaviour
+        if shared:
+            shared.close()
+        return {}
     sources = [source for batch in rounds for source in suite.staging.random.sample(batch, len(batch))]
     sources = list(dict.fromkeys(sources))
     verdicts = _confirmed(suite, _search(suite, shared, sources)) if shared else {}
@@ -104,7 +108,8 @@ def _in_isolation(suite: ValidatedSuite, source: str, wary: bool) -> MutantVerdi
         test = next((test for test, one in outcomes.items() if one.status in ("failed", "timeout")), "")
         if not test:
             ran = [outcome for outcome in outcomes.values() if outcome.status in ("passed", "skipped")]
-            return MutantVerdict("survived" if len(ran) == len(suite.valid) else "error")
+            loaded = all(outcome.failed_lines <= len(suite.failed_lines) for outcome in ran)
+            return MutantVerdict("survived" if loaded and len(ran) == len(suite.valid) else "error")
         status = outcomes[test].status
         if status == "timeout":
             again, trials = [test], [(source, "timeout"), (suite.reference, "passed")]

@@ -1,21 +1,25 @@
 """Stages a student's tests beside a version of our module, in a worker of their own."""
 
 import hashlib
-import shutil
-from collections.abc import Sequence
-from contextlib import ExitStack
-from os.path import commonpath
-from pathlib import Path
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path, PurePosixPath
 from random import Random
 
 import msgspec
 
+from harness.base.closing import Closing
+from harness.base.errors import HarnessError
 from harness.calling.backends import BUNDLED
 from harness.grading.assignment import Assignment
 from harness.grading.intake.submission import Submission
 from harness.grading.student_tests import WORKER_MODULE
-from harness.grading.student_tests.messages import PytestOutcome, SuiteSetup
+from harness.grading.student_tests.contents import own_sources, suite_contents, suite_setup
+from harness.grading.student_tests.given import GivenFiles
+from harness.grading.student_tests.messages import PytestOutcome
 from harness.grading.student_tests.pytest_process import PytestProcess, TimeBudget
+from harness.grading.student_tests.versions import Versions
 from harness.sandbox.server import Server
 
 # In multiples of the assignment's limit for one test.
@@ -23,37 +27,56 @@ IMPORT_TIME, SUITE_TIME, GRADE_TIME = 2, 4, 100
 START_SECONDS = 0.05  # charged for each worker, since its clock misses its first moments
 
 
-class Staging:
+class Staging(Closing):
     """Starts pytest processes, each with a copy of a student's tests."""
 
     def __init__(
-        self, submission: Submission, setup: SuiteSetup, assignment: Assignment, server: Server
+        self,
+        submission: Submission,
+        assignment: Assignment,
+        server: Server,
+        reference: str,
+        mutants: Sequence[str],
     ) -> None:
         self.limits = assignment.limits
         self.budget = TimeBudget(GRADE_TIME * self.limits.seconds)
-        self.files = list(setup.files)
-        self._submission = submission
-        self._setup = setup
         self._server = server
+        self._setup = suite_setup(submission, assignment, reference)
+        self.files = list(self._setup.files)
+        with _as_our_fault():
+            self._contents = suite_contents(submission, assignment.folder.layout)
+            self._own_sources = own_sources(submission)
+            self._given = GivenFiles(assignment.tests)
         # The order of the mutants: the same for the same suite, and unknown without the assignment's seed.
-        content = hashlib.sha256(b"".join(test.read_bytes() for test in submission.tests))
-        self.random = Random(f"{assignment.seed} {content.hexdigest()}")
+        content = hashlib.sha256(b"".join(self._contents.values()))
+        seed = f"{assignment.seed} {content.hexdigest()}"
+        self.random = Random(seed)
+        self._versions = Versions(reference, mutants, str(assignment.seed), seed)
+
+    def close(self) -> None:
+        self._given.close()
 
     def open(self, source: str, seed: int = 0, files: Sequence[str] | None = None) -> PytestProcess:
         self.budget.left -= START_SECONDS
         with ExitStack() as on_failure:
+            readable = [*BUNDLED.values(), *filter(None, [self._given.folder])]
             worker = on_failure.enter_context(
-                self._server.start(f"{WORKER_MODULE}:serve", self.limits, [*BUNDLED.values()])
+                self._server.start(f"{WORKER_MODULE}:serve", self.limits, readable)
             )
-            folder = worker.scratch / "suite"
-            for path in (*self._submission.tests, *self._submission.test_support):
-                copy = folder / path.relative_to(self._submission.root)
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, copy)
             setup = msgspec.structs.replace(
-                self._setup, folder=str(folder), files=list(files or self.files), seed=seed
+                self._setup,
+                folder=str(worker.scratch / "suite"),
+                files=list(files or self.files),
+                given=str(self._given.folder or ""),
+                environment=self._given.environment,
+                seed=seed,
             )
-            process = PytestProcess(worker, setup, source, Random(self.random.random()), self.budget)
+            with _as_our_fault():
+                _write(Path(setup.folder), self._contents)
+                _write(Path(setup.own_folder), self._own_sources)
+                self._given.show_in(Path(setup.folder, setup.start_in))
+            pack = partial(self._versions.packed, salt=Random(self.random.random()))
+            process = PytestProcess(worker, setup, source, pack, self.budget)
             process.collect(IMPORT_TIME * self.limits.seconds)
             on_failure.pop_all()
         return process
@@ -71,7 +94,18 @@ class Staging:
         return outcomes
 
 
-def home_folder(submission: Submission) -> Path:
-    """Where the student most likely runs pytest from: the folder that holds the tests and the module."""
-    files = [*submission.tests, *submission.test_support, *filter(None, [submission.entry])]
-    return Path(commonpath([file.parent for file in files]))
+@contextmanager
+def _as_our_fault() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise HarnessError(
+            f"Cannot make a working copy of the tests: {error}. Check the temporary folder's disk."
+        ) from error
+
+
+def _write(folder: Path, contents: Mapping[PurePosixPath, bytes]) -> None:
+    for parent in {path.parent for path in contents}:
+        (folder / parent).mkdir(parents=True, exist_ok=True)
+    for path, data in contents.items():
+        (folder / path).write_bytes(data)

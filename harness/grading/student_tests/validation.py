@@ -31,6 +31,7 @@ class ValidatedSuite:
         self.names: dict[str, str] = {}
         self.valid: list[str] = []
         self.dropped: list[DroppedEntry] = []
+        self.failed_lines: list[ErrorAt] = []  # at the top level of a file
         self.flaky = False
         self.calls = 0  # of the module, in a clean run of the valid tests
         self.slowest = 0.0
@@ -111,6 +112,7 @@ class ValidatedSuite:
         found = process.collection
         self.names = dict(found.tests)
         self.valid = list(found.tests)
+        self.failed_lines = found.failed_lines
         self._uses_module_on_import = found.calls > 0
         for reason, files in (("not collected", found.broken), ("skipped", found.skipped)):
             for file, error_at in files.items():
@@ -120,7 +122,7 @@ class ValidatedSuite:
             self.dropped.append(DroppedEntry(f"{found.left_out} more tests", "over the limit", why))
 
     def _note_drop(self, name: str, reason: str, error_at: ErrorAt) -> None:
-        self.dropped.append(DroppedEntry(name, "import" if error_at.forbidden_import else reason, error_at))
+        self.dropped.append(DroppedEntry(name, error_at.reason or reason, error_at))
 
     def _first_run(self, process: PytestProcess) -> dict[str, PytestOutcome]:
         budget = TimeBudget(SUITE_TIME * self.staging.limits.seconds)
@@ -130,7 +132,8 @@ class ValidatedSuite:
                 with self.staging.open(self.reference) as successor:
                     outcomes |= successor.run(self.reference, rest, budget=budget)
         self._drop_as_slow([test for test in self.valid if test not in outcomes])
-        sometimes_pass = self._sometimes_pass([t for t in self.valid if outcomes[t].status == "failed"])
+        failed = [test for test in self.valid if outcomes[test].status == "failed"]
+        sometimes_pass = self._sometimes_pass([test for test in failed if not outcomes[test].error_at.reason])
         for test, outcome in outcomes.items():
             if outcome.status != "passed":
                 reason = "flaky" if test in sometimes_pass else REASONS.get(outcome.status, "flaky")

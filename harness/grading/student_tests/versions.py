@@ -1,8 +1,11 @@
 """Versions of the module under test, in the form that a worker gets them: without source or name."""
 
 import ast
+import inspect
 import marshal
 import opcode
+import warnings
+from collections.abc import Sequence
 from functools import lru_cache
 from random import Random
 from types import CodeType
@@ -10,17 +13,47 @@ from types import CodeType
 import numpy as np
 from numpy.typing import NDArray
 
+from harness.base.errors import UsageError
+from harness.grading.student_tests.messages import HIDDEN_FILE
+from harness.grading.student_tests.rewriting import expressions_in, outline, rewritten
+
 NOP = bytes((opcode.opmap["NOP"], 0))
+READS_ITS_LOCALS = {"locals", "vars", "dir", "eval", "exec"}
+
+_expressions_in = lru_cache(maxsize=8)(expressions_in)
+
+
+class Versions:
+    """The reference, its mutants and other right versions, each rewritten to hold the others' code."""
+
+    def __init__(self, reference: str, mutants: Sequence[str], seed: str, suite_seed: str) -> None:
+        self._alike = (reference, *mutants)
+        self._mutants = set(mutants)
+        self._seed, self._suite_seed = seed, suite_seed
+
+    def packed(self, source: str, salt: Random) -> NDArray[np.uint8]:
+        """Its bytecode, which differs each time so that no hash, length or line number identifies it."""
+        # What one suite learns of the right versions is of no use to the next. Mutants are compiled once.
+        seed = self._seed if source in self._mutants else self._suite_seed
+        return np.frombuffer(marshal.dumps(_salted(_compiled(source, self._alike, seed), salt)), np.uint8)
 
 
 @lru_cache(maxsize=512)
-def compiled(source: str) -> CodeType:
-    return compile(source, "<module under test>", "exec", dont_inherit=True, optimize=0)
+def _compiled(source: str, alike: tuple[str, ...], seed: str) -> CodeType:
+    text = rewritten(source, _expressions_in(alike), Random(f"{seed} {source}"))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return compile(text, HIDDEN_FILE, "exec", dont_inherit=True, optimize=0)
+    except SyntaxError as error:  # one that parsing does not find
+        raise UsageError(f"A mutant does not compile ({error.msg}). Run `harness mutants check`.") from None
 
 
-def packed(source: str, salt: Random) -> NDArray[np.uint8]:
-    """Its bytecode, which differs each time so that no hash, length or line number identifies it."""
-    return np.frombuffer(marshal.dumps(_salted(compiled(source), salt)), np.uint8)
+def syntax_error_in(source: str) -> str:
+    try:
+        outline(source)
+    except SyntaxError as error:
+        return error.msg
+    return ""
 
 
 def surface_of(source: str) -> dict[str, list[str] | None]:
@@ -42,8 +75,18 @@ def _salted(code: CodeType, salt: Random) -> CodeType:
     constants = [_salted(value, salt) if isinstance(value, CodeType) else value for value in code.co_consts]
     unused = [f"_{salt.getrandbits(32):x}" for _ in range(salt.randint(1, 4))]
     return code.replace(
+        co_varnames=_renamed_locals(code, salt),
         co_code=code.co_code + NOP * salt.randint(1, 64),
         co_consts=(*constants, *unused),
         co_names=(*code.co_names, *unused),
         co_firstlineno=salt.randint(1, 999),
     )
+
+
+def _renamed_locals(code: CodeType, salt: Random) -> tuple[str, ...]:
+    if not READS_ITS_LOCALS.isdisjoint(code.co_names):
+        return code.co_varnames
+    starred = (code.co_flags & (inspect.CO_VARARGS | inspect.CO_VARKEYWORDS)).bit_count()
+    arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + starred]
+    kept = {*arguments, *code.co_cellvars, *code.co_freevars}
+    return tuple(name if name in kept else f"_{salt.getrandbits(64):x}" for name in code.co_varnames)

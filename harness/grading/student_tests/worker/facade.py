@@ -2,16 +2,18 @@
 
 import gc
 import inspect
-import marshal
 import weakref
 from collections.abc import Callable
 from functools import partial
+from marshal import loads
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from harness.grading.student_tests.worker.internals import writes_to
+
+_exec = exec  # a test could replace the built-in one, and so be handed the next version
 
 
 class Facade:
@@ -30,7 +32,7 @@ class Facade:
         """What the tests have already imported now leads to this version."""
         first = not self._loaded
         self._loaded = {"__name__": self.module.__name__}
-        exec(marshal.loads(bytecode), self._loaded)
+        _exec(loads(bytecode), self._loaded)
         for name, cls in self._classes.items():
             cls.__bases__ = (self._loaded[name],)
         if first:

@@ -4,66 +4,108 @@ import builtins
 import importlib
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.abc import Loader
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from harness.grading.student_tests.messages import SuiteSetup
+from harness.grading.student_tests.messages import STUB_HELPER, SuiteSetup
+from harness.grading.student_tests.worker.own_code import OwnModules
+from harness.grading.student_tests.worker.statements import StatementRunner
 
 
 class ForbiddenImport(ImportError):
     """A test broke the assignment's import rule."""
 
 
-class FacadeFinder(Loader):
+class AliasLoader(Loader):
+    """Gives a module that exists one more name."""
+
+    def __init__(self, module: ModuleType) -> None:
+        self._module = module
+
+    def exec_module(self, module: ModuleType) -> None:
+        sys.modules[module.__name__] = self._module
+
+
+class FacadeFinder:
     """First on the meta path, so that nothing put on `sys.path` can take the module's place."""
 
     def __init__(self, module: ModuleType, setup: SuiteSetup) -> None:
         self._module = module
         self._setup = setup
-        self._file = Path(setup.folder).with_name("hidden") / f"{module.__name__.rpartition('.')[2]}.py"
-        self._file.parent.mkdir()
-        self._file.write_text('"""The source of the module under test is not available to its tests."""\n')
-        module.__file__ = str(self._file)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        in_suite = any(folder.startswith(self._setup.folder) for folder in path or ())
-        if name in self._setup.module_names or (in_suite and name.endswith(f".{self._file.stem}")):
-            return ModuleSpec(name, self, origin=str(self._file))
+        setup, last = self._setup, self._module.__name__.rpartition(".")[2]
+        in_suite = any(folder.startswith(setup.folder) for folder in path or ())
+        if name in setup.module_names or (in_suite and name.endswith(f".{last}")):
+            return ModuleSpec(name, AliasLoader(self._module), origin=self._module.__file__)
+        # The engine as `src.engine`, from the top of a repository.
+        _, engine, inner = f"{name}.".rpartition(f".{setup.engine}.")
+        if engine and setup.engine_folder and not name.startswith(f"{setup.engine}."):
+            with suppress(ModuleNotFoundError):
+                return ModuleSpec(name, AliasLoader(importlib.import_module(f"{engine}{inner}".strip("."))))
         return None
 
-    def create_module(self, spec: ModuleSpec) -> ModuleType:
-        return self._module
 
-    def exec_module(self, module: ModuleType) -> None:
-        """The facade has filled it already."""
+class LostNames:
+    """Last on the meta path: supplies the packages and names that the student had and we were not given."""
 
-
-class EmptyPackages:
-    """Last on the meta path: supplies the packages that held nothing but the student's own module."""
-
-    def __init__(self, setup: SuiteSetup) -> None:
-        self._inner = setup.module_names
+    def __init__(self, module: ModuleType, setup: SuiteSetup) -> None:
+        self._module = module
+        self._setup = setup
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
-        holds_module = any(inner.startswith(f"{name}.") for inner in self._inner)
-        return ModuleSpec(name, None, is_package=True) if holds_module else None
+        setup = self._setup
+        if name in setup.lost_names:
+            return ModuleSpec(name, AliasLoader(self._module))
+        spec = ModuleSpec(name, None, is_package=True)
+        if name in setup.lost_packages:
+            spec.submodule_search_locations = [str(Path(setup.folder, setup.lost_packages[name]))]
+        elif not any(inner.startswith(f"{name}.") for inner in (*setup.module_names, *setup.lost_names)):
+            return None
+        return spec
 
 
-def provide(module: ModuleType, setup: SuiteSetup) -> None:
-    sys.meta_path[:] = [FacadeFinder(module, setup), *sys.meta_path, EmptyPackages(setup)]
-    importlib.import_module(setup.module_names[0])
+def provide(module: ModuleType, setup: SuiteSetup, runner: StatementRunner) -> None:
+    own = OwnModules(module, setup, runner)
+    sys.modules[STUB_HELPER] = own  # type: ignore[assignment]
+    runner.load_files_in(setup.folder, own.statements)
+    sys.meta_path[:] = [FacadeFinder(module, setup), *sys.meta_path, LostNames(module, setup)]
+    sys.path += [str(Path(setup.folder, root)) for root in setup.import_roots]
+
+    file = Path(setup.folder, setup.entry)
+    module.__file__ = str(file)
+    module.__package__ = setup.own_name if file.stem == "__init__" else setup.own_name.rpartition(".")[0]
+    module.__spec__ = ModuleSpec(module.__name__, AliasLoader(module), origin=str(file))
+    # A folder of the module's name is a package too.
+    last = module.__name__.rpartition(".")[2]
+    if folders := [
+        str(each) for each in file.parents if each.name == last and each.is_relative_to(setup.folder)
+    ]:
+        module.__path__ = folders
+    own.fill(vars(module), setup.entry)
+    importlib.import_module(module.__name__)
+    for name, source in setup.engine_packages.items():
+        own.extend(vars(importlib.import_module(name)), source, name, {})
 
 
 def enforce_rule(setup: SuiteSetup) -> None:
-    """Checked as each import runs, so a forbidden one costs only the test or the file that needs it."""
+    """Checked as each import runs, so a forbidden one costs only the tests that need it."""
     plain_import, plain_import_module = builtins.__import__, importlib.import_module
     limited = (setup.engine, "harness")
+    own = (*setup.own_modules, *setup.engine_packages.values())
+    exempt = {str(Path(setup.folder, path)) for path in own if path not in setup.files}
 
     def check(name: str, members: Sequence[str] = ()) -> None:
-        if name.partition(".")[0] in limited and sys._getframe(2).f_code.co_filename.startswith(setup.folder):
+        top, importer = name.partition(".")[0], sys._getframe(2)
+        file, package = importer.f_code.co_filename, importer.f_globals.get("__package__") or ""
+        is_test = (
+            file.startswith(setup.folder) and file not in exempt and not package.startswith(setup.engine)
+        )
+        if top in limited and is_test:
             for wanted in [f"{name}.{member}" for member in members if member != "*"] or [name]:
                 if not is_allowed(wanted, setup):
                     allowed = ", ".join(dict.fromkeys([setup.module_names[0], *setup.allowed_imports]))
@@ -72,16 +114,33 @@ def enforce_rule(setup: SuiteSetup) -> None:
     def checked_import(
         name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
     ) -> ModuleType:
-        if name.startswith(limited) and not level:
+        if name.startswith(limited) and not level and fromlist != []:  # pickle's imports come with a list
             check(name, fromlist or ())
+        if level and str((globals or {}).get("__file__")).startswith(setup.folder):
+            package = globals.get("__package__") or ""
+            if level > (package.count(".") + 1 if package else 0):
+                return _import_without_package(name, fromlist, setup)
         return plain_import(name, globals, locals, fromlist, level)
 
     def checked_import_module(name: str, package: str | None = None) -> ModuleType:
-        check(name)
+        if name.startswith(limited):
+            check(name)
         return plain_import_module(name, package)
 
     builtins.__import__ = checked_import
     importlib.import_module = checked_import_module
+
+
+def _import_without_package(name: str, members: Sequence[str], setup: SuiteSetup) -> ModuleType:
+    """A relative import, in a file that was handed in without the package around it."""
+    if not name:
+        package = ModuleType("package")
+        vars(package).update({member: importlib.import_module(member) for member in members})
+        return package
+    in_engine = (
+        setup.engine_folder and Path(setup.engine_folder, setup.engine, name.partition(".")[0]).exists()
+    )
+    return __import__(f"{setup.engine}.{name}" if in_engine else name, fromlist=members)
 
 
 def is_allowed(name: str, setup: SuiteSetup) -> bool:

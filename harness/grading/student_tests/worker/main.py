@@ -2,6 +2,7 @@
 
 import os
 import sys
+import unittest
 from functools import partial
 from pathlib import Path
 
@@ -11,15 +12,17 @@ import pytest
 
 from harness.grading.student_tests.messages import Collection, PytestOutcome, SuiteSetup
 from harness.grading.student_tests.worker import imports, internals
+from harness.grading.student_tests.worker.concealment import conceal
 from harness.grading.student_tests.worker.facade import Facade
 from harness.grading.student_tests.worker.plugin import PytestDriver
 from harness.grading.student_tests.worker.seeding import seed_everything
+from harness.grading.student_tests.worker.statements import StatementRunner
 from harness.sandbox.channel import Channel
 
 UNUSED_PLUGINS = (
-    *("cacheprovider", "doctest", "faulthandler", "junitxml", "pastebin", "setuponly"),
-    *("setupplan", "stepwise", "terminalprogress", "threadexception", "unraisableexception"),
-)
+    *("faulthandler", "pastebin", "setuponly", "setupplan", "stepwise"),
+    *("terminalprogress", "threadexception", "unraisableexception"),
+)  # none of these has a fixture
 internals.import_pytest_plugins(but=UNUSED_PLUGINS)
 
 
@@ -32,22 +35,27 @@ def serve(channel: Channel) -> None:
         sys.path.insert(0, setup.engine_folder)
     facade = Facade(setup.module_names[0], setup.surface)
     facade.load(arrays.pop("bytecode").tobytes())
-    imports.provide(facade.module, setup)
-    channel.send({})
-
+    runner = StatementRunner()
+    imports.provide(facade.module, setup, runner)
     folder = Path(setup.folder)
     settings = folder.with_name("pytest.ini")  # ours, so that the student's is not read
-    settings.write_text("[pytest]\n")
-    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    settings.write_text(f"[pytest]\ncache_dir = {folder.with_name('cache')}\n")
+    channel.send({})
+
+    os.environ.update(setup.environment, PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
     os.chdir(folder / setup.start_in)
-    sys.path += [str(folder / root) for root in setup.import_roots]
+    sys.path += filter(None, [*setup.environment.get("PYTHONPATH", "").split(os.pathsep), setup.given])
     imports.enforce_rule(setup)
+    conceal(str(folder.parent))
+    run_pytest = pytest.main
+    # A file may end by running its own tests, as a script.
+    vars(pytest)["main"] = vars(unittest)["main"] = lambda *_, **__: 0
     options = [f"-pno:{name}" for name in UNUSED_PLUGINS]
     options += ["-qq", "--capture=no", "--assert=plain", "--tb=no", "--disable-warnings", f"-c{settings}"]
     options += [f"--rootdir={folder}", f"--confcutdir={folder}", f"--basetemp={folder.with_name('tmp')}"]
-    driver = PytestDriver(facade, setup.folder, partial(_serve, channel, facade))
+    driver = PytestDriver(facade, setup, runner, partial(_serve, channel, facade))
     try:
-        pytest.main([*options, *(str(folder / file) for file in setup.files)], plugins=[driver])
+        run_pytest([*options, *(str(folder / file) for file in setup.files)], plugins=[driver])
     except BaseException as error:
         driver.failure = driver.error_at(error)
     channel.send(msgspec.to_builtins(Collection(failure=driver.failure)))

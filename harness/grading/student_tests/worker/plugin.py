@@ -1,5 +1,6 @@
 """The pytest plugin that collects a suite once, and then runs whichever tests the judge names."""
 
+import os
 import re
 import sys
 import traceback
@@ -11,11 +12,21 @@ from typing import Any
 
 import pytest
 
-from harness.grading.student_tests.messages import MAX_TESTS, MAX_TEXT, Collection, ErrorAt, PytestOutcome
+from harness.grading.student_tests.messages import (
+    MAX_FAILED_LINES,
+    MAX_TESTS,
+    MAX_TEXT,
+    Collection,
+    ErrorAt,
+    PytestOutcome,
+    SuiteSetup,
+)
 from harness.grading.student_tests.worker import internals
+from harness.grading.student_tests.worker.concealment import CodeIsHidden
 from harness.grading.student_tests.worker.facade import Facade
 from harness.grading.student_tests.worker.imports import ForbiddenImport
 from harness.grading.student_tests.worker.seeding import derandomize_hypothesis
+from harness.grading.student_tests.worker.statements import StatementRunner
 from harness.sandbox.clock import own_time
 
 
@@ -23,10 +34,16 @@ class PytestDriver:
     """A pytest plugin that takes over pytest's loop over the tests."""
 
     def __init__(
-        self, facade: Facade, folder: str, serve: Callable[["PytestDriver", Collection], None]
+        self,
+        facade: Facade,
+        setup: SuiteSetup,
+        runner: StatementRunner,
+        serve: Callable[["PytestDriver", Collection], None],
     ) -> None:
         self._facade = facade
-        self._folder = folder
+        self._setup = setup
+        self._folder = setup.folder
+        self._runner = runner
         self._serve = serve
         self._items: dict[str, pytest.Item] = {}
         self._broken: dict[str, ErrorAt] = {}
@@ -54,6 +71,8 @@ class PytestDriver:
         wrappers = (pytest.Collector.CollectError, pytest.UsageError)
         while isinstance(error, wrappers) and error.__cause__:
             error = error.__cause__
+        origin = self._runner.origin(error)
+        error = origin or error
         places = [(frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__)]
         if isinstance(error, pytest.FixtureLookupError):
             text = f"there is no fixture named {error.argname!r}"
@@ -64,11 +83,18 @@ class PytestDriver:
             text = f"{type(error).__name__}: {str(error)[: 4 * MAX_TEXT]}".removesuffix(": ")
         file, line = next((at for at in reversed(places) if at[0].startswith(self._folder)), ("", 0))
         # Folder names and addresses differ from run to run, and a report must not.
+        text = text.replace(self._setup.given, "{files}") if self._setup.given else text
         text = text.replace(self._folder, ".").replace(str(Path(self._folder).parent), "..")
         text = re.sub(r"0x[0-9a-f]{6,}", "0x...", " ".join(text.split()))
-        return ErrorAt(
-            _short(text), _short(file[len(self._folder) + 1 :]), line or 0, isinstance(error, ForbiddenImport)
-        )
+        reason: Any = "not collected" if origin else ""
+        if isinstance(error, CodeIsHidden):
+            reason = "reads the code"
+        elif isinstance(error, ForbiddenImport):
+            reason = "import"
+        elif isinstance(error, ImportError) or (origin and isinstance(error, pytest.skip.Exception)):
+            reason = "import failed"
+        file = os.path.normpath(file)[len(self._folder) + 1 :]
+        return ErrorAt(_short(text), _short(file), line or 0, reason)
 
     def _forget_exceptions(self) -> None:
         """Their tracebacks keep a test's arrays alive."""
@@ -121,7 +147,21 @@ class PytestDriver:
             derandomize_hypothesis(getattr(item, "obj", None))
         names = {key: _short(item.nodeid) for key, item in self._items.items()}
         left_out = len(session.items) - len(names)
-        self._serve(self, Collection(names, self._broken, self._skipped, left_out, self._facade.calls))
+        failed_lines = self._note_failed_statements({str(item.path) for item in session.items})
+        found = Collection(names, self._broken, self._skipped, failed_lines, left_out, self._facade.calls)
+        self._serve(self, found)
+
+    def _note_failed_statements(self, files_with_tests: set[str]) -> list[ErrorAt]:
+        """Lists the tests and the files that were lost to them."""
+        lines: dict[ErrorAt, None] = {}
+        for file, error, test in self._runner.failed:
+            lines[error_at := self.error_at(error)] = None
+            name = Path(os.path.relpath(file, self._folder)).as_posix()
+            if test:
+                self._broken[_short(f"{name}::{test}")] = error_at
+            elif name in self._setup.files and file not in files_with_tests and name not in self._skipped:
+                self._broken.setdefault(_short(name), error_at)
+        return list(lines)[:MAX_FAILED_LINES]
 
     @pytest.hookimpl(wrapper=True)
     def pytest_load_initial_conftests(self) -> Any:

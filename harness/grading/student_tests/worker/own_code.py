@@ -1,0 +1,146 @@
+"""The student's own files that hold graded names, as tests see them: those names are ours, the rest theirs.
+
+None of such a file runs until a test asks for another name, and then only the statements that it needs.
+"""
+
+import ast
+import builtins
+import re
+from collections.abc import Iterable
+from functools import cached_property, partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from harness.grading.student_tests.messages import SuiteSetup
+from harness.grading.student_tests.worker.statements import (
+    StatementRunner,
+    bound_names,
+    is_future,
+    single_imports,
+)
+
+
+class OwnModules:
+    """Makes a module's namespace stand for one of the student's files."""
+
+    def __init__(self, facade: ModuleType, setup: SuiteSetup, runner: StatementRunner) -> None:
+        self._facade = facade
+        self._setup = setup
+        self._runner = runner
+        self._files: dict[str, _OwnFile] = {}
+
+    def fill(self, namespace: dict[str, Any], path: str) -> None:
+        """The stub at `path` calls this, however it is run."""
+        source, _ = self._setup.own_modules.get(path, ("", {}))
+        graded = self._graded(path)
+        namespace.update(graded)
+        if source:
+            self.extend(namespace, source, namespace.get("__package__") or "", graded)
+        # After exec or runpy, no module is there to be asked for a name.
+        if not namespace.get("__spec__") or Path(namespace.get("__file__", "")).name != Path(path).name:
+            supply = namespace.pop("__getattr__", None)
+            namespace.update({name: supply(name) for name in (supply("__all__") if supply else ())})
+
+    def extend(self, namespace: dict[str, Any], source: str, package: str, graded: dict[str, Any]) -> None:
+        if source not in self._files:
+            file = str(Path(self._setup.folder, source))
+            own = {"__name__": namespace.get("__name__"), "__file__": file, "__package__": package, **graded}
+            self._files[source] = _OwnFile(Path(self._setup.own_folder, source), own, graded, self._runner)
+        namespace["__getattr__"] = partial(self._supply, self._files[source], namespace)
+
+    def statements(self, file: str, namespace: dict[str, Any]) -> list[ast.stmt]:
+        """Of a file of the suite. A copy of the module that is pasted above the tests gives way to ours."""
+        path = Path(file)
+        body = ast.parse(path.read_bytes(), file).body
+        relative = path.resolve().relative_to(self._setup.folder).as_posix() if not path.is_symlink() else ""
+        if relative not in self._setup.files or relative not in self._setup.own_modules:
+            return body
+        namespace.update(graded := self._graded(relative))
+        return [node for node in body if bound_names(node).isdisjoint(graded)]
+
+    def _graded(self, path: str) -> dict[str, Any]:
+        _, names = self._setup.own_modules.get(path, ("", {name: name for name in self._setup.surface}))
+        ours = vars(self._facade)
+        return {name: ours[graded] for name, graded in names.items() if graded in ours}
+
+    def _supply(self, file: "_OwnFile", namespace: dict[str, Any], name: str) -> Any:
+        if name == "__all__":
+            file.define(name for name in self._words if not name.startswith("_"))
+            return [name for name in {**namespace, **file.namespace} if not name.startswith("_")]
+        if not name.startswith("__") or name in ("__version__", "__author__"):
+            file.define([name])
+            if name in file.namespace:
+                return file.namespace[name]
+        raise AttributeError(f"module {namespace.get('__name__')!r} has no attribute {name!r}")
+
+    @cached_property
+    def _words(self) -> list[str]:
+        """Tests that import everything need no more than the names that they mention."""
+        texts = (file.read_text("utf-8", "replace") for file in Path(self._setup.folder).rglob("*.py"))
+        return sorted({word for text in texts for word in re.findall(r"\w+", text)})
+
+
+class _Step(NamedTuple):
+    node: ast.stmt
+    makes: set[str]
+
+
+class _OwnFile:
+    def __init__(
+        self, source: Path, namespace: dict[str, Any], graded: Iterable[str], runner: StatementRunner
+    ) -> None:
+        self.namespace = namespace
+        self._source = source
+        self._graded = set(graded)
+        self._runner = runner
+        self._sought = set(namespace)
+        self._done: set[ast.stmt] = set()
+
+    def define(self, names: Iterable[str]) -> None:
+        pending, needed = [name for name in names if name not in self._sought], set()
+        for name in pending:
+            if name in self._sought:
+                continue
+            self._sought.add(name)
+            makers = [step for step in self._steps if name in step.makes]
+            if not makers and not hasattr(builtins, name):
+                makers = [step for step in self._steps if "*" in step.makes]
+            for node, _ in makers:
+                if node not in needed and node not in self._done:
+                    needed.add(node)
+                    pending += [part.id for part in ast.walk(node) if isinstance(part, ast.Name)]
+                    pending.append("sys")  # for its changes to sys.path
+        if needed:
+            self._done |= needed
+            ours = {name: self.namespace[name] for name in self._graded}
+            nodes = [node for node, _ in self._steps if node in needed or is_future(node)]
+            self._runner.run(nodes, self.namespace["__file__"], self.namespace)
+            self.namespace.update(ours)
+
+    @cached_property
+    def _steps(self) -> list[_Step]:
+        try:
+            body = ast.parse(self._source.read_bytes(), self.namespace["__file__"]).body
+        except (SyntaxError, ValueError):  # the code part reports that
+            return []
+        steps = [_Step(node, bound_names(node) | _changed_names(node)) for node in single_imports(body)]
+        return [step for step in steps if step.makes.isdisjoint(self._graded) and not _is_main(step.node)]
+
+
+def _changed_names(node: ast.stmt) -> set[str]:
+    """Of `table[key] = value` and `table.update(more)`."""
+    targets = list(node.targets) if isinstance(node, ast.Assign) else []
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
+        targets = [node.value.func] if isinstance(node.value.func, ast.Attribute) else []
+    names = set()
+    for target in targets:
+        while isinstance(target, ast.Attribute | ast.Subscript):
+            target = target.value
+        if isinstance(target, ast.Name):
+            names.add(target.id)
+    return names
+
+
+def _is_main(node: ast.stmt) -> bool:
+    return isinstance(node, ast.If) and "__main__" in ast.unparse(node.test)
