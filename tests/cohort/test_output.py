@@ -12,7 +12,7 @@ from support import FIXTURES
 
 from harness.base.errors import UsageError
 from harness.grading.assignment import Assignment
-from harness.grading.cohort.exports import HandIn
+from harness.grading.cohort.hand_in import HandIn
 from harness.grading.cohort.sheets import GradeRow, canvas_csv, grades_csv
 from harness.grading.cohort.store import ResultStore, file_stem, open_store
 from harness.grading.cohort.submitters import Submitter

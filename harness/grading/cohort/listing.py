@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 
+from harness.base.errors import UsageError
 from harness.grading.intake import archives, limits
 from harness.grading.intake.archives import ArchiveMember, is_archive, open_binary, readable, refusal
 from harness.grading.intake.names import is_junk
@@ -24,6 +25,7 @@ class ExportItem:
     file: ArchiveMember | None = None
     folder: Path | None = None
     members: tuple[ArchiveMember, ...] = ()  # named from this folder down
+    is_skipped: bool = False
 
     @classmethod
     def on_disk(cls, path: Path, boundary: Path | None = None) -> "ExportItem":
@@ -40,26 +42,36 @@ class ExportItem:
         file = self.file
         return file is None or (not file.is_link and is_archive(self.name, file.read(limits.HEAD_BYTES)))
 
+    @property
+    def opens(self) -> bool:
+        """Whether it is a container that can be read. One that cannot gets a row, which says why."""
+        try:
+            return self.is_container
+        except UsageError:
+            return False
 
-def children(item: ExportItem, stack: ExitStack, skipped: Collection[Path]) -> list[ExportItem]:
-    """What a container holds, without junk and the `skipped` paths. `stack` keeps archives open."""
+
+def children(item: ExportItem, stack: ExitStack, skipped: Collection[Path], room: int) -> list[ExportItem]:
+    """All that a container holds. `stack` keeps archives open, and `room` bounds their temporary copies."""
     if item.folder:
         with readable(str(item.folder)):
-            paths = [path for path in sorted(item.folder.iterdir()) if not _is_skipped(path, skipped)]
-            return [ExportItem.on_disk(path, item.folder) for path in paths]
-    return _grouped(_listed(item.file, stack) if item.file else item.members)
+            return [
+                replace(ExportItem.on_disk(path, item.folder), is_skipped=_is_skipped(path, skipped))
+                for path in sorted(item.folder.iterdir())
+            ]
+    return _grouped(_listed(item.file, stack, room) if item.file else item.members)
 
 
 def _is_skipped(path: Path, skipped: Collection[Path]) -> bool:
-    if is_junk(path.name) or path in skipped:
+    if path in skipped:
         return True
     leads_to_skipped = any(path in other.parents for other in skipped)
-    return leads_to_skipped and all(_is_skipped(child, skipped) for child in path.iterdir())
+    return leads_to_skipped and all(is_junk(c.name) or _is_skipped(c, skipped) for c in path.iterdir())
 
 
-def _listed(archive: ArchiveMember, stack: ExitStack) -> list[ArchiveMember]:
-    if archive.size > EXPORT_BYTES:
-        raise refusal(archive.name, f"it is larger than {EXPORT_BYTES // limits.MB} MB", "Unpack it first.")
+def _listed(archive: ArchiveMember, stack: ExitStack, room: int) -> list[ArchiveMember]:
+    if archive.size > (most := EXPORT_BYTES if _is_on_disk(archive) else room):
+        raise refusal(archive.name, f"it is larger than {most // limits.MB} MB", "Unpack it first.")
     with readable(archive.name):
         stream = stack.enter_context(archive.open())
         if not _is_on_disk(archive):
@@ -67,7 +79,9 @@ def _listed(archive: ArchiveMember, stack: ExitStack) -> list[ArchiveMember]:
             packed, stream = stream, stack.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
             shutil.copyfileobj(packed, stream)
             stream.seek(0)
-    return stack.enter_context(archives.open_archive(archive.name, stream, EXPORT_BYTES, EXPORT_ENTRIES))
+    return stack.enter_context(
+        archives.open_archive(archive.name, stream, room, EXPORT_ENTRIES, with_folders=True)
+    )
 
 
 def _is_on_disk(member: ArchiveMember) -> bool:
@@ -80,11 +94,13 @@ def _grouped(members: Collection[ArchiveMember]) -> list[ExportItem]:
     for member in members:
         first, *rest = member.path.parts or ("",)
         if member.path.is_absolute() or first == "..":
-            files.append(ExportItem(member.name, member))  # nobody's, and refused in a row of its own
-        elif first and not is_junk(first):
-            if rest:
-                folders.setdefault(first, []).append(replace(member, name=str(PurePosixPath(*rest))))
-            else:
-                files.append(ExportItem(first, replace(member, name=first)))
+            # Nobody's, and refused in a row of its own.
+            files += [] if member.is_folder else [ExportItem(member.name, member)]
+        elif rest:
+            folders.setdefault(first, []).append(replace(member, name=str(PurePosixPath(*rest))))
+        elif first and member.is_folder:
+            folders.setdefault(first, [])  # an empty one is still somebody's
+        elif first:
+            files.append(ExportItem(first, replace(member, name=first)))
     items = files + [ExportItem(name, members=tuple(held)) for name, held in folders.items()]
     return sorted(items, key=lambda item: item.name)

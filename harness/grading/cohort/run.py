@@ -9,17 +9,20 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from harness.base.errors import HarnessError, UsageError
-from harness.grading.cohort.exports import HandIn, open_export
+from harness.grading.cohort.exports import open_export
+from harness.grading.cohort.hand_in import HandIn, some_of
 from harness.grading.cohort.job import FinishedJob, GradingJob, run_job
 from harness.grading.cohort.pool import run_all
 from harness.grading.cohort.result import StoredResult
 from harness.grading.cohort.sheets import GradeRow, canvas_csv, grades_csv
 from harness.grading.cohort.store import MARKER_FILE, ResultStore, feedback_file, file_stem, open_store
 from harness.grading.cohort.unpacking import unpack
+from harness.grading.cohort.worksheet import Worksheet, check_matches, read_worksheet
 from harness.grading.settings import GradingSettings
 from harness.reports.html import ClassEntry, class_page
 from harness.reports.words import protection_notice
 
+MOODLE_FILE = "moodle.csv"
 MIXED_FLAVOURS = (
     "Some submissions are plain numpy, which has no tests part, so their code is their whole score. "
     "To hold everyone to one flavour, set `flavour` in the assignment."
@@ -39,6 +42,7 @@ class ClassSummary:
     reused: int = 0
     flavours: set[str] = field(default_factory=set)
     notices: set[str] = field(default_factory=set)
+    left_out: dict[str, str] = field(default_factory=dict)  # why an entry of the input has no row
 
 
 def grade_class(
@@ -48,6 +52,8 @@ def grade_class(
     jobs: int,
     show: Callable[[ClassSummary], None],
     not_submissions: list[Path],
+    platform: str | None = None,
+    worksheet_file: Path | None = None,
 ) -> ClassSummary:
     """`show` is called at the start and after each submission."""
     out, source = out.resolve(), path.resolve()
@@ -55,12 +61,15 @@ def grade_class(
         raise UsageError(f"The results would mix with the submissions. Try --out {path / 'grades'}.")
     earlier_outputs = [marker.parent for marker in source.glob(f"*/{MARKER_FILE}")]
     skipped = [out, *earlier_outputs, *(other.resolve() for other in not_submissions)]
-    with open_export(path, settings.assignment.folder.layout, skipped) as hand_ins:
+    with open_export(path, settings.assignment.folder.layout, skipped, platform) as export:
+        hand_ins = export.hand_ins
+        worksheet = read_worksheet(worksheet_file, hand_ins) if worksheet_file else None
+        summary = ClassSummary(len(hand_ins), notices=set(export.notices), left_out=export.left_out)
+        summary.notices.update(_moodle_notices(worksheet, hand_ins, settings.assignment.points, out))
         for item in (item for hand_in in hand_ins for item in hand_in.items):
             if item.folder and out.is_relative_to(item.folder):
                 raise UsageError(f"{out} is inside the submission {item.name}. Choose another --out.")
         with open_store(out) as store:
-            summary = ClassSummary(len(hand_ins))
             settings = _with_one_rule(settings, store, summary)
             show(summary)
             work = _jobs(hand_ins, settings, store)
@@ -72,7 +81,32 @@ def grade_class(
                     _record(done, store, summary)
                     show(summary)
             _write_overview(hand_ins, summary, settings, store)
+            if worksheet:
+                _write_worksheet(worksheet, hand_ins, summary, settings.assignment.points, store)
     return summary
+
+
+def _moodle_notices(
+    worksheet: Worksheet | None, hand_ins: list[HandIn], points: float, out: Path
+) -> Iterator[str]:
+    if worksheet:
+        yield from check_matches(worksheet, hand_ins)
+        if (maximum := worksheet.points(points)) != points:
+            yield f"{MOODLE_FILE} is out of the worksheet's {maximum:g}, and grades.csv is out of {points:g}."
+    elif (out / MOODLE_FILE).exists():
+        yield f"{MOODLE_FILE} is from an earlier run. To bring it up to date, add --worksheet."
+    elif any(hand_in.platform == "moodle" for hand_in in hand_ins):
+        yield "To upload to Moodle, download the assignment's grading worksheet, and add --worksheet FILE."
+
+
+def _write_worksheet(
+    worksheet: Worksheet, hand_ins: list[HandIn], summary: ClassSummary, points: float, store: ResultStore
+) -> None:
+    owners, maximum = worksheet.owners(hand_ins), worksheet.points(points)
+    grades = {number: summary.rows[name].final_points(maximum) for number, name in owners.items()}
+    store.write(MOODLE_FILE, worksheet.filled(grades))
+    if replaced := [owners[number] for number in grades if worksheet.changes(number, grades[number])]:
+        summary.notices.add(f"{MOODLE_FILE} replaces a grade that the worksheet had: {some_of(replaced)}.")
 
 
 def _with_one_rule(settings: GradingSettings, store: ResultStore, summary: ClassSummary) -> GradingSettings:

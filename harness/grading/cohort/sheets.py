@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import astuple, dataclass
 
 from harness.grading.assignment import Assignment
-from harness.grading.cohort.exports import HandIn
+from harness.grading.cohort.hand_in import HandIn
 from harness.grading.cohort.result import Status, StoredResult
 from harness.grading.cohort.submitters import Submitter
 from harness.grading.intake.names import printable
@@ -47,15 +47,19 @@ class GradeRow:
             feedback,
         )
 
-    def points(self, assignment: Assignment) -> float | None:
-        return None if self.score is None else round(self.score * assignment.points, 2)
+    def points(self, out_of: float) -> float | None:
+        return None if self.score is None else round(self.score * out_of, 2)
+
+    def final_points(self, out_of: float) -> float | None:
+        """What may be uploaded: a score that needs review may not."""
+        return None if self.status == "needs review" else self.points(out_of)
 
 
 def grades_csv(rows: Iterable[tuple[HandIn, GradeRow]], assignment: Assignment) -> bytes:
     lines = [
         (
-            *(hand_in.name, row.score, row.passed, row.points(assignment), row.code, row.tests, row.pitfalls),
-            *(row.status, row.cause, *astuple(who), hand_in.late, row.feedback),
+            *(hand_in.name, row.score, row.passed, row.points(assignment.points), row.code, row.tests),
+            *(row.pitfalls, row.status, row.cause, *astuple(who), hand_in.late, row.feedback),
         )
         for hand_in, row in rows
         for who in hand_in.submitters or [Submitter()]
@@ -73,9 +77,10 @@ def canvas_csv(rows: Iterable[tuple[HandIn, GradeRow]], assignment: Assignment) 
     ]
     for hand_in, row in rows:
         for who in hand_in.submitters or [Submitter()]:
-            # Another platform's id would give the grade to whoever has that number in Canvas.
-            user_id = who.platform_id if hand_in.platform == "canvas" else ""
-            lines.append((who.name or hand_in.name, user_id, who.sid, "", "", row.points(assignment)))
+            # Any other id would give the grade to the user whose id is its leading digits.
+            user_id = who.platform_id if hand_in.platform == "canvas" and not hand_in.anonymous else ""
+            name = hand_in.name if hand_in.anonymous else who.name or hand_in.name
+            lines.append((name, user_id, who.sid, "", "", row.final_points(assignment.points)))
     return _csv(lines).encode()
 
 

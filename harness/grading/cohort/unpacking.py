@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from harness.grading.cohort.exports import HandIn
+from harness.grading.cohort.hand_in import HandIn
 from harness.grading.intake import limits
 from harness.grading.intake.archives import ArchiveMember, refusal
 from harness.grading.intake.collect import checked, walk
@@ -21,7 +21,7 @@ def unpack(hand_in: HandIn, folder: Path) -> Path:
             members.append(replace(item.file, name=item.name))
         else:
             members.extend(walk(item.folder, []) if item.folder else item.members)
-    members = checked(hand_in.name, members)
+    members = checked(hand_in.name, [member for member in members if not member.is_folder])
     if sum(member.size for member in members) > limits.UNPACKED_BYTES:
         raise refusal(hand_in.name, f"it is larger than {limits.UNPACKED_BYTES // limits.MB} MB")
     if len(members) > limits.FILES:

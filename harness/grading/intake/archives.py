@@ -36,6 +36,7 @@ class ArchiveMember:
     size: int
     open: Callable[[], IO[bytes]]
     is_link: bool = False  # or a device, or anything else that is not a plain file
+    is_folder: bool = False
 
     @classmethod
     def on_disk(cls, name: str, path: Path) -> "ArchiveMember":
@@ -91,7 +92,7 @@ def readable(name: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def open_archive(
-    name: str, stream: IO[bytes], max_bytes: int, max_entries: int
+    name: str, stream: IO[bytes], max_bytes: int, max_entries: int, with_folders: bool = False
 ) -> Iterator[list[ArchiveMember]]:
     """The archive's files. `max_bytes` bounds the unpacking that listing a compressed tar takes."""
     with contextlib.ExitStack() as stack:
@@ -113,7 +114,7 @@ def open_archive(
             for count, member in enumerate(found, 1):
                 if count > max_entries:
                     raise refusal(name, f"it has more than {max_entries:,} entries")
-                if member:
+                if with_folders or not member.is_folder:
                     members.append(member)
         yield members
 
@@ -131,13 +132,13 @@ def _decompress(name: str, source: IO[bytes], target: IO[bytes], max_bytes: int)
     target.seek(0)
 
 
-def _tar_members(archive: tarfile.TarFile) -> Iterator[ArchiveMember | None]:
+def _tar_members(archive: tarfile.TarFile) -> Iterator[ArchiveMember]:
     for info in archive:
         opener = partial(tarfile.ExFileObject, archive, info)
-        yield None if info.isdir() else ArchiveMember(info.name, info.size, opener, not info.isreg())
+        yield ArchiveMember(info.name, info.size, opener, not info.isreg(), info.isdir())
 
 
-def _zip_members(name: str, archive: zipfile.ZipFile) -> Iterator[ArchiveMember | None]:
+def _zip_members(name: str, archive: zipfile.ZipFile) -> Iterator[ArchiveMember]:
     def opener(info: zipfile.ZipInfo) -> IO[bytes]:
         if info.flag_bits & 1:
             raise refusal(name, "it has a password", "Zip it again without one.")
@@ -154,5 +155,4 @@ def _zip_members(name: str, archive: zipfile.ZipFile) -> Iterator[ArchiveMember 
                 member_name = member_name.encode("cp437").decode()
         is_link = stat.S_ISLNK(info.external_attr >> 16)
         is_folder = member_name.endswith(("/", "\\")) and not is_link
-        member = ArchiveMember(member_name, info.file_size, partial(opener, info), is_link)
-        yield None if is_folder else member
+        yield ArchiveMember(member_name, info.file_size, partial(opener, info), is_link, is_folder)

@@ -1,13 +1,20 @@
 """What a file's name says, after browsers, editors and course platforms have changed it."""
 
 import re
+import unicodedata
 from pathlib import PurePosixPath
 
 _JUNK = {"__MACOSX", "__pycache__", "node_modules", "site-packages", "venv", "Thumbs.db", "desktop.ini"}
 ENVIRONMENT_MARKERS = {"pyvenv.cfg", "conda-meta"}
 
 _CODE_SUFFIX = re.compile(r"(\.py|\.ipynb)(?:[ -]?\(?\d+\)?)?(?:\.py|\.txt|\.json)*$", re.IGNORECASE)
-_COPY_MARKS = re.compile(r"^(?:copy[ _]of[ _])+|(?:[ _+]?\(\d+\)|[- ]\d+| - copy| copy){1,8}$", re.IGNORECASE)
+# Canvas counts the uploads of one name up to 7, and then adds a UUID.
+_UUID = r"-[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_UPLOAD_MARK = re.compile(rf"(?<=.)(?:{_UUID}|-[1-7])(?=(?:\.\w+)*$)")
+_COPY_MARKS = re.compile(
+    rf"^(?:copy[ _]of[ _])+|(?:{_UUID}|[ _+]?\(\d+\)|[- ]\d+| - copy| copy){{1,8}}$", re.IGNORECASE
+)
+_JOINERS = "\u200c\u200d"  # part of the spelling of Persian and Indic names
 
 
 def is_junk(name: str) -> bool:
@@ -27,6 +34,11 @@ def original_stem(name: str) -> str:
     return _COPY_MARKS.sub("", stem) or stem
 
 
+def before_upload(name: str) -> str:
+    """`golden.json` for the `golden-2.json` that Canvas makes of a later upload."""
+    return _UPLOAD_MARK.sub("", name)
+
+
 def is_test_name(name: str) -> bool:
     stem = original_stem(name).lower()
     return stem.startswith(("test_", "test-", "tests_")) or stem.endswith(("_test", "_tests"))
@@ -34,4 +46,7 @@ def is_test_name(name: str) -> bool:
 
 def printable(name: object) -> str:
     """A name that is safe to put in a message: no control characters and no undecodable bytes."""
-    return "".join(character if character.isprintable() else "\ufffd" for character in str(name))
+    return "".join(
+        char if char.isprintable() or char in _JOINERS or unicodedata.category(char) == "Zs" else "\ufffd"
+        for char in str(name)
+    )
