@@ -15,8 +15,16 @@ def command() -> None:
 @click.option(
     "--out", type=options.FILE, default="autograder.zip", show_default=True, help="The zip to write."
 )
+@click.option(
+    "--minutes",
+    type=click.FloatRange(0, 1440, min_open=True),
+    default=10,
+    show_default=True,
+    metavar="N",
+    help="The autograder's timeout, as set in Gradescope.",
+)
 @options.grading
-def gradescope(out: Path, **chosen: Any) -> None:
+def gradescope(out: Path, minutes: float, **chosen: Any) -> None:
     """Build a Gradescope autograder: this harness, the assignment and its mutants in one zip."""
     from harness.base.saving import save
     from harness.grading.gradescope.bundle import autograder_zip
@@ -26,7 +34,7 @@ def gradescope(out: Path, **chosen: Any) -> None:
     assignment = settings.assignment
     # A mutant that does not apply is refused now, and not on the first submission.
     load_catalogue(assignment.folder.family, assignment.mutants).require_applicable()
-    save(out, autograder_zip(settings))
+    save(out, autograder_zip(settings, minutes))
     click.echo(
         f"Wrote {out}. Upload it under Configure Autograder, and set the points to {assignment.points:g}."
     )

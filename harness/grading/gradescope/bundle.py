@@ -19,9 +19,12 @@ from harness.grading.settings import GradingSettings
 from harness.mutants.catalogue import mutant_files
 
 SETTINGS_FILE = "settings.json"
+_GIVEN = "given"  # holds the files that the assignment gives to tests
+_TIME_USED = 0.9  # of Gradescope's timeout; the rest is for starting and stopping
 
 
-def autograder_zip(settings: GradingSettings) -> bytes:
+def autograder_zip(settings: GradingSettings, minutes: float) -> bytes:
+    """`minutes` is the timeout that is set in Gradescope."""
     files = {f"lib/{name}": path.read_bytes() for name, path in package_files()}
     files["requirements.txt"] = "\n".join([*_requirements(), ""]).encode()
     # The versions that the instructor tried the assignment with.
@@ -31,7 +34,10 @@ def autograder_zip(settings: GradingSettings) -> bytes:
     for name, folder in folders.items():
         files |= {f"{name}/{p.relative_to(folder).as_posix()}": p.read_bytes() for p in mutant_files(folder)}
     carried = [name for name, folder in folders.items() if mutant_files(folder)]
-    files[SETTINGS_FILE] = msgspec.json.format(msgspec.json.encode(_with_mutants(settings, carried)))
+    tests = settings.assignment.tests
+    files |= {f"{_GIVEN}/{name}": path.read_bytes() for name, path in tests.by_name().items()}
+    given = [f"{_GIVEN}/{Path(name).name}" for name in tests.files]
+    files[SETTINGS_FILE] = msgspec.json.format(msgspec.json.encode(_with_paths(settings, carried, given)))
     templates = Environment(
         loader=PackageLoader(__package__, "."),
         undefined=StrictUndefined,
@@ -41,6 +47,7 @@ def autograder_zip(settings: GradingSettings) -> bytes:
     for script in ("setup.sh", "run_autograder"):
         text = templates.get_template(f"{script}.jinja").render(
             python="{}.{}".format(*sys.version_info),
+            seconds=f"{60 * minutes * _TIME_USED:g}",
             frameworks=[flavour] if (flavour := settings.assignment.flavour) else list(FRAMEWORKS),
         )
         files[script] = text.encode()
@@ -50,11 +57,13 @@ def autograder_zip(settings: GradingSettings) -> bytes:
 def read_settings(source: Path) -> GradingSettings:
     """Of an unpacked zip."""
     settings = msgspec.json.decode((source / SETTINGS_FILE).read_bytes(), type=GradingSettings)
-    return _with_mutants(settings, [str(source.resolve() / each) for each in settings.assignment.mutants])
+    paths = settings.assignment.mutants, settings.assignment.tests.files
+    return _with_paths(settings, *([str(source.resolve() / each) for each in names] for names in paths))
 
 
-def _with_mutants(settings: GradingSettings, folders: list[str]) -> GradingSettings:
-    return replace(settings, assignment=replace(settings.assignment, mutants=tuple(folders)))
+def _with_paths(settings: GradingSettings, mutants: list[str], given: list[str]) -> GradingSettings:
+    tests = replace(settings.assignment.tests, files=tuple(given))
+    return replace(settings, assignment=replace(settings.assignment, mutants=tuple(mutants), tests=tests))
 
 
 def _requirements() -> list[str]:

@@ -1,15 +1,22 @@
-"""Gradescope's results.json. Every text is marked as text, since the default format renders HTML."""
+"""Gradescope's results.json. Every text is marked as text, since the default format renders HTML.
+
+No entry is hidden, since one that is would hide the total from the student.
+"""
 
 from typing import Any
 
 from harness.grading.settings import GradingSettings
-from harness.reports.model import FAILING
+from harness.reports.model import FAILING, CodeResult
 from harness.reports.report import Report
 from harness.reports.text import report_text
-from harness.reports.words import mutation_summary, plain, protection_notice
+from harness.reports.words import mutation_summary, plain, protection_notice, sentence
 
 Results = dict[str, Any]
 MAX_OUTPUT = 100_000
+_UNCONFINED = (
+    "The submission could read the assignment's seed and private mutants, and change this result. Grade the "
+    "export again with `harness grade-class --require-confinement`."
+)
 
 
 def without_report(message: str, is_graded: bool) -> Results:
@@ -17,38 +24,77 @@ def without_report(message: str, is_graded: bool) -> Results:
     return _results(0.0, message if is_graded else f"This is not a grade. {message}", [], is_graded)
 
 
-def of_report(report: Report, settings: GradingSettings, is_final: bool = True) -> Results:
-    """One that is not final has only the code part, and earns only that part's share."""
+def of_report(report: Report, settings: GradingSettings, unfinished: str = "") -> Results:
+    """One that is `unfinished`, for that reason, has only the code part, and earns only that part's share."""
     assignment = settings.assignment
     code_share = assignment.weights.code / (assignment.weights.code + assignment.weights.tests)
-    if is_final and not (report.code and report.mutation):
+    if not unfinished and not (report.code and report.mutation):
         code_share = float(report.code is not None)
+    score = round(report.score * assignment.points * (code_share if unfinished else 1), 2)
+    # The tests part takes what rounding leaves, so that the parts add up.
+    code_max = round(assignment.points * code_share, 2)
+    code_points = min(score, round(report.code.score * code_max, 2)) if report.code else 0.0
+    if not (report.mutation and report.mutation.score):
+        code_points = score
     tests = []
-    if report.code:
-        counted = [check for check in report.checks if check.status not in ("skipped", "inconclusive")]
-        lines = [f"{check.status}: {check.id}" for check in counted if check.status in FAILING]
-        lines.insert(0, f"{len(counted) - len(lines)} of {len(counted)} checks passed.")
-        points = assignment.points * code_share
-        tests.append(_part("Code", report.code.score, points, report.code.passed, "\n".join(lines)))
+    if code := report.code:
+        lines = _sum(code, code_points, code_max) if code.scoring == "causes" else _checks(report)
+        tests.append(_part("Code", code_points, code_max, code.passed, "\n".join(lines)))
     if mutation := report.mutation:
-        points = assignment.points * (1 - code_share)
-        tests.append(_part("Tests", mutation.score, points, mutation.passed, mutation_summary(mutation)))
-    if notice := protection_notice(report):
-        warning = (
-            f"{notice} The submission could read the assignment's seed and private mutants, and change this "
-            "result. Grade the export again with `harness grade-class --require-confinement`."
+        points, most = score - code_points, assignment.points - code_max
+        tests.append(_part("Tests", points, most, mutation.passed, mutation_summary(mutation)))
+    remarks = []
+    if unfinished:
+        remarks.append(
+            f"This is not a final grade: it is the code part alone, without your tests. {unfinished}"
         )
-        tests.append(_entry("Not confined", False, warning) | {"visibility": "hidden"})
-    score = report.score * assignment.points * (1 if is_final else code_share)
-    unfinished = "Grading stopped before your tests had been graded. This is the code part alone.\n\n"
-    results = _results(score, ("" if is_final else unfinished) + report_text(report), tests, is_final)
-    results["extra_data"] |= {"passed": report.passed and is_final, "protections": report.protections}
-    return results | {"execution_time": round(report.seconds)}
+    if report.review:
+        remarks.append(
+            "This is not a final grade: it needs review, since the autograder's environment may be the cause. "
+            f"{sentence(report.review)} Please tell your instructor."
+        )
+    results = _results(score, "\n\n".join([*remarks, report_text(report)]), tests, not remarks)
+    unconfined = protection_notice(report)
+    results["extra_data"] |= {
+        "passed": report.passed and not remarks,
+        "protections": report.protections,
+        "warning": unconfined and f"{unconfined} {_UNCONFINED}",
+        "review": plain(report.review),
+    }
+    return results
+
+
+def staff_notice(results: Results) -> str:
+    """For stdout, which Gradescope shows to the staff alone."""
+    data = results["extra_data"]
+    return " ".join(
+        filter(None, [data.get("review") and f"Needs review: {data['review']}", data.get("warning")])
+    )
+
+
+def _checks(report: Report) -> list[str]:
+    counted = [check for check in report.checks if check.status not in ("skipped", "inconclusive")]
+    lines = [f"{check.status}: {check.id}" for check in counted if check.status in FAILING]
+    return [f"{len(counted) - len(lines)} of {len(counted)} checks passed.", *lines]
+
+
+def _sum(code: CodeResult, earned: float, most: float) -> list[str]:
+    """Each cause with the points that it takes, of those that are left."""
+    if not code.causes:
+        return ["No fault was found."] if code.passed else []
+    lines, left, share = [f"{most:.2f} to start with"], most, 1.0
+    for cause in code.causes:
+        share -= cause.deduction or 0
+        after = earned if cause is code.causes[-1] else min(left, max(earned, round(share * most, 2)))
+        floor = " (the score stops at 0)" if share < -1e-9 else ""
+        lines.append(f"-{left - after:.2f} {cause.title}{floor}")
+        left = after
+    return [*lines, f"= {earned:.2f} points"]
 
 
 def _results(score: float, output: str, tests: list[Results], is_graded: bool) -> Results:
     return {
-        "score": round(score, 2),
+        "score": score,
         "output": plain(output)[:MAX_OUTPUT],
         "output_format": "text",
         "visibility": "visible",
@@ -58,10 +104,12 @@ def _results(score: float, output: str, tests: list[Results], is_graded: bool) -
     }
 
 
-def _part(name: str, share: float, points: float, passed: bool, output: str) -> Results:
-    return _entry(name, passed, output) | {"score": round(share * points, 2), "max_score": round(points, 2)}
-
-
-def _entry(name: str, passed: bool, output: str) -> Results:
-    status = "passed" if passed else "failed"
-    return {"name": name, "status": status, "output": plain(output), "output_format": "text"}
+def _part(name: str, points: float, most: float, passed: bool, output: str) -> Results:
+    return {
+        "name": name,
+        "status": "passed" if passed else "failed",
+        "score": round(points, 2),
+        "max_score": round(most, 2),
+        "output": plain(output),
+        "output_format": "text",
+    }
