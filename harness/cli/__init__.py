@@ -12,6 +12,7 @@ from harness.base.errors import HarnessError, UsageError
 from harness.base.installation import VERSION
 from harness.cli.options import say
 from harness.cli.terminal import guard_streams
+from harness.cli.utf8 import restart_if_ascii
 
 COMMANDS = ("grade", "grade-class", "fuzz", "bind", "replay", "mutants", "checks", "start", "diff", "export")
 BAD_USAGE, OUR_FAULT, INTERRUPTED = 2, 3, 130
@@ -38,6 +39,7 @@ def harness() -> None:
 
 
 def main() -> None:
+    restart_if_ascii()
     # The arrays are tiny, and starting a pool of threads costs more than all their arithmetic.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # Or Hypothesis would leave a folder of its own wherever the command is run.

@@ -31,12 +31,12 @@ def report_page(report: ReportData) -> str:
     return _templates().get_template("report.jinja").render(report=report)
 
 
-def class_page(title: str, entries: Iterable[ClassEntry]) -> str:
-    """Reads `entries` once, and keeps one short row of each."""
+def class_page(title: str, entries: Iterable[ClassEntry], left_out: Iterable[tuple[str, str]] = ()) -> str:
+    """Reads `entries` once, and keeps one short row of each. `left_out` has paths, with reasons."""
     tally = _Tally()
     for entry in entries:
         tally.add(entry)
-    return _templates().get_template("class.jinja").render(title=title, tally=tally)
+    return _templates().get_template("class.jinja").render(title=title, tally=tally, left_out=list(left_out))
 
 
 class _Row(NamedTuple):

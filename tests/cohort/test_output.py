@@ -40,10 +40,11 @@ def test_no_cell_can_become_a_formula(text):
             assert not any(re.match(r"\s*[=+\-@]", cell) for cell in line)
 
 
-def test_the_canvas_file_has_ids_only_from_canvas_and_no_grade_for_an_error():
+def test_the_canvas_file_has_ids_only_from_canvas_and_only_final_grades():
     rows = [
         (HandIn("a_1", "canvas", [Submitter("a", "1")]), GradeRow("graded", "", 0.8333, False)),
         (HandIn("b_2", "moodle", [Submitter("b", "2")]), GradeRow("error", "", None, None)),
+        (HandIn("e_3", "canvas", [Submitter("e", "3")]), GradeRow("needs review", "", 0.5, False)),
         (
             HandIn("c", "gradescope", [Submitter("c", sid="07"), Submitter("d")]),
             GradeRow("graded", "", 1.0, True),
@@ -54,6 +55,7 @@ def test_the_canvas_file_has_ids_only_from_canvas_and_no_grade_for_an_error():
         ["Points Possible", "", "", "", "", "20.0"],
         ["a", "1", "", "", "", "16.67"],
         ["b", "", "", "", "", ""],
+        ["e", "3", "", "", "", ""],
         ["c", "", "07", "", "", "20.0"],
         ["d", "", "", "", "", "20.0"],
     ]

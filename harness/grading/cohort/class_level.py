@@ -17,7 +17,7 @@ from harness.grading.intake.names import code_suffix, is_junk, is_test_name, ori
 
 _REMARKS = ("readme", "readme.txt", "readme.md")
 _SHEETS = (".csv", ".xlsx")
-_PROJECT_PARTS = {"tests", "test", "src", "python", "pyproject.toml"}
+_PROJECT_PARTS = {"tests", "test", "src", "python", "build", "mutants", "notebooks", "pyproject.toml"}
 _COPIES = ("__MACOSX", "._", ".ipynb_checkpoints", ".Trash")  # hold copies of what lies beside them
 
 
@@ -131,7 +131,7 @@ class ClassFinder:
         return len(owners) > 1 or any(item.name == METADATA_FILE for item in named)
 
     def _is_section(self, level: Level) -> bool:
-        return not self._is_project(level) and len(self._holders(level)) > 1
+        return sum(not self._is_project_part(item) for item in self._holders(level)) > 1
 
     def _is_project(self, level: Level) -> bool:
         return any(map(self._is_project_part, level.items))

@@ -159,5 +159,5 @@ def _write_overview(
     store.withdraw_feedback(keep=[hand_in.name for hand_in, row in rows if row.feedback])
     store.write("grades.csv", grades_csv(rows, settings.assignment))
     store.write("canvas.csv", canvas_csv(rows, settings.assignment))
-    page = class_page(settings.assignment.title, entries())
+    page = class_page(settings.assignment.title, entries(), summary.left_out.items())
     store.write("class.html", page.encode(errors="backslashreplace"))

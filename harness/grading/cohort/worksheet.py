@@ -102,8 +102,8 @@ def check_matches(worksheet: Worksheet, hand_ins: Sequence[HandIn]) -> Iterator[
     """Notices of who is left without a grade. Raises UsageError if everyone is."""
     if not (matched := set(worksheet.owners(hand_ins).values())):
         raise UsageError(
-            f"No submission has a row in {worksheet.name}: {some_of(each.name for each in hand_ins)}. Download "
-            "the submissions and the worksheet from the same Moodle assignment, and keep the files' names."
+            f"No submission has a row in {worksheet.name}: {some_of(each.name for each in hand_ins)}. "
+            "Download the submissions and the worksheet from one Moodle assignment, and keep their names."
         )
     if worksheet.encoding != _UNICODE:
         yield (

@@ -50,7 +50,7 @@ def of_report(report: Report, settings: GradingSettings, unfinished: str = "") -
         )
     if report.review:
         remarks.append(
-            "This is not a final grade: it needs review, since the autograder's environment may be the cause. "
+            "This is not a final grade: it needs review, since the autograder may be the cause. "
             f"{sentence(report.review)} Please tell your instructor."
         )
     results = _results(score, "\n\n".join([*remarks, report_text(report)]), tests, not remarks)
