@@ -8,7 +8,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as npst
-from standin.engine import F, Linear, Tensor
+from standin.engine import F, Linear, Tensor, layers
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 quick = settings(max_examples=25, derandomize=True, deadline=None, database=None)
@@ -158,3 +158,38 @@ def test_linear(shape, rng):
         return layer(x)
 
     agree(ours, torch.nn.functional.linear, *(rng.normal(size=size) for size in (shape, (3, shape[-1]), 3)))
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (layers.ReLU(), torch.nn.ReLU()),
+        (layers.GELU(), torch.nn.GELU()),
+        (layers.GELU("tanh"), torch.nn.GELU("tanh")),
+    ],
+)
+def test_activation_layers(ours, theirs):
+    agree(ours, theirs, np.linspace(-3, 3, 8))
+
+
+def test_layer_norm():
+    def ours(x, weight, bias):
+        layer = layers.LayerNorm(4, eps=0.1)
+        assert {k: v.tolist() for k, v in layer.state_dict().items()} == {"weight": [1] * 4, "bias": [0] * 4}
+        layer.weight, layer.bias = weight, bias
+        return layer(x)
+
+    arrays = (np.random.default_rng(n).normal(size=shape) for n, shape in enumerate([(2, 3, 4), 4, 4]))
+    agree(ours, lambda x, weight, bias: torch.nn.functional.layer_norm(x, [4], weight, bias, 0.1), *arrays)
+
+
+def test_embedding_layer():
+    ids = [[2, 0], [2, 2]]
+
+    def ours(weight):
+        layer = layers.Embedding(3, 2)
+        assert [(name, p.shape) for name, p in layer.named_parameters()] == [("weight", (3, 2))]
+        layer.weight = weight
+        return layer(ids)
+
+    agree(ours, lambda weight: weight[torch.tensor(ids)], np.arange(6.0).reshape(3, 2))

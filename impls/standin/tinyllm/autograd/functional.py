@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from tinyllm.autograd.tensor import Tensor, from_op
+
+if TYPE_CHECKING:
+    from tinyllm.num.gradcheck import GradcheckReport
 
 _Array = NDArray[Any]
 _Value = Tensor | ArrayLike
@@ -259,3 +262,10 @@ def dropout(x: _Value, p: float, training: bool, rng: _Draws) -> Tensor:
         return x
     dropped = np.asarray(rng.uniforms(x.data.size)).reshape(x.shape) < p
     return masked_fill(x, dropped, 0.0) / (1 - p if p < 1 else 1)
+
+
+def gradcheck_all(rtol: float = 1e-5) -> dict[str, GradcheckReport]:
+    """For each operation here, how its gradient compares with central differences."""
+    from tinyllm.autograd.op_checks import check_operations
+
+    return check_operations(rtol)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 import tinyllm.autograd.functional as F
@@ -65,20 +66,94 @@ class Tanh(Module):
         return F.tanh(x)
 
 
-class Sequential(Module):
-    """Applies its layers in turn. They are registered as "0", "1" and so on."""
+class ReLU(Module):
+    def forward(self, x: Tensor) -> Tensor:
+        return F.relu(x)
 
-    def __init__(self, *layers: Module) -> None:
+
+class GELU(Module):
+    def __init__(self, approximate: str = "none") -> None:
         super().__init__()
-        self._layers = layers
-        for position, layer in enumerate(layers):
-            setattr(self, str(position), layer)
+        self.approximate = approximate
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.gelu(x, self.approximate)
+
+
+class Dropout(Module):
+    """Acts in training mode only."""
+
+    def __init__(self, p: float = 0.5, rng: PCG32 | None = None) -> None:
+        super().__init__()
+        if not 0 <= p <= 1:
+            raise ValueError(f"p is a probability, not {p}")
+        self.p, self.rng = p, PCG32(0).substream("dropout") if rng is None else rng
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.dropout(x, self.p, self.training, self.rng)
+
+
+class LayerNorm(Module):
+    """Gives the last axis a mean of 0 and a variance of 1, then scales and shifts it."""
+
+    def __init__(self, d: int, eps: float = 1e-5) -> None:
+        super().__init__()
+        if d < 1:
+            raise ValueError(f"LayerNorm needs a size of at least 1, got {d}")
+        self.eps = eps
+        self.weight = Tensor(np.ones(d), requires_grad=True)
+        self.bias = Tensor(np.zeros(d), requires_grad=True)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[-1:] != self.weight.shape:
+            raise ValueError(f"LayerNorm expects a last axis of {len(self.weight)}, got shape {x.shape}")
+        centred = x - F.mean(x, axis=-1, keepdims=True)
+        return centred * (F.var(x, axis=-1, keepdims=True) + self.eps) ** -0.5 * self.weight + self.bias
+
+
+class Embedding(Module):
+    """A table of `n` rows of `d` numbers, which start standard normal."""
+
+    def __init__(self, n: int, d: int, rng: _Draw | None = None) -> None:
+        super().__init__()
+        if n < 1 or d < 1:
+            raise ValueError(f"Embedding needs sizes of at least 1, got {n} and {d}")
+        draws = _normals(PCG32(0).substream("init") if rng is None else rng, n * d)
+        self.weight = Tensor(draws.reshape(n, d), requires_grad=True)
+
+    def forward(self, ids: ArrayLike) -> Tensor:
+        return F.embedding(self.weight, ids)
+
+
+class ModuleList(Module):
+    """A list whose modules are registered, as "0", "1" and so on."""
+
+    def __init__(self, modules: Iterable[Module] = ()) -> None:
+        super().__init__()
+        self._layers: list[Module] = []
+        for module in modules:
+            self.append(module)
+
+    def append(self, module: Module) -> Self:
+        setattr(self, str(len(self._layers)), module)
+        self._layers.append(module)
+        return self
 
     def __len__(self) -> int:
         return len(self._layers)
 
+    def __iter__(self) -> Iterator[Module]:
+        return iter(self._layers)
+
     def __getitem__(self, position: int) -> Module:
         return self._layers[position]
+
+
+class Sequential(ModuleList):
+    """Applies its layers in turn."""
+
+    def __init__(self, *layers: Module) -> None:
+        super().__init__(layers)
 
     def forward(self, x: Tensor) -> Tensor:
         for layer in self._layers:

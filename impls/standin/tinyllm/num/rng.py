@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import zlib
+from collections.abc import MutableSequence, Sequence
 from functools import cache, lru_cache
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -66,3 +69,23 @@ class PCG32:
     def substream(self, purpose: str) -> PCG32:
         """A separate generator for a named purpose, whatever this one has drawn so far."""
         return PCG32(self._seed, self._increment << 32 ^ zlib.crc32(purpose.encode()))
+
+    def shuffle(self, xs: MutableSequence[Any] | NDArray[Any]) -> None:
+        """Puts `xs` in a random order, in place (Fisher-Yates, from the end)."""
+        order = list(range(len(xs)))
+        for last in range(len(order) - 1, 0, -1):
+            other = self.below(last + 1)
+            order[last], order[other] = order[other], order[last]
+        items = copy.copy(xs)  # an array's rows are views, so swapping them in place would repeat one
+        for position, source in enumerate(order):
+            xs[position] = items[source]
+
+    def state(self) -> tuple[int, int]:
+        """The state and the increment, from which `set_state` repeats the draws that follow."""
+        return self._state, self._increment
+
+    def set_state(self, s: Sequence[int]) -> None:
+        state, increment = map(int, s)
+        if not (0 <= state <= _LOW_64 and 0 <= increment <= _LOW_64 and increment % 2):
+            raise ValueError(f"{s} is not a state: it has two 64-bit numbers, the second one odd")
+        self._state, self._increment = state, increment
