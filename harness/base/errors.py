@@ -12,6 +12,10 @@ class HarnessError(Exception):
     """A fault of the harness itself (exit 3). It is never scored against anyone."""
 
 
+def too_deep(source: object) -> UsageError:
+    return UsageError(f"{source} nests its lists or tables too deeply. Check that it is the right file.")
+
+
 def nearest(name: str, valid: Iterable[str]) -> str:
     """The end of a message about a name that is not valid."""
     names = sorted(valid)

@@ -12,7 +12,7 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from harness.base.errors import UsageError
+from harness.base.errors import UsageError, too_deep
 from harness.base.saving import save
 from harness.base.text import read_text
 from harness.base.toml_file import convert
@@ -104,6 +104,8 @@ def parse_counterexample(text: str, source: str) -> Counterexample:
         table = msgspec.json.decode(text, type=dict)
     except msgspec.DecodeError as error:
         raise UsageError(f"{source} is not a saved counterexample: {error}.") from None
+    except RecursionError:
+        raise too_deep(source) from None
     if "format" not in table:
         raise UsageError(
             f"{source} is not a saved counterexample. Name a file that `fuzz` or `grade --save` wrote."

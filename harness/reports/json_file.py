@@ -5,7 +5,7 @@ from pathlib import Path
 
 import msgspec
 
-from harness.base.errors import UsageError
+from harness.base.errors import UsageError, too_deep
 from harness.base.text import read_text
 from harness.reports.model import SCHEMA
 from harness.reports.report import Report
@@ -22,6 +22,8 @@ def read_report(path: str | os.PathLike[str]) -> Report:
         report = msgspec.json.decode(read_text(Path(path), MAX_BYTES), type=Report)
     except msgspec.DecodeError as error:
         raise UsageError(f"{path} is not a report: {error}.") from None
+    except RecursionError:
+        raise too_deep(path) from None
     if report.schema > SCHEMA:
         raise UsageError(f"{path} has schema {report.schema}, which is newer than this release. Upgrade it.")
     return report
