@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from harness.base.errors import UsageError
 from harness.base.text import decode_source, read_bytes
-from harness.grading.intake.slicing import global_names
+from harness.grading.intake.statements import global_names
 from harness.mutants.catalogue import References
 from harness.mutants.mutant import DoesNotApply, Edit, apply_edits
 

@@ -83,7 +83,7 @@ def test_tests_in_cells_run_on_whichever_module_is_beside_them(stage):
 def test_a_notebook_beside_its_export_is_one_submission_unless_they_differ(stage):
     files = {"additive.ipynb": notebook(CLASS, "1 / 0"), "additive.py": f"# In[1]:\n{CLASS}"}
     submission = stage(files)
-    assert submission.shown(submission.entry, 1) == ("additive.py", 1)
+    assert submission.shown(submission.entry, 1) == ("additive.py", 2)
     assert "additive.ipynb" in stage({**files, "additive.py": CLASS.replace("1", "2")}).problem
 
 

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
@@ -11,7 +12,7 @@ from harness.base.text import decode_source
 from harness.grading.intake import archives, limits
 from harness.grading.intake.archives import ArchiveMember, has_archive_name, is_archive, readable, refusal
 from harness.grading.intake.layout import SubmissionLayout
-from harness.grading.intake.names import ENVIRONMENT_MARKERS, code_suffix, is_junk, printable
+from harness.grading.intake.names import ENVIRONMENT_MARKERS, code_suffix, is_junk, original_stem, printable
 from harness.grading.intake.tree import FileTree, SubmittedFile
 
 TOP = PurePosixPath()
@@ -111,12 +112,17 @@ class Collector:
         self, members: Iterable[ArchiveMember], under: PurePosixPath = TOP, shown: str = "", depth: int = 0
     ) -> None:
         """Code comes first, so that data never crowds it out, and then the data likeliest to be used."""
-        others = []
+        others, notebooks = [], []
         for member in sorted(members, key=lambda member: member.path):
             if code_suffix(member.path.name) and not has_archive_name(member.name):
-                self.add_code(member, under / member.path, f"{shown}{printable(member.path)}", depth)
+                if not self.add_code(member, under / member.path, f"{shown}{printable(member.path)}", depth):
+                    notebooks.append(member)
             else:
                 others.append(member)
+        for member in filter(self._is_imported, notebooks):
+            self.add_code(
+                member, under / member.path, f"{shown}{printable(member.path)}", depth, is_helper=True
+            )
         has_work = self._has_work()
         for member in sorted(others, key=self._data_rank):
             path, label = under / member.path, f"{shown}{printable(member.path)}"
@@ -127,25 +133,36 @@ class Collector:
                     raise
                 self.tree.notes.append(f"left out {label}: {error}")
 
-    def add_code(self, member: ArchiveMember, path: PurePosixPath, shown: str, depth: int = 0) -> None:
+    def add_code(
+        self, member: ArchiveMember, path: PurePosixPath, shown: str, depth: int = 0, is_helper: bool = False
+    ) -> bool:
+        """False for a notebook that is passed over as another chapter's."""
         is_source = code_suffix(path.name) == ".py"
         limit = limits.SOURCE_BYTES if is_source else limits.NOTEBOOK_BYTES
         if member.size > limit:
             self.tree.left_out.append(f"{shown} is larger than {limit // limits.MB} MB")
-            return
+            return True
         data = member.read()
         if is_archive(path.name, data[: limits.HEAD_BYTES]):
             self.add_archive(shown, io.BytesIO(data), path.parent, f"{shown}/", depth + 1)
-            return
+            return True
         text = decode_source(data)
-        if not is_source and not any(name in text for name in self._layout.graded_names):
-            return  # another chapter's notebook
+        if not (is_source or is_helper or any(name in text for name in self._layout.graded_names)):
+            return False
         self._code_bytes += member.size
         self._code_files += 1
         if self._code_bytes > limits.CODE_BYTES or self._code_files > limits.FILES:
             most = f"{limits.CODE_BYTES // limits.MB} MB or {limits.FILES:,} files of code"
             raise refusal(self._name, f"it holds more than {most}")
         self.tree.add(path, SubmittedFile(text.encode(), shown))
+        return True
+
+    def _is_imported(self, notebook: ArchiveMember) -> bool:
+        stem = re.escape(original_stem(notebook.path.name))
+        pattern = re.compile(rf"(?:run|from|import)\b.{{1,80}}?\b{stem}\b")
+        return any(
+            pattern.search(file.text) for path, file in self.tree.files.items() if code_suffix(path.name)
+        )
 
     def _add_other(
         self, member: ArchiveMember, path: PurePosixPath, shown: str, depth: int, has_work: bool

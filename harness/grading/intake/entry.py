@@ -1,6 +1,7 @@
 """Finds the module to grade, gives it its name, and says how it is imported."""
 
 import ast
+import re
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -8,6 +9,7 @@ from harness.grading.intake.collect import TOP
 from harness.grading.intake.imports import defines, imported_files, imports_of, parse
 from harness.grading.intake.layout import SubmissionLayout
 from harness.grading.intake.names import is_test_name, original_stem
+from harness.grading.intake.searching import search_path
 from harness.grading.intake.tree import FileTree, SubmittedFile
 
 _OWN_PACKAGE = "submission"
@@ -26,11 +28,16 @@ class GradedModule:
 def candidates(tree: FileTree, layout: SubmissionLayout) -> list[PurePosixPath]:
     """The files that could be the submission, one of each group of equal ones."""
     sources = [path for path in tree.sources() if not _is_build_copy(tree, path)]
+    defining = [path for path in sources if _makes_class(tree.files[path], layout)]
+    stubs = [path for path in defining if _is_stub(tree.files[path].text, layout)]
+    if any(path not in stubs and not is_test_name(path.name) for path in defining):
+        tree.notes.extend(f"did not grade {tree.files[path].shown}: it is not filled in" for path in stubs)
+        sources, defining = ([path for path in paths if path not in stubs] for paths in (sources, defining))
     named = [path for path in sources if _module_stem(path).lower() == layout.module]
     holding = [path for path in named if layout.class_name in tree.files[path].text]
-    defining = [path for path in sources if defines(tree.files[path].text, layout.class_name)]
     found = holding or [path for path in named if "import *" in tree.files[path].text]
-    found = found or [path for path in defining if not is_test_name(path.name)] or named or defining
+    own = [path for path in defining if not is_test_name(path.name)]
+    found = found or _completing(tree, own, layout) or own or named or defining
     # The course says where the module lives, so that place settles it unless only the stub is there.
     in_place = [path for path in found if layout.course_base(path) is not None]
     if in_place and not any("NotImplementedError" in tree.files[path].text for path in in_place):
@@ -40,12 +47,43 @@ def candidates(tree: FileTree, layout: SubmissionLayout) -> list[PurePosixPath]:
             if path not in in_place
         )
         found = in_place
-    found.sort(key=lambda p: (bool(tree.files[p].cell_lines), p.name != layout.file_name, len(p.parts)))
+    found.sort(key=lambda p: (tree.files[p].has_cells, p.name != layout.file_name, len(p.parts)))
     distinct: list[PurePosixPath] = []
     for path in found:
         if len(distinct) > _LISTED or not any(_same(tree.files[path], tree.files[seen]) for seen in distinct):
             distinct.append(path)
     return distinct
+
+
+def _makes_class(file: SubmittedFile, layout: SubmissionLayout) -> bool:
+    """By a `class` statement, or by giving that name to a class of its own."""
+    if defines(file.text, layout.class_name):
+        return True
+    alias = re.search(rf"^{layout.class_name} *= *(\w+) *(#.*)?$", file.text, re.MULTILINE)
+    return bool(alias and defines(file.text, alias[1]))
+
+
+def _is_stub(text: str, layout: SubmissionLayout) -> bool:
+    """Whether each method of the class still ends in `raise NotImplementedError`."""
+    body = getattr(parse(text), "body", []) if "NotImplementedError" in text else []
+    classes = [node for node in body if isinstance(node, ast.ClassDef) and node.name == layout.class_name]
+    ends = [
+        method.body[-1] for node in classes for method in node.body if isinstance(method, ast.FunctionDef)
+    ]
+    is_unfilled = all(isinstance(end, ast.Raise) and "NotImplementedError" in ast.dump(end) for end in ends)
+    return bool(ends) and is_unfilled and f"{layout.class_name}." not in text
+
+
+def _completing(tree: FileTree, own: list[PurePosixPath], layout: SubmissionLayout) -> list[PurePosixPath]:
+    """Files that import the class, and add a graded function that its own file lacks."""
+    texts = {path: tree.files[path].text for path in tree.sources() if not is_test_name(path.name)}
+    lacking = [name for name in layout.functions if not any(name in texts[path] for path in own)]
+    return [
+        path
+        for path, text in texts.items()
+        if any(defines(text, name) for name in lacking)
+        and any(found.bound == layout.class_name for found in imports_of(text))
+    ]
 
 
 def problem(tree: FileTree, found: list[PurePosixPath], layout: SubmissionLayout) -> str:
@@ -109,15 +147,17 @@ def place(tree: FileTree, path: PurePosixPath, layout: SubmissionLayout) -> Grad
         for file in tree.sources()
         if layout.engine in file.parts
     }
-    roots = imported_files([path], [base, *path.parents, *sorted(engines)], tree.source).roots
-    return GradedModule(path, ".".join(parts).removesuffix(".__init__"), tuple(dict.fromkeys([base, *roots])))
+    roots = search_path(tree, path, [base, *path.parents, *sorted(engines)])
+    return GradedModule(path, ".".join(parts).removesuffix(".__init__"), tuple(roots))
 
 
 def _rename(tree: FileTree, path: PurePosixPath, layout: SubmissionLayout) -> PurePosixPath:
     file = tree.files[path]
     target = path if path.name == "__init__.py" else path.with_name(layout.file_name)
-    if target != path or file.cell_lines:
+    if target != path or file.has_cells:
         tree.notes.append(f"graded {file.shown} as {layout.file_name}")
+    if file.cell_lines and not file.has_cells:
+        tree.notes.append(f"read {file.shown} as a notebook, and ran only what the graded names need")
     tree.move(path, target)
     old_name = original_stem(path.name)
     if old_name.isidentifier() and old_name.lower() != target.stem and _is_imported(tree, old_name, target):
@@ -157,6 +197,9 @@ def _is_build_copy(tree: FileTree, path: PurePosixPath) -> bool:
 
 def _same(one: SubmittedFile, other: SubmittedFile) -> bool:
     """Equal code. A notebook also equals a script that holds all of its graded statements."""
+    if one.graded and other.graded:
+        return one.graded == other.graded
+    one, other = (other, one) if other.graded else (one, other)
     modules = parse(one.text), parse(other.text)
     if one.data == other.data or modules[0] is None or modules[1] is None:
         return one.data == other.data
@@ -164,6 +207,6 @@ def _same(one: SubmittedFile, other: SubmittedFile) -> bool:
         if not one.cell_lines:
             return ast.dump(modules[0]) == ast.dump(modules[1])
         kept = [node for node in modules[0].body if not isinstance(node, ast.Import | ast.ImportFrom)]
-        return set(map(ast.dump, kept)) <= set(map(ast.dump, modules[1].body))
+        return set(one.graded or map(ast.dump, kept)) <= set(map(ast.dump, modules[1].body))
     except RecursionError:
         return False

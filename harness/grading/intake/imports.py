@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import PurePosixPath
 
-_STRINGS_AND_COMMENTS = re.compile(
+ATTEMPT = "_Attempt"  # the context manager that we put around some statements of a notebook
+STRINGS_AND_COMMENTS = re.compile(
     r"""\#[^\n]*|\"\"\".*?\"\"\"|'''.*?'''|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])*'""", re.DOTALL
 )
 _IMPORT_LINE = re.compile(r"^([ \t]*)(from[ \t]+[\w.]+[ \t]+import\b|import[ \t]+\w)([^\n]*)", re.MULTILINE)
@@ -51,7 +52,7 @@ def parse(text: str) -> ast.Module | None:
 
 def bare_code(text: str) -> str:
     """The text without strings and comments, for source that may not parse."""
-    return _STRINGS_AND_COMMENTS.sub("", text)
+    return STRINGS_AND_COMMENTS.sub("", text)
 
 
 def defines(text: str, name: str) -> bool:
@@ -70,6 +71,12 @@ def imports_of(text: str) -> tuple[Import, ...]:
     return tuple(found)
 
 
+def names_taken(text: str, imported: Import) -> set[str]:
+    """The attributes that `text` reads of what an import binds: `tanh` in `F.tanh`."""
+    owner = imported.bound if imported.name or imported.bound != imported.top else imported.module
+    return set(re.findall(rf"(?<![\w.]){re.escape(owner)}\.(\w+)", text))
+
+
 def imports_in(top: ast.AST, required: bool = True) -> Iterator[Import]:
     pending = [(top, required)]
     while pending:
@@ -81,7 +88,8 @@ def imports_in(top: ast.AST, required: bool = True) -> Iterator[Import]:
             for alias in node.names:
                 yield Import(node.module or "", node.level, alias.name, alias.asname or alias.name, required)
         elif not isinstance(node, ast.expr):
-            required = required and isinstance(node, ast.Module | ast.ClassDef)
+            is_ours = isinstance(node, ast.With) and ast.unparse(node.items[0]).startswith(ATTEMPT)
+            required = required and (is_ours or isinstance(node, ast.Module | ast.ClassDef))
             pending.extend((child, required) for child in ast.iter_child_nodes(node))
 
 
@@ -91,6 +99,7 @@ class ImportedFiles:
 
     files: list[PurePosixPath]  # the starting files come first
     roots: list[PurePosixPath] = field(default_factory=list)  # from which an absolute import was found
+    missing: list[tuple[PurePosixPath, Import]] = field(default_factory=list)  # with the file that imports it
 
 
 def imported_files(
@@ -114,6 +123,8 @@ def imported_files(
                     if not imported.level and base not in found.roots:
                         found.roots.append(base)
                     break
+            else:
+                found.missing.append((path, imported))
     return found
 
 

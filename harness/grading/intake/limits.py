@@ -14,6 +14,7 @@ CODE_BYTES = 64 * MB
 # Past these a file is left out, and the rest is graded.
 SOURCE_BYTES = 1 * MB
 NOTEBOOK_BYTES = 32 * MB
+NOTEBOOK_STATEMENTS = 5_000
 DATA_FILE_BYTES = 4 * MB
 DATA_BYTES = 16 * MB
 DATA_FILES = 500

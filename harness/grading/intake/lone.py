@@ -9,8 +9,16 @@ from harness.grading.intake.archives import ArchiveMember
 from harness.grading.intake.collect import TOP, Collector, walk
 from harness.grading.intake.imports import defines, imported_files, imports_of
 from harness.grading.intake.layout import SubmissionLayout
-from harness.grading.intake.names import code_suffix, is_junk, is_test_name, original_stem, printable
+from harness.grading.intake.names import (
+    code_suffix,
+    importable_stem,
+    is_junk,
+    is_test_name,
+    original_stem,
+    printable,
+)
 from harness.grading.intake.notebooks import expand_notebooks
+from harness.grading.intake.searching import is_library, path_hints
 from harness.grading.intake.suite import mentions_subject
 
 
@@ -29,13 +37,14 @@ def collect_lone(path: Path, collector: Collector, layout: SubmissionLayout) -> 
     place = PurePosixPath(folder.relative_to(base).as_posix())
     own = place / (path.name if code_suffix(path.name) == suffix else f"{path.stem}{suffix}")
     collector.add_code(member, own, printable(place / path.name))
-    expand_notebooks(collector.tree, layout)
-    looks_like_it = defines(text, layout.class_name) or not is_test_name(path.name)
-    is_module = own in collector.tree.files and looks_like_it
-    neighbours = _Neighbours(base, collector)
+    neighbours = _Neighbours(base, collector, layout)
     if path.name == layout.file_name:
         neighbours.add_tests(place, layout)
-    imported_files(collector.tree.sources(), [TOP, place], neighbours.source)
+    expand_notebooks(collector.tree, layout)
+    looks_like_it = defines(text, layout.class_name) or not is_test_name(path.name)
+    staged = collector.tree.files.get(own)
+    is_module = staged and looks_like_it and (not staged.cell_lines or layout.class_name in staged.text)
+    neighbours.add_imports(place)
     # The back end imports parts of the engine that the module does not, and they must be of one make.
     if any(file.parts[0] == layout.engine for file in collector.tree.files):
         neighbours.add_folder(PurePosixPath(layout.engine))
@@ -63,8 +72,8 @@ def _import_base(path: Path, text: str, layout: SubmissionLayout) -> Path:
 class _Neighbours:
     """Adds files from around the lone file to the tree, as they are asked for."""
 
-    def __init__(self, base: Path, collector: Collector) -> None:
-        self._base = base
+    def __init__(self, base: Path, collector: Collector, layout: SubmissionLayout) -> None:
+        self._base, self._layout = base, layout
         self._collector = collector
         self._listing = cache(self._sources_in)
 
@@ -72,11 +81,29 @@ class _Neighbours:
         tree = self._collector.tree
         if path not in tree.files:
             listing = self._listing(path.parent)
-            copies = [name for name in listing if original_stem(name) == path.stem]
+            copies = [name for name in listing if importable_stem(name) == path.stem]
+            copies = [name for name in copies if code_suffix(name) == ".py"] or copies
             name = path.name if path.name in listing else copies[0] if len(copies) == 1 else None
             if name:
-                self._collector.add_code(listing[name], path, printable(path.with_name(name)))
+                own = path.with_suffix(code_suffix(name) or "")
+                self._collector.add_code(listing[name], own, printable(path.with_name(name)), is_helper=True)
+                expand_notebooks(tree, self._layout)
         return tree.source(path)
+
+    def add_imports(self, place: PurePosixPath) -> None:
+        """Also looks in the folders under `place` that the code puts on `sys.path`."""
+        tree, roots, count = self._collector.tree, [TOP, place], 0
+        while count < (count := len(tree.files)):
+            for path in tree.sources():
+                for hint in path_hints(tree.files[path].whole or tree.files[path].text):
+                    parts = [part for part in hint.folder.parts if part not in ("/", "..")]
+                    ends = (place.joinpath(*parts[start:]) for start in range(len(parts)))
+                    for folder in [end for end in ends if self._is_folder(end)][:1]:
+                        roots.insert(0 if hint.goes_first else len(roots), folder)
+            for _, found in imported_files(tree.sources(), roots, self.source).missing:
+                if found.required and not is_library(found):
+                    for part in found.parts[1:]:  # the folder around it may have another name here
+                        self.source(place / f"{part}.py")
 
     def add_folder(self, folder: PurePosixPath) -> None:
         tree = self._collector.tree
@@ -88,6 +115,7 @@ class _Neighbours:
     def add_tests(self, place: PurePosixPath, layout: SubmissionLayout) -> None:
         for name, member in self._listing(place).items():
             is_suite = is_test_name(name) or original_stem(name) in ("conftest", "tests")
+            is_suite &= code_suffix(name) == ".py"
             if is_suite and mentions_subject(name + decode_source(member.read(limits.SOURCE_BYTES)), layout):
                 self._collector.add_code(member, place / name, printable(place / name))
         for folder in dict.fromkeys([TOP, place]):
@@ -103,9 +131,15 @@ class _Neighbours:
         return {
             path.name: ArchiveMember.on_disk(path.name, path)
             for path in paths
-            if code_suffix(path.name) == ".py" and not is_junk(path.name)
+            if code_suffix(path.name) and not is_junk(path.name)
             if path.is_file() and self._is_inside(path)
         }
+
+    def _is_folder(self, folder: PurePosixPath) -> bool:
+        try:
+            return (self._base / folder).is_dir()
+        except (OSError, ValueError):  # the name is any string of the student's
+            return False
 
     def _is_inside(self, path: Path) -> bool:
         return path.resolve().is_relative_to(self._base)

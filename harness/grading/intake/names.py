@@ -39,6 +39,11 @@ def before_upload(name: str) -> str:
     return _UPLOAD_MARK.sub("", name)
 
 
+def importable_stem(name: str) -> str:
+    """`my_helpers` for `my helpers (1).ipynb`."""
+    return re.sub(r"\W|^(?=\d)|^$", "_", original_stem(name))
+
+
 def is_test_name(name: str) -> bool:
     stem = original_stem(name).lower()
     return stem.startswith(("test_", "test-", "tests_")) or stem.endswith(("_test", "_tests"))

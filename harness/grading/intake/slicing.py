@@ -1,162 +1,151 @@
-"""Picks the statements of a notebook that some names need, so that scratch work never runs."""
+"""Picks the statements that decide what some names mean after Run All, so that scratch work never runs."""
 
 import ast
 import builtins
-import re
-import symtable
-import warnings
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cache
 
-from harness.grading.intake.cells import Cell
-from harness.grading.intake.imports import bare_code, imports_in, parse
+from harness.grading.intake.imports import imports_in
+from harness.grading.intake.statements import ANY_NAME, Statement
 
-_Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
-
-
-@dataclass(frozen=True, eq=False)
-class Statement:
-    """A top-level statement of a notebook, with the names that it touches."""
-
-    cell: int
-    line: int
-    text: str
-    node: ast.stmt | None  # None for a whole cell that does not parse
-    binds: frozenset[str]
-    uses: frozenset[str] = frozenset()
-    changes: frozenset[str] = frozenset()  # names whose objects it alters
-
-    @property
-    def is_definition(self) -> bool:
-        return isinstance(self.node, _Definition)
-
-    @property
-    def is_import(self) -> bool:
-        return self.node is not None and not self.is_definition and any(imports_in(self.node))
+_IN_CONSTANTS = {"np", "numpy", "math", "float", "int"}
 
 
-def statements_of(cells: Iterable[Cell]) -> list[Statement]:
-    found: list[Statement] = []
-    for cell in cells:
-        try:
-            found.extend(list(_split(cell)))
-        except (SyntaxError, RecursionError):
-            names = re.findall(r"^(?:class|def)[ \t]+(\w+)", bare_code(cell.text), re.MULTILINE)
-            found.append(Statement(cell.number, 1, cell.text, None, frozenset(names)))
-    return found
-
-
-def needed(statements: list[Statement], names: Iterable[str], given: Collection[str] = ()) -> list[Statement]:
-    """In notebook order, what defines `names` and all that they use, apart from the `given` names."""
-    pending = list(names)
-    last_cell = max((s.cell for s in statements if s.binds.intersection(pending)), default=0)
-    seen = {*pending, *given}
-    kept: set[Statement] = set()
-    for name in pending:
-        makers = _makers(statements, name, last_cell)
-        if not makers and not hasattr(builtins, name):
-            makers = [statement for statement in statements if "*" in statement.binds]
-        for statement in (*makers, *_changers(statements, name, makers, last_cell)):
-            kept.add(statement)
-            pending.extend(sorted(statement.uses - seen))
-            seen |= statement.uses
-    futures = [s for s in statements if isinstance(s.node, ast.ImportFrom) and s.node.module == "__future__"]
-    return futures + [statement for statement in statements if statement in kept and statement not in futures]
-
-
-def _makers(statements: list[Statement], name: str, last_cell: int) -> list[Statement]:
-    binders = [statement for statement in statements if name in statement.binds]
-    sound = [statement for statement in binders if statement.node]
-    if definitions := [statement for statement in sound if statement.is_definition]:
-        # The last definition wins, as when the notebook runs from the top. It may extend an earlier one.
-        fresh = [index for index, statement in enumerate(definitions) if not _extends(statement, name)]
-        definitions = definitions[max(fresh, default=0) :]
-        wrappers = [s for s in sound if _rewraps(s, name) and s.cell >= definitions[0].cell]
-        return definitions + wrappers
-    if not sound:
-        return binders[-1:]  # kept as it is, so that the student is shown the syntax error
-    # Scratch cells further down, and their loops, reuse names freely.
-    early = [statement for statement in sound if statement.cell <= last_cell] or sound[:1]
-    imports = [statement for statement in early if statement.is_import]
-    return imports or [s for s in early if not isinstance(s.node, ast.For | ast.While)] or early
-
-
-def _extends(statement: Statement, name: str) -> bool:
-    bases = getattr(statement.node, "bases", [])
-    return any(isinstance(base, ast.Name) and base.id == name for base in bases)
-
-
-def _rewraps(statement: Statement, name: str) -> bool:
-    """Whether it reads `name = decorator(name)`."""
-    call = statement.node.value if isinstance(statement.node, ast.Assign) else None
-    return isinstance(call, ast.Call) and any(isinstance(a, ast.Name) and a.id == name for a in call.args)
-
-
-def _changers(
-    statements: list[Statement], name: str, makers: list[Statement], last_cell: int
+def needed(
+    statements: list[Statement],
+    names: Collection[str],
+    given: Collection[str] = (),
+    extra: Iterable[str] = (),
 ) -> list[Statement]:
-    """Methods attached to a class in later cells, and entries added to a table."""
-    if not makers or makers[0].is_import:
-        return []
-    changers = [s for s in statements[statements.index(makers[0]) :] if name in s.changes]
-    if makers[0].is_definition:
-        return [s for s in changers if not isinstance(s.node, ast.Expr) or s.text.startswith("setattr")]
-    return [statement for statement in changers if statement.cell <= last_cell]
+    """In notebook order, what gives `names` and all that they use their last values, the `given` ones aside.
+
+    The `extra` names are kept too, but nothing that only they need can fail the whole.
+    """
+    index, end = _Index(statements, names), len(statements)
+    pending = {(name, end, True) for name in names} | {(name, end, False) for name in extra}
+    seen: set[tuple[str, int, bool]] = set()
+    kept: dict[int, bool] = {}  # whether each is required
+    while pending:
+        seen.add(need := pending.pop())
+        name, before, is_required = need
+        for at, is_vital in () if name in given else index.sources(name, before):
+            required = is_required and is_vital
+            if kept.get(at) in (True, required):
+                continue
+            kept[at], statement = required, statements[at]
+            needs = {(used, at, required) for used in statement.uses}
+            needs |= {(used, end, required) for used in statement.uses_later}
+            needs |= {(used, at, False) for used in index.read_by_calls(statement)}
+            if statement.uses_later & {"eval", "globals"} or "eval" in statement.uses:
+                needs |= {(used, end, False) for used in defined_names(statements)}
+            pending |= needs - seen
+    futures = [s for s in statements if isinstance(s.node, ast.ImportFrom) and s.node.module == "__future__"]
+    rest = [at for at in sorted(kept) if statements[at] not in futures]
+    return futures + [replace(statements[at], is_optional=not kept[at]) for at in rest]
 
 
-def _split(cell: Cell) -> Iterator[Statement]:
-    module = parse(cell.text)
-    if module is None:
-        raise SyntaxError
-    lines = cell.text.encode().split(b"\n")
-    for node in module.body:
-        first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-        own = lines[first - 1 : node.end_lineno]
-        own[-1] = own[-1][: node.end_col_offset]
-        own[0] = own[0][node.col_offset :]
-        statement = Statement(cell.number, first, b"\n".join(own).decode(), node, frozenset())
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            yield from _single_imports(statement, node)
-        else:
-            binds, uses = global_names(statement.text)
-            yield replace(statement, binds=binds, uses=uses, changes=_changed(node))
+def defined_names(statements: list[Statement]) -> set[str]:
+    """The functions, classes and imports, which cost little to keep."""
+    return {name for s in statements if s.is_definition or s.is_import for name in s.binds}
 
 
-def _single_imports(statement: Statement, node: ast.Import | ast.ImportFrom) -> Iterator[Statement]:
-    """One statement a name, so that a plotting library on the same line is not needed."""
-    start = f"from {'.' * node.level}{node.module or ''} " if isinstance(node, ast.ImportFrom) else ""
-    for alias, imported in zip(node.names, imports_in(node), strict=True):
-        text = f"{start}import {ast.unparse(alias)}"
-        yield replace(statement, text=text, binds=frozenset([imported.bound]))
+class _Index:
+    def __init__(self, statements: list[Statement], names: Collection[str]) -> None:
+        self._statements, self._names = statements, names
+        self._touching: dict[str, list[int]] = defaultdict(list)
+        for at, statement in enumerate(statements):
+            for name in statement.binds | statement.alters | statement.may_alter:
+                self._touching[name].append(at)
+        # What follows the last of the names is mostly experiments.
+        self._last = max((at for at, s in enumerate(statements) if s.binds.intersection(names)), default=0)
+        self._defined = defined_names(statements)
+        self._reach = cache(self._reached_from)
+
+    def sources(self, name: str, before: int) -> Iterator[tuple[int, bool]]:
+        """What gives `name` its value just before a statement, and whether there is none without it."""
+        earlier = self._earlier(name, before)
+        chain: list[int] = []
+        for at in (at for at in reversed(earlier) if self._statements[at].node):
+            chain.append(at)
+            if name in self._statements[at].binds and self._settles(at, name):
+                break
+        chain.reverse()
+        binders = [at for at in chain if name in self._statements[at].binds]
+        stars = [at for at in self._earlier(ANY_NAME, before) if at > (binders[-1] if binders else -1)]
+        if not binders:
+            imports = [at for at in stars if self._statements[at].is_import]
+            is_only_hope = len(imports) == 1 and not hasattr(builtins, name)
+            yield from ((at, is_only_hope and at in imports) for at in stars)
+            yield from ((at, False) for at in chain if name in self._statements[at].alters)
+            # A cell that does not parse is kept as it is, so that the student is shown the syntax error.
+            yield from ((at, True) for at in [at for at in earlier if not self._statements[at].node][-1:])
+            return
+        yield from ((at, False) for at in stars)
+        first, *later = (self._statements[at] for at in binders)
+        yield binders[0], first.is_definition or not any(_replaces(each, first, name) for each in later)
+        previous = first
+        for at in (at for at in chain if at > binders[0]):
+            statement = self._statements[at]
+            if name in statement.binds:
+                if not (statement.is_import and statement.text == previous.text):
+                    yield at, False
+                previous = statement
+            elif name in statement.alters:
+                yield at, first.is_definition and _attaches(statement)
+            elif not first.is_import and name not in self._names:
+                is_experiment = at > self._last and isinstance(statement.node, ast.For | ast.While)
+                if not is_experiment:
+                    yield at, False
+
+    def read_by_calls(self, statement: Statement) -> set[str]:
+        """What the notebook's functions may read while this statement runs."""
+        return set().union(*map(self._reach, statement.uses))
+
+    def _reached_from(self, name: str) -> set[str]:
+        reached: set[str] = set()
+        pending = [name]
+        while pending:
+            for at in self._touching.get(pending.pop(), ()):
+                statement = self._statements[at]
+                new = statement.uses_later - reached
+                if statement.is_definition or isinstance(statement.node, ast.Assign):
+                    new |= (statement.uses & self._defined) - reached  # a base class, or an instance's class
+                pending.extend(new)
+                reached |= new
+        return reached
+
+    def _settles(self, at: int, name: str) -> bool:
+        """Whether the statement cannot fail, and leaves nothing of the name's earlier value."""
+        statement = self._statements[at]
+        if statement.is_definition:
+            return getattr(statement.node, "name", "") == name
+        return name not in self._defined and _is_constant(statement)
+
+    def _earlier(self, name: str, before: int) -> list[int]:
+        touching = self._touching.get(name, [])
+        return touching[: bisect_left(touching, before)]
 
 
-def global_names(text: str) -> tuple[frozenset[str], frozenset[str]]:
-    with warnings.catch_warnings(action="ignore"):
-        tables = [symtable.symtable(text, "<cell>", "exec")]
-    binds = {s.get_name() for s in tables[0].get_symbols() if s.is_assigned() or s.is_imported()}
-    uses = set()
-    for table in tables:
-        tables.extend(table.get_children())
-        # A class body reads the global of a name that it has yet to assign.
-        is_open = table.get_type() != "function"
-        symbols = table.get_symbols()
-        uses |= {s.get_name() for s in symbols if s.is_referenced() and (is_open or s.is_global())}
-    return frozenset(binds), frozenset(uses)
+def _is_constant(statement: Statement) -> bool:
+    if not isinstance(node := statement.node, ast.Assign | ast.AnnAssign) or node.value is None:
+        return False
+    called = (part.func for part in ast.walk(node.value) if isinstance(part, ast.Call))
+    return statement.uses <= _IN_CONSTANTS and all(isinstance(each, ast.Name) for each in called)
 
 
-def _changed(node: ast.stmt) -> frozenset[str]:
-    targets: list[ast.expr] = []
-    if isinstance(node, ast.Assign):
-        targets = [target for target in node.targets if not isinstance(target, ast.Name)]
-    elif isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
-        is_setattr = isinstance(call.func, ast.Name) and call.func.id == "setattr"
-        targets = call.args[:1] if is_setattr else [call.func] if isinstance(call.func, ast.Attribute) else []
-    elif isinstance(node, _Definition) and not node.name.lower().startswith("test"):
-        targets = [arg for mark in node.decorator_list if isinstance(mark, ast.Call) for arg in mark.args[:1]]
-    names = set()
-    for target in targets:
-        while isinstance(target, ast.Attribute | ast.Subscript):
-            target = target.value
-        if isinstance(target, ast.Name):
-            names.add(target.id)
-    return frozenset(names)
+def _replaces(statement: Statement, first: Statement, name: str) -> bool:
+    """Whether the name can do without its first value, once this statement has run."""
+    if not first.is_import:
+        return name not in statement.uses
+    packages = [{i.top for i in imports_in(s.node)} if s.node else set() for s in (statement, first)]
+    return statement.is_import and packages[0] != packages[1]
+
+
+def _attaches(statement: Statement) -> bool:
+    """Whether it gives a class a method or an attribute, and does nothing else."""
+    return (
+        statement.is_definition or isinstance(statement.node, ast.Assign) or statement.text[:7] == "setattr"
+    )

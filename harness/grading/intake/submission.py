@@ -51,7 +51,7 @@ class Submission:
         if not cell_lines or line < 1:
             return name, line
         cell, line = cell_lines[min(line, len(cell_lines)) - 1]
-        return f"{name}, cell {cell}", line
+        return f"{name}, cell {cell}" if cell else name, line
 
 
 @contextmanager

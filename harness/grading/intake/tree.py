@@ -7,7 +7,7 @@ from pathlib import PurePosixPath
 
 from harness.grading.intake.names import code_suffix, original_stem
 
-CellLine = tuple[int, int]
+CellLine = tuple[int, int]  # the cell is 0 in a notebook's export, whose lines count from the top
 
 
 @dataclass(frozen=True)
@@ -17,10 +17,16 @@ class SubmittedFile:
     data: bytes  # Python source is always UTF-8 here
     shown: str  # the name that the student knows
     cell_lines: tuple[CellLine, ...] = ()  # where each line came from, for a file made from a notebook
+    whole: str = ""  # all of that notebook's code, of which the file may be a part
+    graded: tuple[str, ...] = ()  # the syntax trees of its statements that the graded names need
 
     @cached_property
     def text(self) -> str:
         return self.data.decode(errors="replace")
+
+    @property
+    def has_cells(self) -> bool:
+        return any(cell for cell, _ in self.cell_lines[:1])
 
 
 @dataclass
