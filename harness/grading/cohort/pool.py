@@ -1,23 +1,28 @@
-"""Runs tasks on every core, and loses none when a process dies."""
+"""Runs tasks on every core, and loses none when a process dies.
+
+Each process has its own pipe and one task at a time. In the standard pools, a process that is killed takes
+the others' tasks with it, or leaves half an answer in a shared pipe, for which the parent waits for ever.
+"""
 
 import atexit
 import multiprocessing
 import os
-import shutil
 import signal
 import tempfile
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 from harness.base.errors import HarnessError
+from harness.sandbox.removing import remove
 
 Task = TypeVar("Task")
 Answer = TypeVar("Answer")
-RETRIES = 2
+EXIT_SECONDS = 10
 
 
 def available_cores() -> int:
@@ -28,74 +33,106 @@ def run_all(
     function: Callable[[Task], Answer], tasks: Iterable[Task], jobs: int
 ) -> Generator[tuple[Task, Answer | HarnessError]]:
     """Yields answers as they finish. Tasks are drawn only as processes come free."""
-    failed: list[Task] = []
-    waiting, in_flight = iter(tasks), jobs + 1
-    for retries_left in reversed(range(1 + RETRIES)):
-        for task, answer in _attempt(function, waiting, jobs, in_flight):
-            if isinstance(answer, HarnessError) and retries_left:
+    # The last try is made alone, in case the jobs together were too much for the machine.
+    for processes, is_last in ((jobs, False), (jobs, False), (1, True)):
+        failed = []
+        for task, answer in _attempt(function, iter(tasks), processes):
+            if isinstance(answer, HarnessError) and not is_last:
                 failed.append(task)
             else:
                 yield task, answer
-        # One at a time, so that a task which kills its process takes no other with it.
-        waiting, failed, jobs, in_flight = iter(failed), [], 1, 1
+        tasks = failed
 
 
 def _attempt(
-    function: Callable[[Task], Answer], tasks: Iterator[Task], jobs: int, in_flight: int
+    function: Callable[[Task], Answer], tasks: Iterator[Task], jobs: int
 ) -> Iterator[tuple[Task, Answer | HarnessError]]:
-    task = next(tasks, None)
-    while task is not None:  # a pool with a dead process takes no more work, so each pass has a new one
-        running: dict[Future[Answer], Task] = {}
-        with _executor(jobs) as executor:
-            while True:
-                with suppress(BrokenExecutor):
-                    while task is not None and len(running) < in_flight:
-                        running[executor.submit(function, task)] = task
-                        task = next(tasks, None)
-                if not running:
+    idle: list[_Process] = []
+    busy: dict[Any, tuple[_Process, Task]] = {}  # by connection
+    finished: list[tuple[Task, Answer | HarnessError]] = []
+    try:
+        while True:
+            while len(busy) < jobs and (task := next(tasks, None)) is not None:
+                try:
+                    process = idle.pop() if idle else _Process(function)
+                except OSError as error:
+                    finished.append((task, HarnessError(f"Cannot start a grading process: {error}.")))
                     break
-                for future in wait(running, return_when=FIRST_COMPLETED).done:
-                    yield running.pop(future), _outcome(future)
-
-
-def _outcome(future: Future[Answer]) -> Answer | HarnessError:
-    try:
-        return future.result()
-    except BrokenExecutor:
-        return HarnessError("The grading process died, perhaps for lack of memory.")
-    except HarnessError as error:
-        return error
-
-
-@contextmanager
-def _executor(jobs: int) -> Iterator[ProcessPoolExecutor]:
-    # A new process would otherwise import from the working directory, where a student's `random.py` may lie.
-    os.environ["PYTHONSAFEPATH"] = "1"
-    # Spawned, because this process has threads, and holds a lock that no child may inherit.
-    executor = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), initializer=_obey_parent)
-    try:
-        yield executor
-    except BaseException:
-        for process in multiprocessing.active_children():
-            process.terminate()
-        raise
+                busy[process.connection] = process, task
+                with suppress(OSError):  # reading will find that it has died
+                    process.connection.send(task)
+            if not busy and not finished:
+                return
+            yield from finished  # only now, so that no process waits while an answer is stored
+            finished = []
+            for connection in wait(busy) if busy else ():
+                process, task = busy[connection]
+                try:
+                    answer = process.connection.recv()
+                    idle.append(process)
+                except (EOFError, OSError):
+                    answer = HarnessError("The grading process died, perhaps for lack of memory.")
+                    process.stop()
+                del busy[connection]
+                if isinstance(answer, Exception) and not isinstance(answer, HarnessError):
+                    raise answer
+                finished.append((task, answer))
     finally:
-        executor.shutdown(cancel_futures=True)
+        for process, _ in busy.values():
+            process.stop()
+        for process in idle:
+            process.connection.close()
+        for process in idle:
+            process.stop(after=EXIT_SECONDS)
 
 
-def _obey_parent() -> None:
+class _Process:
+    """Answers tasks until its connection closes. It has a temporary folder of its own."""
+
+    def __init__(self, function: Callable[[Any], object]) -> None:
+        # It would otherwise import from the working directory, where a student's `random.py` may lie.
+        os.environ["PYTHONSAFEPATH"] = "1"
+        # Spawned, because this process has threads, and holds a lock that no child may inherit.
+        context = multiprocessing.get_context("spawn")
+        self.connection, theirs = context.Pipe()
+        self._folder = Path(tempfile.mkdtemp(prefix="harness-job-"))
+        self._process = context.Process(target=_serve, args=(function, theirs, self._folder), daemon=True)
+        try:
+            with theirs:
+                self._process.start()
+        except OSError:
+            remove(self._folder)
+            raise
+
+    def stop(self, after: float = 0) -> None:
+        self._process.join(after)
+        self._process.kill()
+        self._process.join()
+        self.connection.close()
+        remove(self._folder)
+
+
+def _serve(function: Callable[[Any], object], connection: Connection, folder: Path) -> None:
+    _obey_parent(folder)
+    with suppress(EOFError, OSError):
+        while True:
+            task = connection.recv()
+            try:
+                answer = function(task)
+            except Exception as error:
+                answer = error
+            connection.send(answer)
+
+
+def _obey_parent(folder: Path) -> None:
     """Leaves Ctrl-C to the parent, ends when the parent does, and leaves no student's files behind."""
-    folder = tempfile.tempdir = tempfile.mkdtemp(prefix="harness-job-")
-    atexit.register(shutil.rmtree, folder, ignore_errors=True)
-
-    def stop(*_: object) -> None:
-        shutil.rmtree(folder, ignore_errors=True)
-        os._exit(1)
+    tempfile.tempdir = str(folder)
+    atexit.register(remove, folder)
 
     def watch(parent: BaseProcess) -> None:
         parent.join()
-        stop()
+        remove(folder)
+        os._exit(1)
 
     signal.signal(signal.SIGINT, lambda *_: None)  # unlike SIG_IGN, workers do not inherit it
-    signal.signal(signal.SIGTERM, stop)
     threading.Thread(target=watch, args=[multiprocessing.parent_process()], daemon=True).start()
