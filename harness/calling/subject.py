@@ -86,17 +86,23 @@ class CodeError:
         if isinstance(error, WrongReturn):
             return cls("misshapen" if isinstance(error, WrongShape) else "returned", str(error)[:2000])
         walked = traceback.walk_tb(error.__traceback__)
-        frames = [(frame.f_code.co_filename, line, frame.f_code.co_name) for frame, line in walked]
-        try:
-            message = str(error)
-        except Exception:
-            message = ""
+        frames = [(frame.f_code.co_filename, line or 0, frame.f_code.co_name) for frame, line in walked]
+        message = _text(error)
         if isinstance(error, SyntaxError):
-            frames.append((error.filename or "", error.lineno or 0, "<module>"))
-            message = str(error.msg)
-        types = tuple(kind.__name__ for kind in type(error).__mro__[:-1])
+            line = error.lineno if type(error.lineno) is int else 0
+            frames.append((_text(error.filename or ""), line, "<module>"))
+            message = _text(error.msg)
+        types = tuple(_text(kind.__name__) for kind in type(error).__mro__[:-1])
         kept = frames[:MAX_FRAMES] if "RecursionError" in types else frames[-MAX_FRAMES:]
-        return cls("raised", message[:MAX_MESSAGE], types, tuple(kept))
+        return cls("raised", message, types, tuple(kept))
+
+
+def _text(value: object) -> str:
+    """A short, plain `str`, whatever the code's own `__str__` does."""
+    try:
+        return str.__str__(str(value))[:MAX_MESSAGE]
+    except BaseException:
+        return ""
 
 
 @dataclass(frozen=True)

@@ -36,9 +36,10 @@ class SubjectWorker(Closing):
         readable: Sequence[Path] = (),
         confined: bool = True,
         budgeted: bool = True,
+        writable: Sequence[Path] = (),
     ) -> None:
         self._server, self._limits, self._confined = server, limits, confined
-        self._readable = [*readable, *BUNDLED.values()]
+        self._readable, self._writable = [*readable, *BUNDLED.values()], writable
         self._worker: Worker | None = None
         self._loaded: dict[int, CodeError | None] = {}
         self._keys = count()
@@ -67,7 +68,7 @@ class SubjectWorker(Closing):
         self, order: Inspect | Load | Run, arrays: Mapping[str, Array] = {}
     ) -> tuple[Reply, Mapping[str, Array]]:
         worker = self._worker = self._worker or self._server.start(
-            f"{SUBJECT_WORKER}:serve", self._limits, self._readable, self._confined
+            f"{SUBJECT_WORKER}:serve", self._limits, self._readable, self._confined, self._writable
         )
         try:
             if self._spent + worker.charged > self._budget:

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from harness.base.closing import Closing
-from harness.base.errors import UsageError
+from harness.base.errors import HarnessError, UsageError
 from harness.base.installation import VERSION
 from harness.calling import SUBJECT_WORKER
 from harness.calling.backends import BUNDLED, FRAMEWORKS
@@ -22,10 +22,13 @@ from harness.engine.remote_subject import RemoteSubject, SubjectWorker
 from harness.engine.runner import Runner
 from harness.grading.code.grading import CodeGrader
 from harness.grading.intake.submission import Submission, open_submission
+from harness.grading.review.reasons import why_review
 from harness.grading.settings import GradingSettings
 from harness.mutants.catalogue import Catalogue, load_catalogue
 from harness.reports.report import Report
 from harness.sandbox.protections import probe, require
+from harness.sandbox.removing import remove
+from harness.sandbox.retrying import undisturbed
 from harness.sandbox.server import Server
 from harness.spec import Case
 
@@ -61,6 +64,10 @@ class Grader(Closing):
         return open_submission(path, self.folder.layout, self.assignment.flavour)
 
     def grade(self, path: Path) -> Report:
+        """Raises HarnessError if the machine keeps disturbing the work."""
+        return undisturbed(lambda: self._attempt(path), self.server, self.assignment.limits)
+
+    def _attempt(self, path: Path) -> Report:
         started = time.monotonic()
         if self._require_confinement:
             require(probe(self.server))
@@ -83,6 +90,7 @@ class Grader(Closing):
                 from harness.grading.student_tests.grading import grade_suite
 
                 report.mutation = grade_suite(submission, self.assignment, self._catalogue, self.server)
+            report.review = why_review(report, submission, self.folder.layout, self.server)
         graded = [
             (weight, result)
             for part, weight in parts.items()
@@ -112,12 +120,15 @@ class Grader(Closing):
 
     @contextmanager
     def running(self, submission: Submission) -> Iterator[tuple[Runner, RemoteSubject]]:
-        """The submission's code, in a confined worker."""
+        """The submission's code, in a confined worker. It may write beside its own files."""
         path, spec = tuple(map(str, submission.import_roots)), self.folder.spec
         location = CodeLocation(submission.module_name, path=path, bundled_first=self._ref_deps)
         load = Load(location, submission.flavour, spec, self.family.subject_class_for(spec), sealed=True)
         capabilities = capabilities_of(spec, FRAMEWORKS[submission.flavour])
-        with SubjectWorker(self.server, self.assignment.limits, [submission.root]) as worker:
+        with (
+            _restoring(submission),
+            SubjectWorker(self.server, self.assignment.limits, writable=[submission.root]) as worker,
+        ):
             subject = worker.subject(load)
             yield Runner.bounded(self._corpus.oracle, capabilities, subject, self.folder.rules), subject
 
@@ -129,6 +140,20 @@ class Grader(Closing):
             report.notes.append(
                 f"This ran on your own {library} modules. To rule them out, grade with --ref-deps."
             )
+
+
+@contextmanager
+def _restoring(submission: Submission) -> Iterator[None]:
+    """Undoes what the code does to the files that were handed in, before the tests read them."""
+    originals = {path: path.read_bytes() for path in submission.origins}
+    yield
+    if not submission.root.is_dir():
+        raise HarnessError("The working copy of the submission was removed from the temporary folder.")
+    for path, data in originals.items():
+        if not path.is_file() or path.read_bytes() != data:
+            remove(path)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)
 
 
 def _own_library(submission: Submission) -> str:

@@ -22,6 +22,7 @@ class WorkerJob(NamedTuple):
     folder: str  # the working directory: a scratch folder if confined, else the caller's
     notes: str
     readable: list[str]
+    writable: list[str]
     memory_mb: int
     confined: bool
     environment: dict[str, str]
@@ -57,7 +58,8 @@ def work(job: WorkerJob, confinement: Confinement, parent: int, requests: int, r
     recorder = CrashRecorder(job.notes)
     channel = Channel(requests, replies)
     if job.confined:
-        confinement.apply(job.folder, job.readable, job.memory_mb)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # as an exception, it would pass for the code's own
+        confinement.apply(job.folder, job.readable, job.writable, job.memory_mb)
     channel.send({})
     try:
         entry(channel)

@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from os import _exit
@@ -14,6 +14,8 @@ from pathlib import Path
 PR_SET_PDEATHSIG, PR_SET_NO_NEW_PRIVS = 1, 38
 MAX_FILE_MB = 64
 MAX_OPEN_FILES = 256
+# A preloaded module adds here what makes its library fit to run in a confined worker.
+PREPARATIONS: list[Callable[[], None]] = []
 
 
 class Confinement:
@@ -33,13 +35,15 @@ class Confinement:
 
                 self._syscalls = SyscallRules()
 
-    def apply(self, scratch: str, readable: Iterable[str], memory_mb: int) -> None:
+    def apply(self, scratch: str, readable: Iterable[str], writable: Iterable[str], memory_mb: int) -> None:
+        for prepare in PREPARATIONS:
+            prepare()
         if sys.platform != "win32":
             _limit_resources(memory_mb)
         if sys.platform == "linux":
             _prctl(PR_SET_NO_NEW_PRIVS, 1)
         if self._files:
-            self._files.apply(scratch, readable)
+            self._files.apply(scratch, readable, writable)
         if self._syscalls:
             self._syscalls.apply()
 

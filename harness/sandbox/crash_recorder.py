@@ -7,12 +7,14 @@ import os
 import signal
 import sys
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from os import _exit
 from traceback import walk_stack, walk_tb
 from types import FrameType
 from typing import Any, NoReturn
+
+from harness.sandbox.ending import is_from_outside
 
 LINES_TO_WATCH = 20_000
 MAX_FRAMES = 200
@@ -30,6 +32,7 @@ class CrashRecorder:
             signal.signal(signal.SIGUSR1, self._find_the_loop)
             faulthandler.register(signal.SIGUSR1, self._notes, all_threads=False, chain=True)
             faulthandler.register(signal.SIGUSR2, self._notes, all_threads=False, chain=True)
+            self._note_own_signals()
         os._exit = self._exit
 
     def escaped(self, error: BaseException, memory_mb: int) -> NoReturn:
@@ -45,6 +48,25 @@ class CrashRecorder:
 
     def _exit(self, status: int) -> NoReturn:
         self._end("exit", f"called os._exit({operator.index(status)})", _stack(sys._getframe(1)))
+
+    def _note_own_signals(self) -> None:
+        """The judge takes a kill that is not noted for the machine's doing."""
+        worker = os.getpid()
+
+        def noting(send: Callable[..., None], to_a_process: bool) -> Callable[..., None]:
+            def noted(*arguments: int) -> None:
+                *target, number = arguments
+                is_own = os.getpid() == worker and (not to_a_process or abs(target[0]) in (0, worker))
+                if is_own and is_from_outside(-number) and signal.getsignal(number) in (signal.SIG_DFL, None):
+                    message = f"ended its own process with the signal {signal.Signals(number).name}"
+                    self._end("exit", message, _stack(sys._getframe(1)))
+                send(*arguments)
+
+            return noted
+
+        for module, names in ((os, ("kill", "killpg")), (signal, ("raise_signal", "pthread_kill"))):
+            for name in names:
+                setattr(module, name, noting(getattr(module, name), module is os))
 
     def _end(self, cause: str, message: str, frames: Iterable[tuple[FrameType, int]]) -> NoReturn:
         try:

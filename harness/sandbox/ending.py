@@ -7,6 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
+from harness.sandbox.wire import encodable
+
 Kind: TypeAlias = Literal["timeout", "exit", "signal", "memory", "output", "protocol"]
 Stack: TypeAlias = list[tuple[str, int, str]]
 
@@ -18,6 +20,8 @@ SIGNALS = {
     "SIGABRT": "aborted the process",
     "SIGSYS": "made a forbidden system call",
 }
+# What people, schedulers and the kernel end a process with. A worker notes those that it sends itself.
+OUTSIDE_SIGNALS = ("SIGKILL", "SIGTERM", "SIGHUP", "SIGINT", "SIGQUIT", "SIGXCPU")
 DUMPED_FRAME = re.compile(r'^  File "(.*)", line (\d{1,9}) in (.*)$', re.MULTILINE)
 DUMPED_ESCAPE = re.compile(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5})")
 
@@ -48,11 +52,11 @@ def read_crash_record(path: Path) -> CrashRecord:
     try:
         with path.open(encoding="ascii", errors="replace") as file:
             text = file.read(1 << 18)
-    except FileNotFoundError:
+    except OSError:
         text = ""
     for note in re.findall(r"^\[.*", text, re.MULTILINE):
         with suppress(ValueError, TypeError, OverflowError, RecursionError):
-            cause, message, frames = json.loads(note)
+            cause, message, frames = encodable(json.loads(note))
             stack = [(str(file), int(line), str(function)) for file, line, function in frames]
             return CrashRecord(str(cause), str(message)[:2000], stack)
     dumped = DUMPED_FRAME.findall(text)
@@ -71,5 +75,9 @@ def describe_status(status: int) -> tuple[Kind, str]:
     return "signal", SIGNALS.get(name, f"was ended by the signal {name}")
 
 
+def is_from_outside(status: int) -> bool:
+    return any(-status == getattr(signal, name, None) for name in OUTSIDE_SIGNALS)
+
+
 def _unescape(text: str) -> str:
-    return DUMPED_ESCAPE.sub(lambda match: chr(int(match[1][1:], 16)), text)
+    return str(encodable(DUMPED_ESCAPE.sub(lambda match: chr(int(match[1][1:], 16)), text)))

@@ -17,6 +17,8 @@ READ_FILE = int(AccessFs.READ_FILE)
 READ = LIST | READ_FILE
 DEVICE = int(AccessFs.READ_FILE | AccessFs.WRITE_FILE | AccessFs.TRUNCATE)
 SCRATCH = int(~(AccessFs.EXECUTE | AccessFs.MAKE_CHAR | AccessFs.MAKE_BLOCK | AccessFs.IOCTL_DEV))
+# For a folder that the judge reads afterwards, where a link would lead it to other files.
+PLAIN_FILES = SCRATCH & ~int(AccessFs.MAKE_SYM | AccessFs.MAKE_FIFO | AccessFs.MAKE_SOCK | AccessFs.REFER)
 
 SYSTEM = (
     *("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/usr/local/lib", "/etc/ld.so.cache"),
@@ -38,8 +40,9 @@ class FileRules:
         outermost = [root for root in roots if roots.isdisjoint(root.parents)]
         self._common = [*_readable(outermost), (os.devnull, DEVICE)]
 
-    def apply(self, scratch: str, readable: Iterable[str]) -> None:
+    def apply(self, scratch: str, readable: Iterable[str], writable: Iterable[str]) -> None:
         own = [("/proc/self", READ), (scratch, SCRATCH), *_readable(Path(p).resolve() for p in readable)]
+        own += [(folder, PLAIN_FILES) for folder in writable]
         ruleset = landlock.create_ruleset(self._ruleset)
         for path, access in (*self._common, *own):
             with suppress(FileNotFoundError, PermissionError):

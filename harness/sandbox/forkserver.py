@@ -25,7 +25,8 @@ def serve() -> NoReturn:
 
     def stop(*_: object) -> NoReturn:
         for pid in list(workers):
-            _reap(pid)
+            with suppress(ChildProcessError):  # the signal may interrupt a stop that has begun
+                _reap(pid)
         shutil.rmtree(settings["folder"], ignore_errors=True)
         _exit(0)
 

@@ -1,13 +1,13 @@
-"""Hands out workers: forked from a warm process where the system can fork, and otherwise spawned."""
+"""Hands out workers: forked from a warm process where that is safe, and otherwise spawned."""
 
 from __future__ import annotations
 
 import os
-import shutil
 import socket
+import sys
 import tempfile
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +17,8 @@ from harness.base.installation import EXTRAS
 from harness.sandbox import launch
 from harness.sandbox.ending import WorkerEnded
 from harness.sandbox.forking import ForkedProcess, ForkServer, ServerDied
+from harness.sandbox.incidents import NO_ROOM, Incident
+from harness.sandbox.removing import remove
 from harness.sandbox.worker import Process, Worker, crash_file_of
 
 if TYPE_CHECKING:
@@ -28,8 +30,10 @@ START_SECONDS = 120.0  # a spawned worker may have to import a framework from a 
 class Server(Closing):
     """Starts warming up at once, in the background. One server can serve any number of submissions."""
 
-    def __init__(self, preload: Sequence[str] = (), *, fork: bool = hasattr(os, "fork")) -> None:
-        self._fork = fork
+    def __init__(self, preload: Sequence[str] = (), *, fork: bool | None = None) -> None:
+        # macOS can fork, but its own libraries, the GPU's among them, crash or hang in the child.
+        self._fork = hasattr(os, "fork") and sys.platform != "darwin" if fork is None else fork
+        self._incidents: list[Incident] | None = None
         self._preloaded = list(dict.fromkeys(["numpy", *preload]))
         self._open()
 
@@ -41,7 +45,12 @@ class Server(Closing):
             self._forks.tell({"preload": new})
 
     def start(
-        self, entry: str, limits: Limits, readable: Sequence[Path] = (), confined: bool = True
+        self,
+        entry: str,
+        limits: Limits,
+        readable: Sequence[Path] = (),
+        confined: bool = True,
+        writable: Sequence[Path] = (),
     ) -> Worker:
         """Runs `entry`, a "module:function" that takes a Channel, in a new process.
 
@@ -51,34 +60,61 @@ class Server(Closing):
         if self._closed:
             raise HarnessError("A worker was asked of a server that is closed.")
         try:
-            return self._start(entry, limits, readable, confined)
+            return self._start(entry, limits, readable, confined, writable)
         except (ServerDied, FileNotFoundError):  # a server that is told to stop removes its folder
             self.close()
             self._open()
-            return self._start(entry, limits, readable, confined)
+            return self._start(entry, limits, readable, confined, writable)
+
+    @contextmanager
+    def watching(self) -> Iterator[list[Incident]]:
+        """Lists the workers' incidents. Meanwhile one that is surely the machine's raises HarnessError."""
+        outer, self._incidents = self._incidents, []
+        try:
+            yield self._incidents
+        finally:
+            self._incidents = outer
 
     def close(self) -> None:
         self._closed = True
         if self._forks:
             self._forks.close()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        remove(self._folder)
+
+    def _note(self, incident: Incident) -> None:
+        if self._incidents is None:
+            return
+        self._incidents.append(incident)
+        if incident.is_outside:
+            fix = (
+                f"Free some space in {self._folder.parent}, or set TMPDIR to a folder that has some."
+                if incident.what == NO_ROOM
+                else "That came from outside: the machine may be short of memory."
+            )
+            raise HarnessError(f"A worker {incident.what}. {fix}")
 
     def _open(self) -> None:
         self._closed = False
-        self._folder = Path(tempfile.mkdtemp(prefix="harness-")).resolve()
-        self._forks = ForkServer(self._folder) if self._fork else None
+        try:
+            self._folder = Path(tempfile.mkdtemp(prefix="harness-")).resolve()
+            self._forks = ForkServer(self._folder) if self._fork else None
+        except OSError as error:
+            raise HarnessError(f"Cannot start workers: {error}. Check the temporary folder's disk.") from None
         if self._forks:
             self._forks.tell({"preload": self._preloaded})
 
-    def _start(self, entry: str, limits: Limits, readable: Sequence[Path], confined: bool) -> Worker:
+    def _start(
+        self, entry: str, limits: Limits, readable: Sequence[Path], confined: bool, writable: Sequence[Path]
+    ) -> Worker:
         with ExitStack() as on_failure:
             scratch = Path(tempfile.mkdtemp(prefix="scratch-", dir=self._folder))
-            on_failure.callback(shutil.rmtree, scratch, ignore_errors=True)
+            on_failure.callback(remove, scratch)
             job = {
                 "entry": entry,
                 "folder": str(scratch if confined else Path.cwd()),
                 "notes": str(crash_file_of(scratch)),
                 "readable": [str(Path(path).absolute()) for path in readable],
+                "writable": [str(Path(path).absolute()) for path in writable],
                 "memory_mb": limits.memory_mb,
                 "confined": confined,
                 "environment": launch.home(scratch) if confined else dict(os.environ),
@@ -89,7 +125,8 @@ class Server(Closing):
             on_failure.enter_context(output)
             with far_connection, far_output:
                 process = self._new_process(job, far_connection, far_output)
-            worker = on_failure.enter_context(Worker(process, connection, output, scratch, limits))
+            worker = Worker(process, connection, output, scratch, limits, writable, self._note)
+            on_failure.enter_context(worker)
             try:
                 if not self._forks:
                     worker.send({"job": job, "preload": self._preloaded})

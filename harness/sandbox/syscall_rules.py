@@ -7,8 +7,8 @@ may do are refused without being named.
 import ctypes
 import errno
 import os
+import signal
 import struct
-import tempfile
 import termios
 from contextlib import suppress
 
@@ -67,7 +67,10 @@ class SyscallRules:
         add(refuse, FORBIDDEN)
         add(seccomp.ALLOW, "clone", seccomp.Arg(0, seccomp.MASKED_EQ, CLONE_THREAD, CLONE_THREAD))
         add(refuse, "clone", seccomp.Arg(0, seccomp.MASKED_EQ, CLONE_THREAD, 0))
-        add(seccomp.ALLOW, "kill tgkill", seccomp.Arg(0, seccomp.EQ, OWN_PID))
+        own = seccomp.Arg(0, seccomp.EQ, OWN_PID)
+        for name, position in (("kill", 1), ("tgkill", 2)):  # so a SIGKILL always comes from outside
+            add(seccomp.ALLOW, name, own, seccomp.Arg(position, seccomp.NE, signal.SIGKILL))
+            add(seccomp.TRAP, name, own, seccomp.Arg(position, seccomp.EQ, signal.SIGKILL))
         add(refuse, "kill tgkill", seccomp.Arg(0, seccomp.NE, OWN_PID))
         add(seccomp.ALLOW, "prlimit64", seccomp.Arg(2, seccomp.EQ, 0))
         # asyncio needs a connected pair. A datagram pair could address any socket on the machine.
@@ -80,7 +83,7 @@ class SyscallRules:
         ):
             for value in values:
                 add(seccomp.ALLOW, name, seccomp.Arg(position, seccomp.EQ, value))
-        with tempfile.TemporaryFile() as file:
+        with os.fdopen(os.memfd_create("rules"), "w+b") as file:  # the disk may be full
             rules.export_bpf(file)
             file.seek(0)
             self._compiled: bytes = file.read()

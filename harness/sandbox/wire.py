@@ -85,3 +85,21 @@ def decode(message: bytearray) -> Message:
     if type(header) is not dict:
         raise MalformedMessage(GARBLED)
     return header, arrays
+
+
+def decode_reply(message: bytearray) -> Message:
+    """Decodes an untrusted message, so that all its text can be saved and printed."""
+    header, arrays = decode(message)
+    try:
+        return encodable(header), arrays
+    except RecursionError:
+        raise MalformedMessage(GARBLED) from None
+
+
+def encodable(value: Any) -> Any:
+    """JSON's values, with each lone surrogate spelt out."""
+    if isinstance(value, str):
+        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+    if isinstance(value, dict):
+        return {encodable(key): encodable(item) for key, item in value.items()}
+    return [encodable(item) for item in value] if isinstance(value, list) else value

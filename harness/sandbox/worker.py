@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import selectors
-import shutil
 import signal
 import socket
 import sys
 import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn, Protocol
@@ -16,7 +16,9 @@ from harness.base.closing import Closing
 from harness.base.errors import HarnessError
 from harness.sandbox import wire
 from harness.sandbox.clock import TICK, Clock
-from harness.sandbox.ending import Kind, WorkerEnded, describe_status, read_crash_record
+from harness.sandbox.ending import Kind, WorkerEnded, describe_status, is_from_outside, read_crash_record
+from harness.sandbox.incidents import Incident, shortage
+from harness.sandbox.removing import remove
 
 if TYPE_CHECKING:
     from harness.sandbox.limits import Limits
@@ -51,8 +53,13 @@ class Worker(Closing):
         output: socket.socket,
         scratch: Path,
         limits: Limits,
+        writable: Sequence[Path],
+        notify: Callable[[Incident], None],
     ) -> None:
         self.scratch = scratch
+        self._folders = [scratch, *writable]
+        self._notify = notify
+        self._replies = 0
         self.pid = process.pid
         self.charged = 0.0  # seconds, over all requests
         self._process = process
@@ -89,9 +96,25 @@ class Worker(Closing):
         self._write()
 
     def receive(self, seconds: float | None = None) -> wire.Message:
+        header, arrays = self._next_message(self._limits.seconds if seconds is None else seconds)
+        self._replies += 1
+        if header and (incident := shortage(str(header), self._folders, self._replies)):
+            self._notify(incident)
+        return header, arrays
+
+    def close(self) -> None:
+        if not self._ended:
+            self._ended = HarnessError("A worker was used after it was closed.")
+            self._process.discard()
+        self._selector.close()
+        self._connection.close()
+        self._output.close()
+        remove(crash_file_of(self.scratch))
+        remove(self.scratch)
+
+    def _next_message(self, seconds: float) -> wire.Message:
         if self._ended:
             raise self._ended
-        seconds = self._limits.seconds if seconds is None else seconds
         self._allowance = int(self._limits.output_mb * (1 << 20)) + 1
         clock, before = Clock(self.pid), self.charged
         try:
@@ -105,24 +128,13 @@ class Worker(Closing):
             else:
                 message = self._incoming[:size]
                 del self._incoming[:size]
-            return wire.decode(message)
+            return wire.decode_reply(message)
         except wire.MalformedMessage as error:
             self._process.status()
             self._end("protocol", str(error), located=False)
         except HarnessError as error:
             self._ended = error
             raise
-
-    def close(self) -> None:
-        if not self._ended:
-            self._ended = HarnessError("A worker was used after it was closed.")
-            self._process.discard()
-        self._selector.close()
-        self._connection.close()
-        self._output.close()
-        crash_file_of(self.scratch).unlink(missing_ok=True)
-        with suppress(RecursionError):  # folders nested a thousand deep
-            shutil.rmtree(self.scratch, ignore_errors=True)
 
     def _exchange(self) -> None:
         """Waits at most a tick for the worker, and moves whatever bytes can move."""
@@ -202,11 +214,24 @@ class Worker(Closing):
             self._end("exit" if cause == "exit" else "memory", message)
         if not died and status == -getattr(signal, "SIGKILL", -1):
             self._end("protocol", "closed the connection to the grader")
-        self._end(*describe_status(status))
+        self._end(*describe_status(status), in_doubt=True, is_outside=is_from_outside(status))
 
-    def _end(self, kind: Kind, message: str, *, located: bool = True) -> NoReturn:
+    def _end(
+        self,
+        kind: Kind,
+        message: str,
+        *,
+        located: bool = True,
+        in_doubt: bool = False,
+        is_outside: bool = False,
+    ) -> NoReturn:
+        """The code is surely to blame only where the worker itself could say what it was doing."""
         stack = read_crash_record(crash_file_of(self.scratch)).stack if located else []
         self._ended = WorkerEnded(kind, message, stack)
+        if in_doubt or kind == "memory" or not stack:
+            self._notify(Incident(message, self._replies, is_outside))
+        if incident := shortage("", self._folders, self._replies):
+            self._notify(incident)
         raise self._ended from None
 
 

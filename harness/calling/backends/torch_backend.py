@@ -1,5 +1,6 @@
 """torch, on any device."""
 
+import os
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
@@ -10,9 +11,11 @@ import torch
 
 from harness.calling.backends.numpy_backend import Backend, described, scattered
 from harness.calling.errors import BindingError, WrongReturn
+from harness.sandbox.confinement import PREPARATIONS
 from harness.spec import Array
 
 _CASTS = {"float32": "float", "float64": "double", "float16": "half", "bfloat16": "bfloat16"}
+_DECORATORS = ("disable", "allow_in_graph", "assume_constant_result")  # of torch.compiler
 
 
 class _Seeded(torch.autograd.Function):
@@ -99,6 +102,19 @@ class TorchBackend(Backend):
         torch.manual_seed(seed)
 
 
+def _run_eagerly() -> None:
+    """A confined worker can start no compiler, and compiled code computes what its source does."""
+
+    def unchanged(model: Any = None, *_: Any, fn: Any = None, **__: Any) -> Any:
+        return next((given for given in (model, fn) if given is not None), unchanged)
+
+    os.environ.update(TORCHDYNAMO_DISABLE="1", TORCH_COMPILE_DISABLE="1")
+    # Those switches are read only after the compiler's front end is imported, which takes seconds.
+    vars(torch)["compile"] = unchanged
+    vars(torch.compiler).update(dict.fromkeys(_DECORATORS, unchanged), reset=lambda: None)
+
+
+PREPARATIONS.append(_run_eagerly)
 # torch seeds itself from the clock, and the same code must get the same report.
 torch.manual_seed(0)
 # Cases are small, and on a busy machine threads that wait for each other make each call ten times slower.

@@ -1,6 +1,7 @@
 """Lists and reads zip and tar archives. Nothing is extracted under a name that an archive chose."""
 
 import contextlib
+import errno
 import lzma
 import re
 import stat
@@ -15,7 +16,7 @@ from importlib import import_module
 from pathlib import Path, PurePosixPath
 from typing import IO
 
-from harness.base.errors import UsageError
+from harness.base.errors import HarnessError, UsageError
 from harness.grading.intake import limits
 from harness.grading.intake.names import printable
 
@@ -26,6 +27,7 @@ _SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.bz2", ".tar.xz", ".rar", "
 # Zip or gzip files inside, but documents and data to their owner.
 _DOCUMENTS = (".npz", ".pt", ".pth", ".ckpt", ".keras", ".whl", ".jar", ".docx", ".xlsx", ".pptx", ".odt")
 _DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, OSError, ValueError)
+_MACHINE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO, errno.EMFILE, errno.ENFILE)
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,8 @@ def readable(name: str) -> Iterator[None]:
         yield
     except (*_DAMAGE, NotImplementedError) as error:
         cause = getattr(error, "strerror", None) or error
+        if getattr(error, "errno", None) in _MACHINE:
+            raise HarnessError(f"Cannot unpack {printable(name)}: {cause}. Check the disks.") from error
         raise UsageError(
             f"{printable(name)} is damaged or cannot be read ({printable(cause)}). Save or zip it again."
         ) from error

@@ -1,10 +1,9 @@
 """Grades the tests of one submission."""
 
 import re
-from contextlib import suppress
 from importlib.util import find_spec
 
-from harness.base.errors import HarnessError, UsageError
+from harness.base.errors import UsageError
 from harness.calling.backends import FRAMEWORKS
 from harness.grading.assignment import Assignment
 from harness.grading.intake.submission import Submission
@@ -27,14 +26,6 @@ def grade_suite(
     submission: Submission, assignment: Assignment, catalogue: Catalogue, server: Server
 ) -> MutationResult:
     """`catalogue` has its files' own tiers: the assignment's are applied here."""
-    with suppress(HarnessError):  # a fault of ours gets a second try
-        return _grade(submission, assignment, catalogue, server)
-    return _grade(submission, assignment, catalogue, server)
-
-
-def _grade(
-    submission: Submission, assignment: Assignment, catalogue: Catalogue, server: Server
-) -> MutationResult:
     reference = catalogue.references[submission.flavour].source
     targets = _targets(catalogue, assignment, submission.flavour)
     files = sorted(assignment.folder.rewrites.glob(f"{submission.flavour}_*.py"))

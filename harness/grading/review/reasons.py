@@ -1,0 +1,57 @@
+"""Reads a report's errors for signs that the code would have run on its author's machine."""
+
+import re
+import sys
+from collections.abc import Iterator
+
+from harness.grading.intake.layout import SubmissionLayout
+from harness.grading.intake.submission import Submission
+from harness.grading.review.missing import MissingNames
+from harness.grading.review.newer_syntax import needs_newer_python
+from harness.reports.model import FAILING, ReportData
+from harness.sandbox.server import Server
+
+PYTHON = "Python {}.{}".format(*sys.version_info)
+MAX_ERRORS = 20
+# An error's text, and what it says of the code.
+_SIGNS = {
+    r"InductorError|BackendCompilerFailed|CppCompileError|C\+\+ compiler|Ninja is required": (
+        "needs a compiler, which the sandbox blocks"
+    ),
+    r"\[Errno (1|38)\]|name resolution|Name or service not known|URLError": (
+        "starts a program, uses the network or makes another system call that the sandbox blocks"
+    ),
+    r"\[Errno 13\]": "uses a file outside its own folder, which the sandbox blocks",
+    r"cannot open shared object file|DLL load failed": "needs a compiled library that the grader lacks",
+    r"not compiled with \w+ enabled|no NVIDIA driver|No CUDA GPUs|not linked with support for": (
+        "needs a GPU, which the grader does not give it"
+    ),
+    r"was removed (in|from)|was a deprecated alias": "uses a name that the grader's libraries have dropped",
+}
+
+
+def why_review(report: ReportData, submission: Submission, layout: SubmissionLayout, server: Server) -> str:
+    """Empty if the environment has no part in any lost mark, as far as can be told."""
+    errors = {"The code": [check.message for check in report.checks if check.status in FAILING]}
+    if report.mutation and report.mutation.score < 1:
+        errors["A test"] = [test.message for test in report.mutation.dropped if test.reason != "import"]
+    missing = MissingNames(submission, layout, server)
+    reasons = (
+        f"{part} {reason}."
+        for part, messages in errors.items()
+        for message in list(dict.fromkeys(messages))[:MAX_ERRORS]
+        for reason in _reasons(message, submission, missing)
+    )
+    return " ".join(list(dict.fromkeys(reasons))[:3])
+
+
+def _reasons(message: str, submission: Submission, missing: MissingNames) -> Iterator[str]:
+    if sign := next((meaning for text, meaning in _SIGNS.items() if re.search(text, message)), ""):
+        error = re.search(r"\w+(Error|Failed): .{0,120}", message)
+        yield f"{sign} ({error[0].rstrip('. ')})" if error else sign
+    elif "SyntaxError" in message:
+        for path, (shown, _) in submission.origins.items():
+            if path.suffix == ".py" and needs_newer_python(path.read_text("utf-8", "replace")):
+                yield f"has syntax, in {shown}, that is newer than the grader's {PYTHON}"
+    elif lack := missing.explain(message):
+        yield lack
