@@ -13,7 +13,6 @@ from handins import write
 from support import harness, with_pitfalls
 
 from harness.grading.assignment import Assignment
-from harness.grading.gradescope.bundle import read_settings
 from harness.grading.gradescope.results import of_report, staff_notice
 from harness.grading.settings import GradingSettings
 from harness.reports.model import Cause, CodeResult, MutationResult
@@ -25,6 +24,11 @@ seed = "x"
 mutants = ["extra"]
 tests = { files = ["data"], environment = { DATA = "{files}/data" } }
 limits = { seconds = 200 }
+"""
+USES_DATA = """
+def test_given_data():
+    import os, pathlib
+    assert length_mask([1], int(pathlib.Path(os.environ["DATA"], "sizes.txt").read_text())).shape == (1, 3)
 """
 MUTANT = """
 id = "private-sigmoid"
@@ -66,7 +70,9 @@ def run(root, files, python=sys.executable):
 
 
 def test_right_work_is_graded_with_the_private_mutant(root):
-    results = run(root, right_submission(0))
+    files = right_submission(0)
+    results = run(root, files | {"test_additive.py": files["test_additive.py"] + USES_DATA})
+    assert "test_given_data" not in results["output"]  # as it would be, were it dropped
     assert [(part["name"], part["status"], part["max_score"]) for part in results["tests"][:2]] == [
         ("Code", "passed", 12),
         ("Tests", "passed", 8),
@@ -88,11 +94,6 @@ def test_any_submission_gets_a_result(files, scores, cause, root):
     results = run(root, files)
     assert (results["score"] > 0, results["extra_data"]["graded"]) == (scores, True)
     assert cause in results["output"]
-
-
-def test_the_zip_carries_the_files_that_tests_are_given(root):
-    given = read_settings(root / "source").assignment.tests
-    assert {name: path.read_text() for name, path in given.by_name().items()} == {"data/sizes.txt": "3"}
 
 
 def test_a_broken_installation_is_not_passed_off_as_a_grade(root):

@@ -1,11 +1,12 @@
 """Layouts in which several students could be taken for one, or someone could be passed over."""
 
 import os
+import subprocess
 
 import pytest
 from generated_class import grades, sheet
 from handins import tarred, write, zipped
-from support import harness, with_pitfalls
+from support import HARNESS, harness, with_pitfalls
 
 from harness.base.errors import UsageError
 from harness.grading.assignment import Assignment
@@ -81,6 +82,7 @@ def test_names_that_only_look_like_canvas_give_a_row_each_and_no_id(files, read)
         ("room_305_5001_90001_additive.py owls_5002_90002_additive.py", "5001 5002"),
         ("a_101_9001_4_2_additive.py b_102_9002_4_2_additive.py", "101 102"),
         ("a_101_9001_20231234_additive.py b_102_9002_additive.py", "101 102"),
+        ("a_101_9001_code.zip a_101_9002_report.zip b_102_9003_code.zip b_102_9004_data.zip", "101 102"),
         ("a_7_9001_additive.py a_8_9002_additive.py b_2026_9003_additive.py", "2026 7 8"),
         ("a_101_9001_additive.py a_101_9002_additive-1.py b_102_9003_additive.py", "101 102"),
     ],
@@ -123,9 +125,9 @@ def test_a_platform_that_no_name_fits_is_refused(read):
 def test_a_loose_module_keeps_its_tests_and_helpers(read):
     files = code("a_2026_4_additive.py b_2026_4_additive.py b_2026_4_other.py")
     files["a_2026_4_additive.py"] += "\nfrom masks import length_mask"
-    export = read(files | dict.fromkeys(["a_2026_4_test_additive.py", "a_2026_4_masks.py"], ""))
+    export = read(files | dict.fromkeys(["a_2026_4_test_mine.py", "a_2026_4_masks.py"], ""))
     assert [[item.name for item in hand_in.items] for hand_in in export.hand_ins] == [
-        ["a_2026_4_additive.py", "masks.py", "test_additive.py"],
+        ["a_2026_4_additive.py", "masks.py", "test_mine.py"],
         ["b_2026_4_additive.py"],
         ["b_2026_4_other.py"],
     ]
@@ -178,6 +180,16 @@ def test_later_canvas_uploads_and_anonymous_work(tmp_path):
     assert "anonymous" in done.stdout
     assert "Left out README.md: it is a note" in done.stdout
     assert "README.md" in (tmp_path / "out/class.html").read_text()
+
+
+def test_a_closed_pipe_loses_no_row(tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    write(tmp_path, {"in/a.py": with_pitfalls("numpy"), "in/b.pdf": ""})
+    command = [HARNESS, "grade-class", "in", "--out", "out", "--jobs", "1"]
+    with os.fdopen(writer, "wb") as closed:
+        assert subprocess.run(command, stdout=closed, stderr=closed, cwd=tmp_path).returncode == 0
+    assert list(grades(tmp_path / "out")) == ["a.py", "b.pdf"]
 
 
 def test_an_ascii_locale_garbles_no_name(tmp_path):

@@ -4,7 +4,7 @@ import csv
 import io
 
 import pytest
-from generated_class import sheet
+from generated_class import grades, sheet
 from handins import write
 from support import harness, with_pitfalls
 
@@ -87,6 +87,12 @@ def test_a_team_is_found_by_its_name_and_never_by_its_number(read):
     assert "Blau_11" in next(check_matches(worksheet, teams))
 
 
+def test_english_columns_may_be_in_any_order(read):
+    text = "Full name,Maximum grade,Identifier,Grade\nStudent 1,20,Participant 11,"
+    worksheet = read(text, [])
+    assert (worksheet.owners(moodle(("Student 1", "11"))), worksheet.grade) == ({0: "Student 1_11"}, 3)
+
+
 def test_blind_marking(read):
     text = "Identifier,Status,Grade,Maximum grade,Grade can be changed\nParticipant 11,Submitted,,20.00,Yes"
     assert read(text, []).owners(moodle(("Participant", "11"))) == {0: "Participant_11"}
@@ -108,15 +114,20 @@ def test_an_unusable_worksheet_is_refused(data, cause, read):
         list(check_matches(read(data, hand_ins), hand_ins))
 
 
-def test_a_class_fills_in_its_worksheet(tmp_path):
+def test_a_class_fills_in_its_worksheet_but_for_a_score_that_needs_review(tmp_path):
     right = with_pitfalls("numpy")
     files = {
         "Student One_11_assignsubmission_file/additive.py": right,
         "Student Two_12_assignsubmission_file/essay.pdf": "",
+        "Student Three_13_assignsubmission_file/additive.py": f"import seaborn\n{right}",
         "Grades.csv": saved(ENGLISH),
     }
     source, out = write(tmp_path / "in", files), tmp_path / "out"
     done = harness("grade-class", source, "--out", out, "--jobs", 1, "--worksheet", source / "Grades.csv")
     assert done.returncode == 0, done.stderr
     assert [row["Grade"] for row in sheet(out / "moodle.csv")] == ["20.00", "0.00", "", "7.00"]
+    assert [row["Attention"] for row in sheet(out / "canvas.csv")[1:]] == ["100.0", "", "0.0"]
+    row = grades(out)["Student Three_13"]
+    assert (row["status"], row["score"], "seaborn" in row["cause"]) == ("needs review", "0.0", True)
+    assert "1 passed, 1 did not, 1 need review" in done.stdout
     assert "replaces a grade that the worksheet had: Student Two_12" in done.stdout

@@ -154,7 +154,7 @@ def _believable(names: list[CanvasName], layout: SubmissionLayout) -> list[Canva
     if len(names) > 2 and len(owners) == 1 and len(names[0].user) <= 2:
         return []  # lab_1_1001_anna.py, lab_1_1002_ben.py
     ordinary = {name for name in names if not _is_odd(name)}
-    for own in (own for own in owners if not any(map(_is_dated, own))):
+    for own in (own for own in owners if not (ordinary.issuperset(own) or any(map(_is_dated, own)))):
         # People do not number each of their files.
         if len({name.attachment for name in own}) > 1 and len(_modules(own, layout)) < 2:
             ordinary.update(own)
@@ -178,11 +178,16 @@ def _merged(names: list[CanvasName], layout: SubmissionLayout) -> list[CanvasNam
     owners = _grouped(names, lambda name: name.owner)
     is_one_name = len({name.name for name in names}) == 1 and not names[0].anonymous
     crowded = []
-    for own in (own for own in owners if len(own) > 1):
-        for kind in _grouped(_modules(own, layout), lambda name: code_suffix(name.file)):
-            stems = {original_stem(name.file).lower() for name in kind}
-            if len(stems) > 1 or (len(owners) == 1 and len(kind) > 1):
-                crowded.append(kind)
+    for own in owners:
+        # Many courses ask for a module and a notebook, or for two archives.
+        kinds = _grouped(
+            (n for n in own if is_one_name or code_suffix(n.file)), lambda n: code_suffix(n.file)
+        )
+        for modules in (_modules(kind, layout) for kind in kinds if len(kind) > 1):
+            stems = {original_stem(name.file).lower() for name in modules}
+            is_repeated = len({name.file for name in modules}) < len(modules)  # Canvas numbers a later upload
+            if len(stems) > 1 or (is_repeated and len(owners) == 1):
+                crowded.append(modules)
                 break
     return [name for own in crowded for name in own] if is_one_name or 2 * len(crowded) > len(owners) else []
 

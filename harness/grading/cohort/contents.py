@@ -4,7 +4,6 @@ import re
 from contextlib import suppress
 
 from harness.base.errors import UsageError
-from harness.base.text import decode
 from harness.grading.cohort.listing import ExportItem
 from harness.grading.intake import limits
 from harness.grading.intake.archives import ArchiveMember, has_archive_name
@@ -43,5 +42,5 @@ def _is_module(name: str, file: ArchiveMember, layout: SubmissionLayout) -> bool
 def _text(file: ArchiveMember) -> str:
     with suppress(UsageError):  # its row will say that it is damaged
         if not file.is_link and file.size <= limits.NOTEBOOK_BYTES:
-            return decode(file.read())
+            return file.read().decode("latin-1").replace("\0", "")  # only ASCII is sought, in UTF-16 too
     return ""

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 from harness.base.errors import UsageError
 from harness.grading.cohort.canvas_names import CanvasName, canvas_names, readings
-from harness.grading.cohort.contents import imports
+from harness.grading.cohort.contents import holds_work, imports
 from harness.grading.cohort.hand_in import HandIn, some_of
 from harness.grading.cohort.listing import ExportItem
 from harness.grading.cohort.submitters import METADATA_FILE, Submitter, gradescope_submitters
 from harness.grading.intake.archives import has_archive_name
 from harness.grading.intake.layout import SubmissionLayout
-from harness.grading.intake.names import before_upload, code_suffix, original_stem, printable
+from harness.grading.intake.names import before_upload, code_suffix, is_test_name, original_stem, printable
 
 # The team of those who are in no group has no id.
 _MOODLE = re.compile(r"(?P<name>.*?)(?:_(?P<id>[0-9]+))?_assignsubmission_[a-z0-9]+(?:_(?P<file>.*))?")
@@ -124,15 +124,22 @@ def _companions(
     item: ExportItem, code: list[ExportItem], layout: SubmissionLayout
 ) -> Iterator[tuple[ExportItem, str]]:
     """Each with the name that it goes by."""
-    module = re.escape(layout.module)
-    test = re.compile(rf"tests?[-_]{module}|{module}[-_]tests?|tests|conftest", re.IGNORECASE)
-    match = re.fullmatch(rf"(.+[-_ ]){module}", original_stem(item.name), re.IGNORECASE)
+    match = re.fullmatch(rf"(.+[-_ ]){re.escape(layout.module)}", original_stem(item.name), re.IGNORECASE)
     if not match or re.search(r"(?:\b|_)tests?[-_]$", match[1], re.IGNORECASE):
         return
-    for other in (other for other in code if other.name.startswith(match[1])):
-        name = other.name.removeprefix(match[1])
+    others = [
+        (other, other.name.removeprefix(match[1]))
+        for other in code
+        if other.name.startswith(match[1]) and other is not item
+    ]
+    # Where another module starts alike, the start may be the assignment's name and not a student's.
+    is_shared = any(holds_work(_renamed(other, name), layout) for other, name in others)
+    for other, name in others:
         stem = original_stem(name)
-        if test.fullmatch(stem) or (not stem.lower().endswith(layout.module) and imports(item, stem)):
+        is_test = is_test_name(name) or stem in ("tests", "conftest")
+        is_own = not is_shared or stem.lower() in (f"test_{layout.module}", f"{layout.module}_test")
+        is_helper = imports(item, stem) and not holds_work(_renamed(other, name), layout)
+        if is_helper or (is_test and is_own):
             yield other, name
 
 

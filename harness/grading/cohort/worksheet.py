@@ -45,7 +45,7 @@ class Worksheet:
         by_id, by_group = defaultdict(list), defaultdict(set)
         for number, row in enumerate(self.rows):
             by_id[_IDENTIFIER.sub(r"\g<id>", row[self.identifier])].append(number)
-            for cell in row[self.identifier + 2 : self.grade]:  # past the full name
+            for cell in self._cells(row, "group", self.identifier + 2, self.grade):
                 by_group[_as_in_file_name(cell)].add(number)
         claims = defaultdict(list)
         for hand_in in (each for each in hand_ins if each.platform == "moodle"):
@@ -71,9 +71,19 @@ class Worksheet:
         csv.writer(stream).writerows([self.heading, *rows])
         return stream.getvalue().encode(self.encoding)
 
+    def _cells(self, row: list[str], title: str, start: int, stop: int) -> list[str]:
+        """Under that heading on an English site, and otherwise where Moodle puts it."""
+        titles = _titles(self.heading)
+        if "full name" not in titles:
+            return row[start:stop]
+        return [cell for own, cell in zip(titles, row, strict=False) if own == title]
+
     def _is_called(self, row: list[str], name: str) -> bool:
         """Sites order and spell names in more than one way, and blind marking has only "Participant"."""
-        shown = row[self.identifier : self.identifier + 2]
+        shown = [
+            row[self.identifier],
+            *self._cells(row, "full name", self.identifier + 1, self.identifier + 2),
+        ]
         return bool(_words(name) & _words(" ".join(shown))) or _as_in_file_name(name) in map(
             _as_in_file_name, shown
         )
@@ -139,7 +149,8 @@ def _participants(table: list[list[str]]) -> Iterator[tuple[list[str], list[list
         if sum(bool(cell.strip()) for cell in heading) < 3:
             continue
         for column, (title, cell) in enumerate(zip(heading, first, strict=False)):
-            if _IDENTIFIER.fullmatch(cell) and not _IDENTIFIER.fullmatch(title):
+            is_other = "identifier" in _titles(heading) and _titles([title]) != ["identifier"]
+            if _IDENTIFIER.fullmatch(cell) and not _IDENTIFIER.fullmatch(title) and not is_other:
                 yield heading, rows[at + 1 :], column
                 return
 
@@ -156,7 +167,7 @@ def _grade_columns(heading: list[str], rows: list[list[str]], path: Path) -> tup
         numbers = {_number(cell) if _NUMBER.fullmatch(cell) else 0 for cell in columns[at]}
         return len(numbers) == 1 and min(numbers) > 0
 
-    titles = [title.strip().casefold() for title in heading]
+    titles = _titles(heading)
     if "grade" in titles and "maximum grade" in titles and is_maximum(titles.index("maximum grade")):
         return titles.index("grade"), titles.index("maximum grade")
     fitting = [
@@ -179,13 +190,17 @@ def _grade_columns(heading: list[str], rows: list[list[str]], path: Path) -> tup
     )
 
 
+def _titles(heading: list[str]) -> list[str]:
+    return [title.strip().casefold() for title in heading]
+
+
 def _number(cell: str) -> float:
     return float(cell.replace(",", "."))
 
 
 def _as_in_file_name(text: str) -> str:
     """Moodle drops what a file's name cannot hold, and macOS takes accents apart."""
-    kept = re.sub(r"""[&<>"`|':\\/]""", "", unicodedata.normalize("NFC", text).replace("_", " "))
+    kept = re.sub(r"""&?amp;|[&<>"`|':\\/]""", "", unicodedata.normalize("NFC", text).replace("_", " "))
     return " ".join(kept.split())
 
 

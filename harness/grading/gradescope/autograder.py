@@ -36,6 +36,7 @@ class Autograder:
         self._code: tuple[Report, GradingSettings] | None = None  # once that part is graded
         self._lock = threading.RLock()
         self._is_finished = False
+        self._said = {""}
 
     def run(self, seconds: float) -> None:
         """Gradescope gives 0 for a run that it has to stop, whatever results.json holds by then."""
@@ -111,7 +112,8 @@ class Autograder:
     def _save(self, results: Results) -> None:
         results["execution_time"] = round(time.monotonic() - self._started)
         save(self._root / "results" / "results.json", json.dumps(results, indent=1, allow_nan=False))
-        if notice := staff_notice(results):
+        if (notice := staff_notice(results)) not in self._said:
+            self._said.add(notice)
             with suppress(OSError):
                 print(ascii(notice)[1:-1], flush=True)
 
