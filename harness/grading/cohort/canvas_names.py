@@ -145,7 +145,8 @@ def _is_odd(name: CanvasName) -> bool:
 
 def _is_dated(name: CanvasName) -> bool:
     starts_with_date = _DATE.fullmatch(name.user) and len(str(name.attachment)) <= min(len(name.user), 6)
-    return bool(starts_with_date or _DATE.fullmatch(str(name.attachment)))
+    follows_year = _DATE.fullmatch(name.name.rpartition("_")[2]) and int(name.user) <= 31
+    return bool(starts_with_date or follows_year or _DATE.fullmatch(str(name.attachment)))
 
 
 def _believable(names: list[CanvasName], layout: SubmissionLayout) -> list[CanvasName]:
