@@ -32,10 +32,10 @@ HELPERS = """
 import absent, numpy as np
 from sizes import SIZE
 TABLE = {}
-TABLE["size"] = SIZE
+for key in ["size"]: TABLE[key] = SIZE
 def size(): return TABLE["size"]
 def _size(): return size()
-while True: pass
+while True: np.zeros(1)
 """
 
 LAYOUTS = {
@@ -86,9 +86,18 @@ LAYOUTS = {
         "test_it.py": f"from layer import mask as length_mask, size{NEEDS_SIZE}",
     },
     "renamed to hand in": {"additive.py": CODE, "test_it.py": f"from attention {NAMES}{TEST}"},
+    "renamed, and imported whole": {
+        "additive.py": CODE,
+        "__init__.py": "import absent",
+        "test_it.py": f"import attention as a\na.AdditiveAttention\nlength_mask = a.length_mask{TEST}",
+    },
     "copied to hand in": {"additive.py": CODE, "hw4.py": CODE, "test_it.py": f"from hw4 {NAMES}{TEST}"},
     "pasted above the tests": {"additive.py": CODE, "test_it.py": CODE + TEST},
     "by path": {"src/additive.py": CODE, "tests/test_it.py": BY_PATH.format("../src/additive.py") + TEST},
+    "by a path on their machine": {
+        "additive.py": CODE,
+        "test_it.py": BY_PATH.format("/me/additive.py") + TEST,
+    },
     "by a former path": {"hw4.py": CODE, "test_it.py": BY_PATH.format("hw4.py") + TEST},
     "by exec": {
         "additive.py": f"{CODE}def size(): return 2",

@@ -17,6 +17,7 @@ from harness.grading.intake.tree import FileTree, SubmittedFile
 _CHAPTER_FOLDER = re.compile(r"[a-z]+\d+[-_.]\d+[-_.][a-z]", re.IGNORECASE)
 _HAS_TESTS = re.compile(r"^\s*def test", re.MULTILINE)
 _QUOTED_PATH = re.compile(r"""["']([\w./ -]{1,200})["']""")
+_LOADS_CODE = re.compile(r"\b(spec_from_file_location|SourceFileLoader|import_module|run_path|exec)\(")
 _Modules = dict[PurePosixPath, OwnModule]
 
 
@@ -112,13 +113,13 @@ def _engine_path(path: PurePosixPath, layout: SubmissionLayout) -> PurePosixPath
 
 
 def _is_replaced(path: PurePosixPath, layout: SubmissionLayout) -> bool:
-    """Whether the stand-in has this file, or the package that it opens. Tests run on the stand-in."""
+    """Whether the stand-in has this file, or a package of its name. Tests run on the stand-in."""
     inner, bundled = _engine_path(path, layout), BUNDLED.get(layout.engine)
     if inner is None or bundled is None:
         return False
-    if inner.name == "__init__.py":
-        return layout.course_folder.is_relative_to(inner.parent) or (bundled / inner.parent).is_dir()
-    return (bundled / inner).is_file()
+    package = inner.parent if inner.name == "__init__.py" else inner.with_suffix("")
+    is_package = layout.course_folder.is_relative_to(package) or (bundled / package).is_dir()
+    return is_package or (bundled / inner).is_file()
 
 
 def _engine_packages(tree: FileTree, layout: SubmissionLayout) -> Iterator[tuple[str, PurePosixPath]]:
@@ -146,8 +147,10 @@ def _tests_inside(
 def _imports_module(
     tree: FileTree, used: Sequence[PurePosixPath], own: _Modules, layout: SubmissionLayout
 ) -> bool:
-    imports = (found for path in used for found in imports_of(tree.files[path].text))
-    return any(path in own for path in used) or any(layout.module in found.parts for found in imports)
+    texts = [tree.files[path].text for path in used]
+    by_statement = any(layout.module in found.parts for text in texts for found in imports_of(text))
+    by_call = any(_LOADS_CODE.search(text) and layout.module in text for text in texts)
+    return by_statement or by_call or any(path in own for path in used)
 
 
 def _copies(tree: FileTree, used: Sequence[PurePosixPath], layout: SubmissionLayout) -> _Modules:
@@ -184,13 +187,15 @@ def _lost(
         for root in set(path.parents).intersection(roots)
     }
     packages, names = {}, []
-    for found in (found for path in used for found in imports_of(tree.files[path].text)):
+    texts = [tree.files[path].text for path in used]
+    for text, found in [(each, found) for each in texts for found in imports_of(each)]:
         if found.top == layout.engine:
             continue
         inner = [index for index, part in enumerate(found.parts) if index and part in homes]
         for index in range(inner[0] if inner else 0):
             packages[".".join(found.parts[: index + 1])] = homes[found.parts[inner[0]]]
-        if not inner and found.top and found.top not in tops and found.name == layout.class_name:
+        gives_class = found.name in (layout.class_name, "*") or f"{found.bound}.{layout.class_name}" in text
+        if gives_class and not inner and found.top and found.top not in tops:
             names.append(found.module)
     return packages, names
 

@@ -6,8 +6,8 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib.abc import Loader
-from importlib.machinery import ModuleSpec
-from pathlib import Path
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from pathlib import Path, PurePath, PureWindowsPath
 from types import ModuleType
 from typing import Any
 
@@ -87,9 +87,26 @@ def provide(module: ModuleType, setup: SuiteSetup, runner: StatementRunner) -> N
     ]:
         module.__path__ = folders
     own.fill(vars(module), setup.entry)
+    _follow_moved_files(setup)
     importlib.import_module(module.__name__)
     for name, source in setup.engine_packages.items():
         own.extend(vars(importlib.import_module(name)), source, name, {})
+
+
+def _follow_moved_files(setup: SuiteSetup) -> None:
+    """A test may load the module by a path that it had only on the student's machine."""
+    plain = SourceFileLoader.get_data
+    here = {PurePath(path).name: Path(setup.folder, path) for path in (*setup.own_modules, setup.entry)}
+
+    def get_data(self: Any, path: str) -> bytes:
+        try:
+            return plain(self, path)
+        except OSError:
+            if moved := here.get(PureWindowsPath(path).name):  # which splits at either slash
+                return moved.read_bytes()
+            raise
+
+    SourceFileLoader.get_data = get_data  # type: ignore[method-assign]
 
 
 def enforce_rule(setup: SuiteSetup) -> None:

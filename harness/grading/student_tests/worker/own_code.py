@@ -5,8 +5,10 @@ None of such a file runs until a test asks for another name, and then only the s
 
 import ast
 import builtins
+import os
 import re
-from collections.abc import Iterable
+import symtable
+from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
 from types import ModuleType
@@ -14,11 +16,15 @@ from typing import Any, NamedTuple
 
 from harness.grading.student_tests.messages import SuiteSetup
 from harness.grading.student_tests.worker.statements import (
+    Definition,
     StatementRunner,
     bound_names,
     is_future,
     single_imports,
 )
+
+_MEMBER = re.compile(r"(\w+)[.[]")
+_CHANGES_LIBRARY = re.compile(r"^sys\.path|^os\.environ|seed|\.set")
 
 
 class OwnModules:
@@ -51,9 +57,8 @@ class OwnModules:
 
     def statements(self, file: str, namespace: dict[str, Any]) -> list[ast.stmt]:
         """Of a file of the suite. A copy of the module that is pasted above the tests gives way to ours."""
-        path = Path(file)
-        body = ast.parse(path.read_bytes(), file).body
-        relative = path.resolve().relative_to(self._setup.folder).as_posix() if not path.is_symlink() else ""
+        body = ast.parse(Path(file).read_bytes(), file).body
+        relative = Path(os.path.relpath(file, self._setup.folder)).as_posix()
         if relative not in self._setup.files or relative not in self._setup.own_modules:
             return body
         namespace.update(graded := self._graded(relative))
@@ -66,7 +71,7 @@ class OwnModules:
 
     def _supply(self, file: "_OwnFile", namespace: dict[str, Any], name: str) -> Any:
         if name == "__all__":
-            file.define(name for name in self._words if not name.startswith("_"))
+            file.define(name for name in self._undefined_names if not name.startswith("_"))
             return [name for name in {**namespace, **file.namespace} if not name.startswith("_")]
         if not name.startswith("__") or name in ("__version__", "__author__"):
             file.define([name])
@@ -75,10 +80,9 @@ class OwnModules:
         raise AttributeError(f"module {namespace.get('__name__')!r} has no attribute {name!r}")
 
     @cached_property
-    def _words(self) -> list[str]:
-        """Tests that import everything need no more than the names that they mention."""
-        texts = (file.read_text("utf-8", "replace") for file in Path(self._setup.folder).rglob("*.py"))
-        return sorted({word for text in texts for word in re.findall(r"\w+", text)})
+    def _undefined_names(self) -> list[str]:
+        """Tests that import everything need no more than these."""
+        return sorted({name for file in Path(self._setup.folder).rglob("*.py") for name in _globals_of(file)})
 
 
 class _Step(NamedTuple):
@@ -124,22 +128,37 @@ class _OwnFile:
             body = ast.parse(self._source.read_bytes(), self.namespace["__file__"]).body
         except (SyntaxError, ValueError):  # the code part reports that
             return []
-        steps = [_Step(node, bound_names(node) | _changed_names(node)) for node in single_imports(body)]
+        nodes = list(single_imports(body))
+        imports = (node for node in nodes if isinstance(node, ast.Import | ast.ImportFrom))
+        libraries = {name for node in imports for name in bound_names(node)} - self._graded
+        steps = [_Step(node, {*bound_names(node), *_changed_names(node, libraries)}) for node in nodes]
         return [step for step in steps if step.makes.isdisjoint(self._graded) and not _is_main(step.node)]
 
 
-def _changed_names(node: ast.stmt) -> set[str]:
-    """Of `table[key] = value` and `table.update(more)`."""
-    targets = list(node.targets) if isinstance(node, ast.Assign) else []
-    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call):
-        targets = [node.value.func] if isinstance(node.value.func, ast.Attribute) else []
-    names = set()
-    for target in targets:
-        while isinstance(target, ast.Attribute | ast.Subscript):
-            target = target.value
-        if isinstance(target, ast.Name):
-            names.add(target.id)
-    return names
+def _globals_of(file: Path) -> Iterator[str]:
+    """Those that it reads and does not assign."""
+    try:
+        top = symtable.symtable(file.read_text("utf-8", "replace"), str(file), "exec")
+    except (SyntaxError, ValueError):
+        return
+    tables, assigned = [top], {symbol.get_name() for symbol in top.get_symbols() if symbol.is_assigned()}
+    for table in tables:
+        tables += table.get_children()
+        yield from {symbol.get_name() for symbol in table.get_symbols() if symbol.is_global()} - assigned
+
+
+def _changed_names(node: ast.stmt, libraries: set[str]) -> Iterator[str]:
+    """As by `table[key] = value` and `table.update(more)`. Most calls of a library change nothing in it."""
+    for part in () if isinstance(node, Definition) else ast.walk(node):
+        targets = list(part.targets) if isinstance(part, ast.Assign) else []
+        if isinstance(part, ast.Expr | ast.For):
+            call = part.value if isinstance(part, ast.Expr) else part.iter
+            targets = [call.func] if isinstance(call, ast.Call) else []
+        for target in targets:
+            if (found := _MEMBER.match(text := ast.unparse(target))) and (
+                found[1] not in libraries or _CHANGES_LIBRARY.search(text)
+            ):
+                yield found[1]
 
 
 def _is_main(node: ast.stmt) -> bool:

@@ -65,7 +65,10 @@ class StatementRunner:
 
         def finder(path: str) -> FileFinder:
             absolute = Path(path).absolute()  # a test may add "../lib" to sys.path
-            if not absolute.is_relative_to(folder) or not absolute.is_dir():
+            is_ours = (
+                absolute.is_relative_to(folder) or absolute == Path(folder).parent
+            )  # it may be a package
+            if not is_ours or not absolute.is_dir():
                 raise ImportError
             return FileFinder(str(absolute), (Loader, SOURCE_SUFFIXES))
 
