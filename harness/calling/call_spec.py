@@ -1,10 +1,12 @@
 """A binding in its parsed form."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import product
-from typing import Any
+from typing import Any, Self
+
+from msgspec import structs
 
 from harness.base.expressions import evaluate, names_in
 from harness.calling.backends import Framework
@@ -78,6 +80,11 @@ class CallSpec:
         """Whether the oracle knows the code's parameters: they are mapped, or there are none."""
         parameters, optional = self.signature.parameters.keys(), self.signature.optional.keys() - self.needed
         return bool(parameters & self.given) or parameters <= optional
+
+    def with_parameters(self, parameters: dict[str, ModulePath]) -> Self:
+        """The same calls, on a module that keeps its parameters elsewhere."""
+        labels = {name: path.name + ".T" * path.transposed for name, path in parameters.items()}
+        return replace(self, parameters=parameters, binding=structs.replace(self.binding, parameters=labels))
 
     def is_differentiable(self, entry: ArrayEntry) -> bool:
         return entry.name in self.signature.inputs or entry.name in self.signature.parameters

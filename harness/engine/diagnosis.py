@@ -1,33 +1,14 @@
-"""Names the pitfalls that wrong code behaves like, by finding the mutants that give the same outputs."""
+"""Names the pitfalls that wrong code behaves like, and says which failed check shows each."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import combinations
+from collections.abc import Sequence
 
-from harness.calling.subject import ForwardBypassing, Method, Request, Subject
+from harness.engine.pitfall_search import PitfallSearch
 from harness.engine.references import ReferencePool
 from harness.engine.runner import CheckOutcome, Runner
-from harness.engine.similarity import alike, fail_alike, is_distinctive
-from harness.mutants.mutant import Mutant, Variant
-from harness.properties.context import Violation
-from harness.properties.stage import Stage
-from harness.sandbox.ending import WorkerEnded
-from harness.spec import Capabilities, Case, Feature, Results
-
-Guess = tuple[Variant, ...]
-View = Results | None  # None where the code gave nothing
-AGREEMENT = 0.75  # of the cases that either fails: near a bound, style decides who does
-MAX_IN_PAIRS = 12
-
-
-@dataclass
-class _StageResults:
-    """What the subject did at one stage."""
-
-    stage: Stage
-    probes: list[Case]  # as the reference gets them
-    views: list[View]
-    explained: bool = False
+from harness.engine.similarity import is_distinctive
+from harness.mutants.mutant import Mutant
+from harness.properties.fault_stages import stage_of
+from harness.spec import Capabilities, Feature
 
 
 def diagnose(runner: Runner, references: ReferencePool, outcomes: Sequence[CheckOutcome]) -> list[Mutant]:
@@ -35,7 +16,7 @@ def diagnose(runner: Runner, references: ReferencePool, outcomes: Sequence[Check
     wrong = [outcome for outcome in outcomes if outcome.failures]
     if not wrong or Feature.ORACLE not in runner.capabilities:
         return []
-    search = _PitfallSearch(runner, references)
+    search = PitfallSearch(runner, references)
     if any(outcome.status != "hazard" or not runner.rules.graded for outcome in wrong):
         for stage in references.family.stages if not any(outcome.ended for outcome in outcomes) else ():
             search.try_stage(stage)
@@ -45,6 +26,8 @@ def diagnose(runner: Runner, references: ReferencePool, outcomes: Sequence[Check
     for outcome in wrong:
         if not outcome.blocked_by and not outcome.pitfalls:
             search.attribute(outcome)
+    if runner.rules.graded:
+        _unblock_further_faults(runner.capabilities, search, wrong)
     named = list({variant.mutant.id: variant.mutant for variant in search.guess}.values())
     for mutant in named:
         # A pitfall that only shows in blocked checks is a cause of its own after all.
@@ -54,6 +37,32 @@ def diagnose(runner: Runner, references: ReferencePool, outcomes: Sequence[Check
                 shown.status, shown.blocked_by, shown.pitfalls = "failed", "", [mutant.id]
     _report_each_once(runner.capabilities, wrong)
     return [mutant for mutant in named if any(mutant.id in outcome.pitfalls for outcome in wrong)]
+
+
+def _unblock_further_faults(
+    capabilities: Capabilities, search: PitfallSearch, wrong: Sequence[CheckOutcome]
+) -> None:
+    """A blocked check may hide a fault of another stage, which a score by causes must count too."""
+    for outcome in wrong:
+        stage = stage_of(outcome.check.id)
+        causes = [other for other in wrong if not other.blocked_by and other.status != "hazard"]
+        named = {stage_of(other.check.id).name for other in causes if other.pitfalls}
+        unnamed = {stage_of(other.check.id).name for other in causes if not other.pitfalls}
+        # A backward pass that is written by hand may be right for the forward pass that was meant.
+        by_hand = stage.name == "gradients" and Feature.AUTOGRAD not in capabilities
+        if (
+            outcome.status != "blocked"
+            or by_hand
+            or (named | unnamed) & {stage.name, *stage.disturbed_by}
+            or unnamed & set(stage.reads)
+            or search.accounts_for(outcome)
+        ):
+            continue
+        known = len(search.guess)
+        if search.explain(outcome, pairs=False):
+            outcome.pitfalls = [variant.mutant.id for variant in search.guess[known:]]
+        if outcome.pitfalls or stage.name in search.unexplained:
+            outcome.status, outcome.blocked_by = "failed", ""
 
 
 def _report_each_once(capabilities: Capabilities, wrong: Sequence[CheckOutcome]) -> None:
@@ -68,160 +77,3 @@ def _report_each_once(capabilities: Capabilities, wrong: Sequence[CheckOutcome])
             for dependant in (other for other in wrong if other.blocked_by == outcome.check.id):
                 dependant.blocked_by = outcome.blocked_by
         outcome.pitfalls = [name for name in outcome.pitfalls if first.setdefault(name, outcome) is outcome]
-
-
-class _PitfallSearch:
-    """Grows `guess`, the mutants that together make the reference behave like the subject."""
-
-    def __init__(self, runner: Runner, references: ReferencePool) -> None:
-        self.guess: Guess = ()
-        self._runner, self._references = runner, references
-        # An optional framework is never imported for code that does not use it.
-        self._flavours = [
-            flavour
-            for flavour, each in references.catalogue.references.items()
-            if not each.framework.optional or each.framework.name == runner.capabilities.framework
-        ]
-        self._known = [variant for variant in references.catalogue.variants if not variant.mutant.generated]
-        self._subjects: dict[tuple[str, ...], Subject | None] = {}
-        self._stages: dict[str, _StageResults] = {}
-        self._views: dict[tuple[str, int, tuple[str, ...]], View] = {}
-
-    def try_stage(self, stage: Stage) -> None:
-        explained = {name for name, tried in self._stages.items() if tried.explained}
-        if (
-            not self._runner.capabilities.features.issuperset(stage.needs)
-            or (stage.after and not explained.intersection(stage.after))
-            or stage.only_if_unexplained not in {"", *self._stages} - explained
-            or not (tried := self._observe(stage))
-        ):
-            return
-        tried.explained = self._matches(tried, self.guess)
-        if not tried.explained:
-            # Stretch mutants need special inputs. They are sought on the cases that the subject failed.
-            common = [v for v in self._known if v.mutant.tier != "stretch" and v not in self.guess]
-            tried.explained = self._extend(
-                common, lambda guess: self._matches(tried, guess), lambda guess: self._changes(tried, guess)
-            )
-        self._stages[stage.name] = tried
-
-    def explain(self, outcome: CheckOutcome) -> bool:
-        """Look for mutants that fail this check on the same cases, and in the same way."""
-        if self._violation((), outcome, outcome.failures[0][0]):
-            return False  # a hazard that the reference has too
-        unused = [variant for variant in self._known if variant not in self.guess]
-        return self._extend(
-            unused,
-            lambda guess: self._reproduces(outcome, guess),
-            lambda guess: self._violation(guess, outcome, outcome.failures[0][0]) is not None,
-        )
-
-    def attribute(self, outcome: CheckOutcome) -> bool:
-        named = {variant.mutant.id: variant.mutant for variant in self.guess}
-        outcome.pitfalls = [name for name, mutant in named.items() if self.shows(mutant, outcome)]
-        return bool(outcome.pitfalls)
-
-    def shows(self, mutant: Mutant, outcome: CheckOutcome) -> bool:
-        """Whether the mutant alone fails where the subject did, and where the reference does not."""
-        alone = tuple(variant for variant in self.guess if variant.mutant is mutant)
-        cases = (case for case, _ in outcome.failures[:3] if self._violation(alone, outcome, case))
-        return any(not self._violation((), outcome, case) for case in cases)
-
-    def _extend(
-        self, candidates: list[Variant], fits: Callable[[Guess], bool], matters: Callable[[Guess], bool]
-    ) -> bool:
-        def guesses() -> Iterator[Guess]:
-            yield from ((*self.guess, variant) for variant in candidates)
-            relevant = [variant for variant in candidates if matters((*self.guess, variant))]
-            yield from ((*self.guess, *pair) for pair in combinations(relevant[:MAX_IN_PAIRS], 2))
-
-        for guess in guesses():
-            if self._subject(guess) and fits(guess) and self._keeps_earlier_stages(guess):
-                self.guess = guess
-                return True
-        return False
-
-    def _keeps_earlier_stages(self, guess: Guess) -> bool:
-        """A mutant is ruled out by any stage that it changes into something that the subject did not do."""
-        return all(
-            not self._changes(tried, guess)
-            or self._matches(tried, guess)
-            or (tried.stage.bypassable and tried.explained)
-            for tried in self._stages.values()
-        )
-
-    def _subject(self, guess: Guess) -> Subject | None:
-        """On the first reference that takes them all."""
-        labels = tuple(variant.label for variant in guess)
-        if labels not in self._subjects:
-            found = (self._references.catalogue.mutated(guess, flavour) for flavour in self._flavours)
-            self._subjects[labels] = next((self._references[each] for each in found if each), None)
-        return self._subjects[labels]
-
-    def _observe(self, stage: Stage) -> _StageResults | None:
-        subject, probes = self._runner.subject, stage.cases(self._runner.capabilities)
-        views = [_view(subject, stage, probe) for probe in probes]
-        if stage.inject:
-            given = [_results(subject, probe, Method(stage.inject)) for probe in probes]
-            views = [view if results else None for view, results in zip(views, given, strict=True)]
-            probes = [
-                probe.with_arrays({str(key): array for key, array in (results or {}).items()})
-                for probe, results in zip(probes, given, strict=True)
-            ]
-        return _StageResults(stage, probes, views) if any(view is not None for view in views) else None
-
-    def _view_of(self, tried: _StageResults, at: int, guess: Guess) -> View:
-        key = (tried.stage.name, at, tuple(variant.label for variant in guess))
-        if key not in self._views:
-            subject = self._subject(guess)
-            self._views[key] = _view(subject, tried.stage, tried.probes[at]) if subject else None
-        return self._views[key]
-
-    def _same(self, case: Case, mine: View, theirs: View) -> bool:
-        if mine is None or theirs is None:
-            return mine is theirs
-        return alike(self._runner.capabilities, case, mine, theirs)
-
-    def _matches(self, tried: _StageResults, guess: Guess) -> bool:
-        return all(
-            self._same(probe, tried.views[at], self._view_of(tried, at, guess))
-            for at, probe in enumerate(tried.probes)
-        )
-
-    def _changes(self, tried: _StageResults, guess: Guess) -> bool:
-        return not all(
-            self._same(probe, self._view_of(tried, at, self.guess), self._view_of(tried, at, guess))
-            for at, probe in enumerate(tried.probes)
-        )
-
-    def _violation(self, guess: Guess, outcome: CheckOutcome, case: Case) -> Violation | None:
-        try:
-            subject = self._subject(guess)
-            return self._runner.of(subject).violation(outcome.check, case) if subject else None
-        except WorkerEnded:
-            return None
-
-    def _reproduces(self, outcome: CheckOutcome, guess: Guess) -> bool:
-        agree = differ = compared = 0
-        for case, violation in outcome.failures:
-            theirs = self._violation(guess, outcome, case)
-            if theirs and fail_alike(self._runner.capabilities, violation, theirs):
-                agree, compared = agree + 1, compared + is_distinctive(self._runner.capabilities, violation)
-            elif (differ := differ + 1) > (1 - AGREEMENT) * len(outcome.failures):
-                return False
-        differ += sum(self._violation(guess, outcome, case) is not None for case in outcome.passes)
-        return compared > 0 and agree >= AGREEMENT * (agree + differ)
-
-
-def _results(subject: Subject, case: Case, request: Request) -> View:
-    try:
-        seen = subject.run(case, request)
-    except WorkerEnded:
-        return None
-    return None if seen.error else seen.results
-
-
-def _view(subject: Subject, stage: Stage, probe: Case) -> View:
-    bypassed = stage.inject in probe.arrays
-    results = _results(subject, probe, ForwardBypassing(method=stage.inject) if bypassed else stage.request)
-    return None if results is None else stage.view(probe, results)

@@ -53,7 +53,7 @@ class FrozenCases:
     def cases(self, check: Check, capabilities: Capabilities) -> Iterator[Case]:
         """Checks with the default inputs have the same recipes, and get the very same cases."""
         inputs = "" if check.inputs == InputSpace() else check.id
-        built = self._built.setdefault((capabilities.features, inputs), {})
+        built = self._built.setdefault(((capabilities.features, capabilities.arrays), inputs), {})
         for at, recipe in enumerate(self.recipes[check.id]):
             if at not in built:
                 built[at] = self._family.builder.build(capabilities, check.inputs, recipe, self._salt)

@@ -1,5 +1,6 @@
 """Our references, plain or with mutants in them, as subjects."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 
 from harness.calling.loading import CodeLocation
@@ -32,16 +33,23 @@ class _InSinglePrecision:
 
 
 class ReferencePool(SubjectWorker):
-    """A worker for a family's references. They need one, since an instructor's mutant may hang."""
+    """A worker for a family's references. They need one, since an instructor's mutant may hang.
 
-    def __init__(self, catalogue: Catalogue, server: Server) -> None:
+    `absent` names the biases that the subject lacks, which are then 0 in the references too.
+    """
+
+    def __init__(self, catalogue: Catalogue, server: Server, absent: Collection[str] = ()) -> None:
         super().__init__(server, LIMITS, budgeted=False)
         self.family, self.catalogue = catalogue.family, catalogue
         self._subjects: dict[Reference, Subject] = {}
+        self._absent = absent
 
     def __getitem__(self, reference: Reference) -> Subject:
         if reference not in self._subjects:
             spec, widen = reference.spec, self.family.for_any_case
+            if self._absent:
+                kept = {name: path for name, path in spec.parameters.items() if name not in self._absent}
+                spec = spec.with_parameters(kept)
             code, subject_class = CodeLocation(source=reference.source), self.family.subject_class_for(spec)
             load = Load(code, reference.framework.name, spec, subject_class)
             subject: Subject = _InSinglePrecision(self.subject(load))

@@ -1,5 +1,6 @@
 """The assignment file: what an instructor may change about grading."""
 
+from collections.abc import Sequence
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Literal
@@ -11,7 +12,7 @@ from harness.base.toml_file import read_toml
 from harness.calling.backends import BUNDLED, FrameworkName
 from harness.grading.assignment_folder import AssignmentFolder, built_in_folder
 from harness.mutants.catalogue import load_catalogue
-from harness.mutants.mutant import TIERS, Tier
+from harness.mutants.mutant import TIERS, Mutant, Tier
 from harness.properties.families import DEFAULT, family_names
 from harness.reports.model import Scoring
 from harness.sandbox.limits import Limits
@@ -20,6 +21,7 @@ FORMAT = 1
 Weight = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Feedback = Literal["count", "hint", "name", "diff"]  # each reveals all that the ones before it do
+DEDUCTIONS = {"required": 0.25, "scored": 0.15, "stretch": 0.15, "validation": 0.05}
 
 
 class Weights(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -86,6 +88,11 @@ class Assignment(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def scoring_rule(self) -> Scoring:
         return self.scoring or ("checks" if self.checks else "causes")
+
+    def deduction(self, kind: str, mutant_id: str = "") -> float:
+        """For one cause. `kind` is a key of DEDUCTIONS, or "unexplained"."""
+        table = DEDUCTIONS | self.deductions
+        return table.get(mutant_id, table.get(kind, table["required"]))
 
     @property
     def folder(self) -> AssignmentFolder:
@@ -158,10 +165,27 @@ def _check_names(assignment: Assignment) -> None:
                 raise UsageError(
                     f"`{entry}` is in both `tiers.{placed[entry]}` and `tiers.{tier}`. Keep one."
                 )
+    _check_deductions(assignment, catalogue.mutants)
     tiers = {assignment.tiers.of(mutant.id, mutant.tier) for mutant in catalogue.mutants}
     if assignment.weights.tests and not tiers & {"required", "scored"}:
         raise UsageError("`tiers` leaves no mutant to count. To grade only code, set `weights.tests = 0`.")
     _check_imports(assignment.allowed_imports or (), assignment.folder.layout.course_module)
+
+
+def _check_deductions(assignment: Assignment, mutants: Sequence[Mutant]) -> None:
+    keys = [*DEDUCTIONS, "unexplained", *(mutant.id for mutant in mutants if not mutant.generated)]
+    for key in (key for key in assignment.deductions if key not in keys):
+        if any(mutant.id == key for mutant in mutants):
+            raise UsageError(
+                f"`deductions.{key}` would never apply: a generated mutant is not named in code. "
+                "Set `deductions.unexplained`."
+            )
+        raise UsageError(f"unknown key `deductions.{key}`. {nearest(key, keys)}")
+    if assignment.deductions and assignment.scoring_rule == "checks":
+        raise UsageError(
+            "`deductions` has no effect while the score is the share of checks passed. "
+            'Set `scoring = "causes"`, or remove `deductions`.'
+        )
 
 
 def _check_imports(allowed: tuple[str, ...], graded_module: str) -> None:

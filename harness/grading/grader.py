@@ -21,6 +21,7 @@ from harness.engine.frozen_cases import FrozenCases
 from harness.engine.remote_subject import RemoteSubject, SubjectWorker
 from harness.engine.runner import Runner
 from harness.grading.code.grading import CodeGrader
+from harness.grading.disclosure import for_student
 from harness.grading.intake.submission import Submission, open_submission
 from harness.grading.review.reasons import why_review
 from harness.grading.settings import GradingSettings
@@ -99,7 +100,8 @@ class Grader(Closing):
         report.score = round(sum(weight * result.score for weight, result in graded) / sum(parts.values()), 4)
         report.passed = all(result.passed for _, result in graded)
         report.seconds = round(time.monotonic() - started, 2)
-        return report
+        report.weights = {part: weight / sum(parts.values()) for part, weight in parts.items()}
+        return for_student(report, self.assignment)
 
     def has_tests_part(self, submission: Submission) -> bool:
         return submission.flavour in self.family.mutated

@@ -76,6 +76,7 @@ class Pitfall(msgspec.Struct):
     title: str = ""
     symptom: str = ""
     hint: str = ""
+    private: bool = False  # an instructor's own
 
 
 class MutantResult(msgspec.Struct):
@@ -88,6 +89,7 @@ class MutantResult(msgspec.Struct):
     title: str = ""
     hint: str = ""
     diff: str = ""
+    generated: bool = False
 
 
 class DroppedTest(msgspec.Struct):
@@ -120,10 +122,12 @@ class Cause(msgspec.Struct):
 
     id: str  # of the pitfall, or else of the first check that shows it
     title: str
-    check: str  # the one that shows it best
+    check: str  # the one that shows it best, if any does
     stage: str = ""  # of the computation, if it is known
     deduction: float | None = None  # None where the score is the share of checks passed
     lines: list[Location] = []  # the few that compute that stage; none if that is in doubt
+    also: list[str] = []  # other checks of that stage that fail for no known reason
+    detail: str = ""  # why it costs what it does, where that is not the usual
 
 
 class CodeResult(msgspec.Struct):
@@ -147,6 +151,9 @@ class ReportData(msgspec.Struct, kw_only=True):
     code: CodeResult | None = None
     command: Literal["grade", "fuzz", "replay"] = "grade"
     subject: str = ""
+    title: str = ""  # of the assignment
+    max_points: float | None = None
+    weights: dict[str, float] = {}  # the share of each part in the score
     family: str = ""
     flavour: str = ""
     version: str = ""

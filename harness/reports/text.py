@@ -5,7 +5,7 @@ from textwrap import TextWrapper
 
 import click
 
-from harness.reports import words
+from harness.reports import cards, words
 from harness.reports.model import CheckResult, Example, MutationResult, ReportData
 
 WIDTH = 100
@@ -15,18 +15,21 @@ _COLOURS = {"PASSED": "green", "HAZARD": "yellow"}
 def report_text(report: ReportData, colour: bool = False) -> str:
     lines = [f"{report.subject}: {report.family} attention, {report.flavour}"]
     lines += [line for note in report.notes for line in _wrapped(f"Note: {words.sentence(note)}", "")]
-    for check in filter(words.has_own_cause, report.checks):
-        lines += ["", *_failure(report, check)]
+    if report.code and (rows := cards.deductions(report.code)):
+        lines += ["", *_table([(f"{value:>5}", name) for value, name in rows], "  ")]
+    for card in cards.cards_of(report):
+        lines += ["", *_card(card)]
     if report.checks and report.command != "replay":
         lines += ["", *_tally(report)]
     if report.mutation:
         lines += ["", *_mutation(report.mutation)]
-    lines += ["", *_wrapped(words.protection_notice(report), ""), _closing(report)]
+    notices = (words.protection_notice(report), words.review_notice(report), _total(report))
+    lines += ["", *(line for notice in notices for line in _wrapped(notice, "")), _closing(report)]
     return "".join(_styled(line, colour) + "\n" for line in words.plain("\n".join(lines)).split("\n"))
 
 
 def check_text(report: ReportData, check: CheckResult) -> str:
-    return words.plain("\n".join(_failure(report, check)))
+    return words.plain("\n".join(_card(cards.card_of(report, check))))
 
 
 def _styled(line: str, colour: bool) -> str:
@@ -43,24 +46,28 @@ def _wrapped(text: str, indent: str = "  ", hanging: str = "") -> list[str]:
     return [line for paragraph in text.split("\n") for line in wrapper.wrap(paragraph)]
 
 
-def _failure(report: ReportData, check: CheckResult) -> Iterator[str]:
-    yield from _wrapped(f"{check.status.upper()} {check.id}: {check.claim}", "")
-    yield from _wrapped(words.sentence(check.message))
-    if check.location:
-        yield f"  At {words.place(check.location)}"
-    if check.example:
+def _card(card: cards.Card) -> Iterator[str]:
+    yield from _wrapped(card.heading, "")
+    yield from _wrapped(card.detail)
+    if check := card.check:
+        yield from _wrapped(f"{check.status.upper()} {check.id}: {check.claim}", "")
+        yield from _wrapped(words.sentence(check.message))
+        if check.location:
+            yield f"  At {words.place(check.location)}"
+    if card.lines:
+        yield "  Look at:"
+        yield from (f"    {words.place(line)}" for line in card.lines)
+    if check and check.example:
         yield from example_lines(check.example)
-    for line in words.pitfall_lines(report, check):
+    for line in (*card.advice, *card.folded):
         yield from _wrapped(line)
-    if affected := words.also_affected(report, check):
-        yield from _wrapped(f"Also affects: {affected}.")
-    if check.saved:
+    if check and check.saved:
         yield f"  Replay: harness replay {check.saved}"
 
 
 def example_lines(example: Example) -> Iterator[str]:
-    settings = ", ".join(f"{name}={value}" for name, value in (example.sizes | example.settings).items())
-    yield f"  Smallest failing input ({settings}):" if settings else "  Smallest failing input:"
+    if heading := words.input_heading(example):
+        yield f"  {heading}"
     rows = [(grid.name, words.grid_text(grid)) for grid in example.inputs]
     digits = words.digits_to_tell_apart(example.expected, example.got)
     results = []
@@ -73,18 +80,18 @@ def example_lines(example: Example) -> Iterator[str]:
         yield from _table(results)
 
 
-def _table(rows: list[tuple[str, str]]) -> Iterator[str]:
+def _table(rows: list[tuple[str, str]], indent: str = "    ") -> Iterator[str]:
     width = max((len(name) for name, _ in rows), default=0)
     for name, value in rows:
-        yield from _wrapped(f"{name:{width}}  {value}", "    ", " " * (width + 6))
+        yield from _wrapped(f"{name:{width}}  {value}", indent, indent + " " * (width + 2))
 
 
 def _tally(report: ReportData) -> Iterator[str]:
     passed = [check.id for check in report.checks if check.status == "passed"]
     counted = sum(check.status not in ("skipped", "inconclusive") for check in report.checks)
     trials = sum(check.trials for check in report.checks)
-    score = f", score {report.code.score:.2f}" if report.code else ""
-    yield f"Code: {len(passed)} of {counted} checks passed in {trials:,} trials{score}."
+    ending = f", score {report.code.score:.2f}" if report.code else f" in {trials:,} trials"
+    yield f"Code: {len(passed)} of {counted} checks passed{ending}."
     if passed and len(passed) < counted:
         yield from _wrapped(f"Passed: {', '.join(passed)}.")
     reasons: dict[tuple[str, str], list[str]] = {}
@@ -106,20 +113,27 @@ def _mutation(mutation: MutationResult) -> Iterator[str]:
     killers: dict[str, list[str]] = {}
     for mutant in mutation.mutants:
         for test in mutant.killed_by[:1]:
-            killers.setdefault(test, []).append(mutant.id)
+            killers.setdefault(test, []).append(words.mutant_name(mutant))
     for test, ids in killers.items():
         yield from _wrapped(f"{test} killed {', '.join(ids)}.", "  ", "    ")
     missed = [
         m for m in mutation.mutants if m.status != "killed" and not m.killed_by and mutation.valid_tests
     ]
     for mutant in (mutant for mutant in missed if mutant.tier != "stretch"):
-        title = f": {mutant.title}" if mutant.title else ""
-        line = f"{mutant.status.capitalize()} {mutant.id} ({mutant.tier}){title}. {mutant.hint}"
+        name = words.mutant_name(mutant)
+        title = f": {mutant.title}" if mutant.title and name == mutant.id else ""
+        line = f"{mutant.status.capitalize()} {name} ({mutant.tier}){title}. {mutant.hint}"
         yield from _wrapped(line, "  ", "    ")
         yield from (f"    {line}" for line in mutant.diff.splitlines())
-    if stretch := [mutant.id for mutant in missed if mutant.tier == "stretch"]:
+    if stretch := [words.mutant_name(mutant) for mutant in missed if mutant.tier == "stretch"]:
         line = f"Survived, and not scored (stretch; --html has more): {', '.join(stretch)}."
         yield from _wrapped(line, "  ", "    ")
+
+
+def _total(report: ReportData) -> str:
+    if not (points := cards.points(report)):
+        return ""
+    return f"{report.title}: {', so '.join(filter(None, (cards.weighted_sum(report), points)))}."
 
 
 def _closing(report: ReportData) -> str:

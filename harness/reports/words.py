@@ -4,9 +4,16 @@ import unicodedata
 
 import numpy as np
 
-from harness.reports.model import CheckResult, Grid, Location, MutationResult, Number, ReportData
-
-UNNAMED = "No known pitfall matches."
+from harness.reports.model import (
+    CheckResult,
+    Example,
+    Grid,
+    Location,
+    MutantResult,
+    MutationResult,
+    Number,
+    ReportData,
+)
 
 
 def plain(text: str) -> str:
@@ -49,21 +56,23 @@ def has_own_cause(check: CheckResult) -> bool:
     return check.status in ("failed", "crashed", "timeout", "hazard") and not check.blocked_by
 
 
-def also_affected(report: ReportData, check: CheckResult) -> str:
-    """The checks that lost their credit to the same cause."""
-    blocked = (other for other in report.checks if other.blocked_by == check.id)
-    return ", ".join(other.id for other in blocked if other.status != "skipped")
+def input_heading(example: Example) -> str:
+    """Where the sizes are the whole input, they stand in place of the arrays."""
+    settings = ", ".join(f"{name}={value}" for name, value in (example.sizes | example.settings).items())
+    if not example.inputs:
+        return f"It fails with {settings}." if settings else ""
+    return f"Smallest failing input ({settings}):" if settings else "Smallest failing input:"
 
 
-def pitfall_lines(report: ReportData, check: CheckResult) -> list[str]:
-    """What a failure behaves like, and what to try."""
-    named = [pitfall for pitfall in report.diagnosis if pitfall.id in check.pitfalls]
-    lines = [f"It behaves like {pitfall.id}: {pitfall.title}. {pitfall.symptom}".strip() for pitfall in named]
-    compared = check.example and (check.example.got or check.example.expected)
-    if compared and not named and check.status == "failed" and report.command != "replay":  # it seeks none
-        lines.append(UNNAMED)
-    hints = [pitfall.hint for pitfall in named if pitfall.hint] or [check.hint]
-    return lines + [f"Hint: {hint}" for hint in hints if hint]
+def mutant_name(mutant: MutantResult) -> str:
+    """A generated mutant's id is a hash, which tells a reader nothing."""
+    return f'"{mutant.title}"' if mutant.generated and mutant.title else mutant.id
+
+
+def review_notice(report: ReportData) -> str:
+    if not report.review:
+        return ""
+    return f"This score needs review, since the grader may be to blame. {sentence(report.review)}"
 
 
 def verdict(report: ReportData) -> str:

@@ -52,7 +52,8 @@ def proj_equality(ctx: CheckContext, case: Case) -> None:
 )
 def proj_used(ctx: CheckContext, case: Case) -> None:
     other_keys = 1 - case.arrays["keys"]
-    proj = rounded(np.einsum("bsk,ak->bsa", other_keys, case.arrays["U"]) + case.arrays["b"], case.dtype)
+    projected = np.einsum("bsk,ak->bsa", other_keys, case.arrays["U"])
+    proj = rounded(projected + case.arrays.get("b", 0), case.dtype)
     passed, when = case.with_arrays({"proj": proj}), "given the projection of other keys, "
     seen = ctx.observe(passed, Forward(watch=True))
     ctx.compare.unchanged(seen)

@@ -46,7 +46,7 @@ def test_a_forward_that_does_not_answer(impatient, tmp_path, line, status, cause
     assert lines[int(check.location.line) - 1].strip() == line
     assert [statuses(report)[name] for name in ("length-mask", "parameters", "scores")] == ["passed"] * 3
     assert not report.passed
-    assert 0 < report.score < 0.25
+    assert report.score == 0
 
 
 @pytest.mark.parametrize(
@@ -69,7 +69,7 @@ def test_a_missing_function_costs_only_its_own_checks(grader, tmp_path):
     report, _ = graded(grader, tmp_path, ("def length_mask(", "def lenght_mask("))
     (check,) = own_causes(report)
     assert "does not define `length_mask`" in check.message
-    assert report.score > 0.85
+    assert report.score == 0.75
 
 
 def test_a_missing_backward_costs_only_the_gradients(grader, tmp_path):

@@ -1,7 +1,16 @@
 import pytest
 from support import FIXTURES, harness, with_pitfalls, write
 
-from harness.reports.model import CheckResult, DroppedTest, Location, MutantResult, MutationResult, Pitfall
+from harness.reports.model import (
+    Cause,
+    CheckResult,
+    CodeResult,
+    DroppedTest,
+    Location,
+    MutantResult,
+    MutationResult,
+    Pitfall,
+)
 from harness.reports.report import Report
 
 
@@ -37,6 +46,12 @@ def hostile():
         mutation=MutationResult(
             0.5, False, mutants, message=text, valid_tests=1, dropped=[DroppedTest(text, text, text)]
         ),
+        code=CodeResult(
+            0.5, False, "causes", [Cause(text, text, text, text, 0.5, [Location(text, text, text)])]
+        ),
+        title=text,
+        max_points=1,
+        review=text,
         notes=[text],
         not_tested=[text],
         fingerprint="alike",

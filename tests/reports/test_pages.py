@@ -13,7 +13,8 @@ import pytest
 from msgspec.structs import replace
 from support import harness, with_pitfalls, write
 
-from harness.reports.html import ClassEntry, class_page, report_page
+from harness.reports.class_tally import ClassEntry
+from harness.reports.html import class_page, report_page
 from harness.reports.json_file import read_report
 from harness.reports.model import Pitfall
 from harness.reports.report import Report
@@ -40,7 +41,7 @@ def a_class(report):
         replace(report, score=0.38, diagnosis=[also, *report.diagnosis]),
         replace(unnamed, score=0.7),
         replace(unnamed, score=0.0, mutation=replace(report.mutation, valid_tests=0)),
-        replace(unnamed, score=0.3, fingerprint="alone"),
+        replace(unnamed, score=0.3, fingerprint="alone", review="We lack seaborn."),
         Report(passed=True, score=1.0),
     ]
     yield from (ClassEntry(f"student-00{at}", each, "", "report.html") for at, each in enumerate(reports))
@@ -104,11 +105,38 @@ def test_heat_maps_shade_the_weights_and_mark_padding_and_errors(pages, graded):
 def test_the_kill_matrix_marks_each_killer(pages, graded):
     page, mutants = pages["report"], read_report(graded / "report.json").mutation.mutants
     for mutant, (name, tier, status, *marks) in zip(mutants, page["matrix"], strict=True):
-        assert (name.split()[0], tier, status) == (mutant.id, mutant.tier, mutant.status)
+        assert name.startswith(mutant.title if mutant.generated else mutant.id)
+        assert (tier, status) == (mutant.tier, mutant.status)
         assert {test for test, mark in zip(page["tests"], marks, strict=True) if mark} == set(
             mutant.killed_by
         )
         assert mutant.hint in name
+
+
+def test_a_students_page_opens_with_the_points_and_the_arithmetic(pages, graded):
+    page, report = pages["report"], read_report(graded / "report.json")
+    assert page["headings"][:3] == [
+        "Attention: student-001",
+        "Code",
+        "Cause 1 (-0.25): the mask is applied after the softmax",
+    ]
+    assert [value for value, _ in page["deductions"]] == ["1.00", "-0.25", "0.75"]
+    assert f"{round(100 * report.score, 2):g} of 100" in page["text"]
+    assert "0.6 x code 0.75 + 0.4 x tests" in page["text"]
+    assert len(re.search("Also affects: .*", page["text"])[0].split(",")) <= 5
+
+
+def test_the_class_page_opens_with_what_needs_an_eye(pages):
+    page = pages["class"]
+    assert page["headings"][1] == "For your attention"
+    assert [row[:2] for row in page["attention"]] == [
+        ["student-004", "needs review"],
+        ["student-003", "failed"],
+        ["student-006", "ungraded"],
+    ]
+    tiers = [name.split()[-1] for name, *_ in page["missed"]]
+    assert tiers == sorted(tiers)  # required, then scored
+    assert "stretch" not in tiers
 
 
 def test_a_fuzz_page_has_its_seed_and_hazards_and_no_score(pages):

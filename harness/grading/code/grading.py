@@ -5,7 +5,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from harness.base.errors import HarnessError
+from harness.calling.backends import FRAMEWORKS
+from harness.calling.call_spec import CallSpec, capabilities_of
 from harness.calling.subject import CodeError
 from harness.engine.causes import Locate
 from harness.engine.findings import Findings, describe_event, findings_of
@@ -14,9 +18,14 @@ from harness.engine.references import ReferencePool
 from harness.engine.remote_subject import RemoteSubject
 from harness.engine.runner import CheckOutcome, Runner
 from harness.grading.assignment import Assignment
+from harness.grading.code.attending import attends
+from harness.grading.code.parameter_map import adapted_spec, how_adapted
+from harness.grading.code.scoring import causes_of, grades_the_outputs, no_attention, scored
 from harness.grading.intake.submission import Submission
-from harness.mutants.catalogue import Catalogue
-from harness.reports.model import FAILING, CheckResult, CodeResult, Location, share_passed
+from harness.mutants.catalogue import BUILT_IN, Catalogue
+from harness.properties.context import Rules
+from harness.properties.fault_stages import OUTPUTS
+from harness.reports.model import Cause, CheckResult, Location
 from harness.reports.report import Report
 from harness.sandbox.ending import WorkerEnded
 from harness.sandbox.server import Server
@@ -44,25 +53,74 @@ class CodeGrader:
             stopped = subject.load() if submission.entry else CodeError("returned", submission.problem)
         except WorkerEnded as ended:
             stopped = ended
+        causes: list[Cause] = []
         if stopped:
             findings = self._nothing_ran(runner, stopped, locate)
+            fatal: Cause | None = Cause("import", "the module cannot be imported", "import", deduction=1.0)
         else:
-            findings = self._run_checks(runner, subject, locate)
+            findings, causes, fatal = self._run_checks(runner, subject, locate, report.notes)
         for result in findings.checks:
             result.weight = self._assignment.checks.get(result.id, 1.0)
-        passed = not any(result.status in FAILING for result in findings.checks)
-        report.code = CodeResult(share_passed(findings.checks), passed)
+        report.code = scored(findings.checks, causes, self._assignment, fatal)
         report.checks, report.diagnosis = findings.checks, findings.diagnosis
         report.fingerprint = findings.fingerprint
         return findings.counterexamples
 
-    def _run_checks(self, runner: Runner, subject: RemoteSubject, locate: Locate) -> Findings:
-        outcomes = self._corpus.run_checks(runner, self._checks)
-        if not any(outcome.went_wrong for outcome in outcomes):
-            return findings_of(runner, None, outcomes, locate)
-        with ReferencePool(self._catalogue(), self._server) as references:
+    def _run_checks(
+        self, runner: Runner, subject: RemoteSubject, locate: Locate, notes: list[str]
+    ) -> tuple[Findings, list[Cause], Cause | None]:
+        """The findings, their causes, and the one that leaves no credit, if there is one."""
+        outcomes, contract = self._corpus.run_checks(runner, self._checks), subject.code.spec
+        if not any(outcome.went_wrong for outcome in outcomes) and not _may_not_attend(outcomes):
+            return findings_of(runner, None, outcomes, locate), [], None
+        # A parameter that cannot be found is an error of this kind.
+        misfit = any(v.error and v.error.kind == "returned" for each in outcomes for _, v in each.failures)
+        spec = adapted_spec(subject, contract) if misfit else contract
+        adapted = runner if spec is contract else self._runner_for(spec, subject, runner.rules)
+        if spec is not contract and spec.has_oracle and self._assignment.scoring_rule == "causes":
+            runner, outcomes = adapted, self._corpus.run_checks(adapted, self._checks)
+            notes.append(how_adapted(contract, spec))
+        is_attention = not _may_not_attend(outcomes) or self._attends(adapted, spec, outcomes)
+        findings = self._diagnosed(runner, subject, outcomes, locate, name_pitfalls=is_attention)
+        if spec is not contract and runner is adapted:
+            # A replay calls the code by the contract, and so can only construct it.
+            findings.counterexamples = {n: c for n, c in findings.counterexamples.items() if not c.arrays}
+        causes = causes_of(outcomes, self._catalogue(), self._assignment)
+        return findings, causes, None if is_attention else no_attention(outcomes)
+
+    def _runner_for(self, spec: CallSpec, subject: RemoteSubject, rules: Rules) -> Runner:
+        capabilities = capabilities_of(spec, FRAMEWORKS[subject.code.framework])
+        same_code = subject.worker.subject(replace(subject.code, spec=spec))
+        return Runner.bounded(self._corpus.oracle, capabilities, same_code, rules)
+
+    def _diagnosed(
+        self,
+        runner: Runner,
+        subject: RemoteSubject,
+        outcomes: Sequence[CheckOutcome],
+        locate: Locate,
+        name_pitfalls: bool,
+    ) -> Findings:
+        catalogue = self._catalogue()
+        absent = subject.code.spec.parameters.keys() - runner.capabilities.arrays
+        with ReferencePool(catalogue, self._server, absent) as references:
             _rule_out_our_fault(runner, references, runner.capabilities.framework, outcomes)
-            return findings_of(runner, references, outcomes, locate, subject.worker.close)
+            pool = references if name_pitfalls else None
+            findings = findings_of(runner, pool, outcomes, locate, subject.worker.close)
+        for pitfall in findings.diagnosis:
+            pitfall.private = not catalogue.files[pitfall.id].is_relative_to(BUILT_IN)
+        return findings
+
+    def _attends(self, runner: Runner, spec: CallSpec, outcomes: Sequence[CheckOutcome]) -> bool:
+        ran = [case for outcome in outcomes if outcome.check.id == "shapes" for case in outcome.passes]
+        if not ran and any(outcome.ended for outcome in outcomes if grades_the_outputs(outcome.check.id)):
+            return False  # another call would only hang or die again
+        stages = (stage for stage in self._assignment.folder.family.stages if stage.name == OUTPUTS.name)
+        cases = [case for stage in stages for case in stage.cases(runner.capabilities)]
+        try:
+            return attends(runner.subject, spec, cases + ran)
+        except WorkerEnded:
+            return bool(ran)  # it cannot be told, and the checks that were not made are charged for
 
     def _nothing_ran(self, runner: Runner, event: CodeError | WorkerEnded, locate: Locate) -> Findings:
         timed_out = isinstance(event, WorkerEnded) and event.kind == "timeout"
@@ -76,6 +134,12 @@ class CodeGrader:
             if not reason:
                 results[-1].status, results[-1].blocked_by = "blocked", first.id
         return Findings(results)
+
+
+def _may_not_attend(outcomes: Sequence[CheckOutcome]) -> bool:
+    """An assignment that leaves out every check of the main call does not ask for attention."""
+    asked = {outcome.check.id: outcome.status for outcome in outcomes if grades_the_outputs(outcome.check.id)}
+    return bool(asked) and asked.get("formula") != "passed"
 
 
 def _rule_out_our_fault(

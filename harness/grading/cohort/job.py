@@ -11,6 +11,7 @@ import msgspec
 
 from harness.base.errors import HarnessError, UsageError
 from harness.grading.cohort.result import Status, StoredResult
+from harness.grading.disclosure import for_student
 from harness.grading.grader import Grader, NothingToGrade
 from harness.grading.settings import GradingSettings
 from harness.grading.student_tests.feedback import revealed
@@ -109,7 +110,7 @@ def _first_stoppage(report: Report) -> str:
 
 
 def _feedback(report: Report, settings: GradingSettings) -> dict[str, str]:
-    report = copy.deepcopy(report)
+    report = for_student(copy.deepcopy(report), settings.assignment)
     if report.mutation:
         report.mutation.mutants = revealed(report.mutation.mutants, settings.assignment.feedback)
     return {"json": report_json(report), "html": report_page(report)}

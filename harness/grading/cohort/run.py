@@ -19,7 +19,8 @@ from harness.grading.cohort.store import MARKER_FILE, ResultStore, feedback_file
 from harness.grading.cohort.unpacking import unpack
 from harness.grading.cohort.worksheet import Worksheet, check_matches, read_worksheet
 from harness.grading.settings import GradingSettings
-from harness.reports.html import ClassEntry, class_page
+from harness.reports.class_tally import ClassEntry
+from harness.reports.html import class_page
 from harness.reports.words import protection_notice
 
 MOODLE_FILE = "moodle.csv"
@@ -153,7 +154,7 @@ def _write_overview(
         for hand_in, row in rows:
             result = store.load(hand_in.name) if row.status != "error" else None
             report = result.report if result and result.key else None  # the rest had nothing to grade
-            yield ClassEntry(hand_in.name, report, row.cause, row.feedback or None)
+            yield ClassEntry(hand_in.name, report, row.cause, row.feedback or None, row.status)
 
     rows = [(hand_in, summary.rows[hand_in.name]) for hand_in in hand_ins]
     store.withdraw_feedback(keep=[hand_in.name for hand_in, row in rows if row.feedback])

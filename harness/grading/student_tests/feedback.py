@@ -56,6 +56,7 @@ def result_of(
         worst.status,
         killed_by=list(dict.fromkeys(names[verdict.test] for verdict in verdicts)) if caught else [],
         title=target.mutant.title,
+        generated=target.mutant.generated,
         hint="" if caught else hint,
         diff="\n".join(diff_lines(reference, target.sources[verdicts.index(worst)], 2)) if reference else "",
     )
@@ -127,5 +128,5 @@ def revealed(results: list[MutantResult], level: Feedback) -> list[MutantResult]
     if level == "hint":  # sorted anew, since a place in the catalogue is as good as a name
         results = sorted(results, key=lambda r: (TIERS.index(r.tier), r.status, r.hint, r.killed_by))
         for number, result in enumerate(results, 1):
-            result.id, result.title = f"mutant-{number}", ""
+            result.id, result.title, result.generated = f"mutant-{number}", "", False
     return results
