@@ -10,6 +10,7 @@ from pathlib import Path
 from common import ROOT, verdict
 
 from harness.calling.backends import FRAMEWORKS
+from harness.engine.frozen_cases import FrozenCases
 from harness.grading.assignment import Assignment
 from harness.grading.grader import Grader
 from harness.grading.settings import GradingSettings
@@ -28,28 +29,36 @@ def summary(report):
     return f"{report.score:.2f} {[cause.id for cause in report.code.causes]}"
 
 
-def behaviour(report):
-    """What the code did on the corpus, as far as a report shows it: the failures and the smallest inputs."""
-    return [(check.status, check.message, check.example) for check in report.checks]
+def behaviour(grader, folder, source):
+    """What each check says of each stored case, with the first wrong number. No diagnosis comes into it."""
+    corpus = FrozenCases(grader.family, grader.folder.cases)
+    with (
+        grader.open(write(folder / "work" / "additive.py", source)) as submission,
+        grader.running(submission) as (runner, _),
+    ):
+        checks = [check for check in grader.family.graded if not check.why_skipped(runner.capabilities)]
+        seen = (runner.violation(c, case) for c in checks for case in corpus.cases(c, runner.capabilities))
+        return [violation and violation.message for violation in seen]
 
 
 def pairs(grader, folder, options):
-    catalogue, alone, raised, alike, total = load_catalogue(grader.family), {}, 0, 0, 0
+    catalogue, alone, raised, alike, total = load_catalogue(grader.family), [], 0, 0, 0
     for variant in catalogue.variants:
         if mutated := catalogue.mutated([variant], options.flavour):
-            alone[variant] = graded(grader, folder, mutated.source)
-            print(f"  {variant.label}: {summary(alone[variant])}", flush=True)
-    for pair in list(combinations(alone, 2))[:: options.every]:
-        if pair[0].mutant is pair[1].mutant or not (mutated := catalogue.mutated(pair, options.flavour)):
+            report = graded(grader, folder, mutated.source)
+            alone.append((variant, mutated.source, report.score))
+            print(f"  {variant.label}: {summary(report)}", flush=True)
+    for first, second in list(combinations(alone, 2))[:: options.every]:
+        variants, sources, scores = zip(first, second, strict=True)
+        mutated = catalogue.mutated(variants, options.flavour)
+        if not mutated or variants[0].mutant is variants[1].mutant:
             continue  # they edit the same text
         total, both = total + 1, graded(grader, folder, mutated.source)
-        if both.score > min(alone[variant].score for variant in pair):
-            same = any(behaviour(both) == behaviour(alone[variant]) for variant in pair)
-            raised, alike = raised + (not same), alike + same
-            print(
-                f"  {pair[0].label} + {pair[1].label}: {summary(both)}{', like one of them' * same}",
-                flush=True,
-            )
+        if both.score > min(scores):
+            ours, *theirs = (behaviour(grader, folder, source) for source in (mutated.source, *sources))
+            raised, alike = raised + (ours not in theirs), alike + (ours in theirs)
+            labels = " + ".join(variant.label for variant in variants)
+            print(f"  {labels}: {summary(both)}{', like one of them' * (ours in theirs)}", flush=True)
     name = (
         f"of {total} pairs, those that score above one of their mutants ({alike} more behave like the other)"
     )

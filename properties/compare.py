@@ -11,6 +11,8 @@ from harness.spec import Array, Capabilities, Gradient, Key, Results
 from harness.spec.ball import RADII_ALLOWED
 from harness.spec.formula import Balls
 
+CHANGED_ARGUMENT = "the call changed its argument"
+
 
 class Comparer:
     """Each method calls `fail` with a message, the array's key, and what was expected and got."""
@@ -58,7 +60,7 @@ class Comparer:
     def unchanged(self, seen: Observation) -> None:
         """A watched call left its arguments as they were."""
         for name, (before, after) in seen.changed.items():
-            self._fail(f"the call changed its argument `{name}`", f"`{name}` after the call", before, after)
+            self._fail(f"{CHANGED_ARGUMENT} `{name}`", f"`{name}` after the call", before, after)
 
     def finite(self, seen: Results, when: str = "") -> None:
         for key, got in seen.items():

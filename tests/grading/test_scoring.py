@@ -65,6 +65,8 @@ def deductions(report):
         (torch_with(NO_BIAS), {"no-key-bias": 0.15}),
         (torch_with(NO_BIAS, ('float("-inf")', "-1e9")), {"no-key-bias": 0.15, "s02": 0.25}),
         (torch_with((RETURN, "return context * 0, weights")), {"worked-example": 0.25}),
+        (unlisted_faults()["tanh-overflows"], {"scores": 0.25}),
+        (unlisted_faults()["d-weights-edited-in-place"], {"gradients": 0.25}),
         (unlisted_faults()["dropout-left-on"], {"deterministic": 0.25}),
         (
             torch_with(("proj + asked", "proj - asked"), (RETURN, "return context, weights.detach()")),

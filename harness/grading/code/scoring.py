@@ -1,12 +1,16 @@
 """Gathers failed checks into distinct causes, and scores the code by the assignment's rule."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from harness.engine.runner import CheckOutcome
 from harness.grading.assignment import Assignment
 from harness.mutants.catalogue import Catalogue
+from harness.properties.compare import CHANGED_ARGUMENT
 from harness.properties.fault_stages import MASKING, FaultStage, stage_of
 from harness.reports.model import FAILING, Cause, CheckResult, CodeResult, share_passed
+from harness.spec import Gradient
 
 NO_ATTENTION = "the code computes no attention"
 _NO_ATTENTION_DETAIL = (
@@ -17,7 +21,7 @@ _NO_ATTENTION_DETAIL = (
 def causes_of(outcomes: Sequence[CheckOutcome], catalogue: Catalogue, assignment: Assignment) -> list[Cause]:
     """One for each named pitfall, and one for each stage with other faults. The costliest come first."""
     causes: list[Cause] = []
-    unnamed: dict[str, Cause] = {}
+    unnamed: dict[str, Cause] = {}  # by stage, and by sign
     for outcome in (o for o in outcomes if o.status in FAILING and not o.blocked_by):
         check, stage = outcome.check.id, _stage(outcome)
         following = [o for o in outcomes if o.blocked_by == check and o.status in FAILING]
@@ -30,12 +34,14 @@ def causes_of(outcomes: Sequence[CheckOutcome], catalogue: Catalogue, assignment
             causes.append(Cause(mutant.id, mutant.title, check, stage.name, deduction))
         if outcome.pitfalls:
             continue
-        if cause := unnamed.get(stage.name):
+        signs = {stage.name, *_signs(outcome)}
+        if cause := next((cause for sign, cause in unnamed.items() if sign in signs), None):
             cause.also.append(check)
         else:
             deduction = assignment.deduction("validation" if minor else "unexplained")
-            cause = unnamed[stage.name] = Cause(check, _title(outcome, stage), check, stage.name, deduction)
+            cause = Cause(check, _title(outcome, stage), check, stage.name, deduction)
             causes.append(cause)
+        unnamed = dict.fromkeys(signs, cause) | unnamed
         _charge_for_unjudged(cause, [other for other in following if _is_unjudged(other)], outcomes)
     return sorted(causes, key=lambda cause: -(cause.deduction or 0))
 
@@ -73,6 +79,17 @@ def _stage(outcome: CheckOutcome) -> FaultStage:
     stage = stage_of(outcome.check.id)
     wrong_number = outcome.failures and outcome.violation.got is not None
     return MASKING if stage.name == "validation" and wrong_number else stage
+
+
+def _signs(outcome: CheckOutcome) -> Iterator[str]:
+    """What failures in different stages have in common when they come from one fault."""
+    for _, violation in outcome.failures:
+        if violation.got is not None and not np.isfinite(violation.got).all():
+            yield "not finite"
+        if isinstance(violation.key, Gradient):
+            yield "a gradient"
+        elif violation.message.startswith(CHANGED_ARGUMENT):
+            yield violation.key
 
 
 def _title(outcome: CheckOutcome, stage: FaultStage) -> str:
