@@ -10,9 +10,10 @@ from pathlib import Path
 import pytest
 from generated_class import right_submission
 from handins import write
-from support import harness, with_pitfalls
+from support import edited, harness, reference, with_pitfalls
 
 from harness.grading.assignment import Assignment
+from harness.grading.disclosure import HIDDEN_TITLE
 from harness.grading.gradescope.results import of_report, staff_notice
 from harness.grading.settings import GradingSettings
 from harness.reports.model import Cause, CodeResult, MutationResult
@@ -101,6 +102,13 @@ def test_a_broken_installation_is_not_passed_off_as_a_grade(root):
     assert results["output"].startswith("This is not a grade")
 
 
+def test_a_machine_that_fails_is_not_passed_off_as_a_grade(root, tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(write(tmp_path, {"torch.py": "1 / 0"})))
+    results = run(root, {"additive.py": with_pitfalls("torch")})
+    assert results["output"].startswith("This is not a grade. The autograder or its machine failed")
+    assert not results["extra_data"]["graded"]
+
+
 def test_the_zip_holds_the_package_that_runs_and_what_setup_installs(root):
     subprocess.run(["bash", "-n", root / "source/setup.sh"], check=True)
     for name in ("requirements.txt", "constraints.txt"):
@@ -168,3 +176,20 @@ Autograder(root).run(540)
     results = json.loads((root / "results/results.json").read_text())
     assert (results["score"], results["extra_data"]["graded"]) == (12, False)
     assert "limit of 540 s" in results["output"]
+    assert "20 of 20 points" not in results["output"] and "PASSED" not in results["output"]
+
+
+def test_a_private_mutant_keeps_its_id_and_the_sum_is_shown(root):
+    settings = root / "source/settings.json"
+    original = settings.read_text()
+    files = right_submission(0)
+    files["additive.py"] = edited(reference("tinyllm"), (".tanh(", ".sigmoid("))
+    settings.write_text(edited(original, ('"feedback": "name"', '"feedback": "hint"')))
+    try:
+        results = run(root, files)
+    finally:
+        settings.write_text(original)
+    assert "private-sigmoid" not in json.dumps(results)
+    assert results["tests"][0]["output"].splitlines()[1:] == [f"-3.00 {HIDDEN_TITLE}", "= 9.00 points"]
+    assert "0.6 x code 0.75 + 0.4 x tests" in results["output"]
+    assert f"{results['score']:g} of 20 points" in results["output"]

@@ -91,6 +91,7 @@ class Autograder:
             score=round(share * code.score + (1 - share) * tests.mutation.score, 4),
             passed=code.passed and tests.passed,
             mutation=tests.mutation,
+            weights={"code": share, "tests": 1 - share},
             notes=list(dict.fromkeys([*code.notes, *tests.notes])),
             review=code.review or tests.review,
             seconds=round(code.seconds + tests.seconds, 2),

@@ -5,6 +5,8 @@ No entry is hidden, since one that is would hide the total from the student.
 
 from typing import Any
 
+from msgspec.structs import replace
+
 from harness.grading.settings import GradingSettings
 from harness.reports.model import FAILING, CodeResult
 from harness.reports.report import Report
@@ -43,8 +45,10 @@ def of_report(report: Report, settings: GradingSettings, unfinished: str = "") -
     if mutation := report.mutation:
         points, most = score - code_points, assignment.points - code_max
         tests.append(_part("Tests", points, most, mutation.passed, mutation_summary(mutation)))
-    remarks = []
+    remarks, text = [], report_text(replace(report, review=""))
     if unfinished:
+        # Its points and its last line, the verdict, would take the code for the whole.
+        text = report_text(replace(report, review="", max_points=None)).rstrip().rpartition("\n")[0]
         remarks.append(
             f"This is not a final grade: it is the code part alone, without your tests. {unfinished}"
         )
@@ -53,7 +57,7 @@ def of_report(report: Report, settings: GradingSettings, unfinished: str = "") -
             "This is not a final grade: it needs review, since the autograder may be the cause. "
             f"{sentence(report.review)} Please tell your instructor."
         )
-    results = _results(score, "\n\n".join([*remarks, report_text(report)]), tests, not remarks)
+    results = _results(score, "\n\n".join([*remarks, text]), tests, not remarks)
     unconfined = protection_notice(report)
     results["extra_data"] |= {
         "passed": report.passed and not remarks,
