@@ -23,6 +23,7 @@ from harness.engine.runner import Runner
 from harness.grading.code.grading import CodeGrader
 from harness.grading.disclosure import for_student
 from harness.grading.intake.submission import Submission, open_submission
+from harness.grading.preloads import slow_imports
 from harness.grading.review.reasons import why_review
 from harness.grading.settings import GradingSettings
 from harness.mutants.catalogue import Catalogue, load_catalogue
@@ -74,6 +75,8 @@ class Grader(Closing):
             require(probe(self.server))
         with self.open(path) as submission:
             parts = self._parts(submission)
+            self.server.forget_preloads()
+            self.server.preload(slow_imports(submission, with_tests="tests" in parts))
             report = Report(
                 passed=False,
                 score=0.0,

@@ -34,7 +34,8 @@ class Server(Closing):
         # macOS can fork, but its own libraries, the GPU's among them, crash or hang in the child.
         self._fork = hasattr(os, "fork") and sys.platform != "darwin" if fork is None else fork
         self._incidents: list[Incident] | None = None
-        self._preloaded = list(dict.fromkeys(["numpy", *preload]))
+        self._always = list(dict.fromkeys(["numpy", *preload]))
+        self._preloaded = list(self._always)
         self._open()
 
     def preload(self, modules: Sequence[str]) -> None:
@@ -43,6 +44,11 @@ class Server(Closing):
         self._preloaded += new
         if new and self._forks:
             self._forks.tell({"preload": new})
+
+    def forget_preloads(self) -> None:
+        """Spares spawned workers the imports of earlier work. A forked one has them for nothing."""
+        if not self._fork:
+            self._preloaded = list(self._always)
 
     def start(
         self,
@@ -87,7 +93,7 @@ class Server(Closing):
         self._incidents.append(incident)
         if incident.is_outside:
             fix = (
-                f"Free some space in {self._folder.parent}, or set TMPDIR to a folder that has some."
+                "Free some space on its disk, or set TMPDIR to a folder that has some."
                 if incident.what == NO_ROOM
                 else "That came from outside: the machine may be short of memory."
             )

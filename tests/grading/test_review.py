@@ -11,6 +11,7 @@ from harness.grading.assignment import Assignment
 from harness.grading.grader import Grader
 from harness.grading.review.newer_syntax import needs_newer_python
 from harness.grading.settings import GradingSettings
+from harness.sandbox.limits import Limits
 from harness.sandbox.protections import probe
 
 RIGHT = reference("tinyllm")
@@ -105,6 +106,19 @@ def test_newer_syntax_is_known(source):
 )
 def test_other_syntax_errors_are_not(source):
     assert not needs_newer_python(source)
+
+
+def test_a_library_that_outgrows_the_limits_is_named(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(write(tmp_path / "lib", {"heavy.py": "TABLE = bytearray(10**9)"}))
+    with Grader(GradingSettings(Assignment(), "code")) as cold:
+        assert "`import heavy` loads a library" in review_of(cold, tmp_path / "work", "import heavy")
+
+
+def test_another_framework_and_its_compiler_are_imported_outside_the_limits(tmp_path):
+    source = f"{RIGHT}\nimport torch._dynamo\ntorch._dynamo.optimize('inductor')(torch.sin)(torch.ones(1))\n"
+    with Grader(GradingSettings(Assignment(limits=Limits(memory_mb=64)), "code")) as cold:
+        report = cold.grade(write(tmp_path, {"additive.py": source}))
+    assert (report.flavour, report.score) == ("tinyllm", 1)
 
 
 def test_a_test_that_needs_a_package_is_named(tests_only, tmp_path):

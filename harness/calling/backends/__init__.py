@@ -21,6 +21,7 @@ class Framework:
     has_devices: bool = False
     optional: bool = False  # it may be absent and is slow to import, so only code that uses it does
     bundled: Path | None = None  # holds our own version, which supplies what the code does not bring
+    slow_parts: tuple[tuple[str, str], ...] = ()  # modules that it imports late, and text that calls for them
 
     @property
     def backend(self) -> str:
@@ -36,7 +37,14 @@ class Framework:
 FRAMEWORKS = {
     framework.name: framework
     for framework in (
-        Framework("torch", (*_WIDE, "float16", "bfloat16"), (), has_devices=True, optional=True),
+        Framework(
+            "torch",
+            (*_WIDE, "float16", "bfloat16"),
+            (),
+            has_devices=True,
+            optional=True,
+            slow_parts=(("torch._dynamo", r"_dynamo|_inductor|set_stance|\boptim\b"),),
+        ),
         Framework("tinyllm", bundled=STANDIN),
         Framework("numpy", autograd=False),
     )

@@ -13,6 +13,7 @@ from harness.sandbox.server import Server
 
 PYTHON = "Python {}.{}".format(*sys.version_info)
 MAX_ERRORS = 20
+_IMPORT = re.compile(r"(import|from) [^;]+")
 # An error's text, and what it says of the code.
 _SIGNS = {
     r"InductorError|BackendCompilerFailed|CppCompileError|C\+\+ compiler|Ninja is required": (
@@ -22,7 +23,7 @@ _SIGNS = {
         "starts a program, uses the network or makes another system call that the sandbox blocks"
     ),
     r"\[Errno 13\]": "uses a file outside its own folder, which the sandbox blocks",
-    r"cannot open shared object file|DLL load failed": "needs a compiled library that the grader lacks",
+    r"shared object|DLL load failed": "needs a compiled library that the grader cannot load",
     r"not compiled with \w+ enabled|no NVIDIA driver|No CUDA GPUs|not linked with support for": (
         "needs a GPU, which the grader does not give it"
     ),
@@ -36,12 +37,18 @@ def why_review(report: ReportData, submission: Submission, layout: SubmissionLay
     if report.mutation and report.mutation.score < 1:
         errors["A test"] = [test.message for test in report.mutation.dropped if test.reason != "import"]
     missing = MissingNames(submission, layout, server)
-    reasons = (
+    reasons = [
         f"{part} {reason}."
         for part, messages in errors.items()
         for message in list(dict.fromkeys(messages))[:MAX_ERRORS]
         for reason in _reasons(message, submission, missing)
-    )
+    ]
+    reasons += [
+        f"The line `{check.location.code}` loads a library that needs more time or memory than is allowed."
+        for check in report.checks
+        if check.status in FAILING and check.location and _IMPORT.fullmatch(check.location.code)
+        if re.search("ran past the limit|memory", check.message)
+    ]
     return " ".join(list(dict.fromkeys(reasons))[:3])
 
 
