@@ -1,5 +1,6 @@
 import shlex
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import click
@@ -79,6 +80,11 @@ def generate(family_name: str | None, folders: tuple[Path, ...]) -> None:
     from rich.console import Console
     from rich.progress import track
 
+    if not find_spec("mutmut"):
+        raise UsageError(
+            "This command needs mutmut, which a plain install leaves out on an Intel Mac. Install Rust "
+            '(https://rustup.rs), then run `pip install ".[mutants]"` in the folder of attention-harness.'
+        )
     from harness.engine.references import ReferencePool
     from harness.mutating.generating import MutantFilter
     from harness.mutating.mutant_files import save_mutant
