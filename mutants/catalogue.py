@@ -7,6 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from harness.base.errors import UsageError, nearest
+from harness.base.syntax import is_too_deep
 from harness.base.toml_file import read_toml
 from harness.mutants.mutant import FORMAT, TIERS, DoesNotApply, Mutant, Variant, apply_edits, why_not_an_id
 from harness.properties.family import Family
@@ -103,12 +104,14 @@ def _why_not(mutant: Mutant, references: References) -> str | None:
     for variant in mutant.variants:
         for flavour, reference in references.items():
             try:
-                apply_edits(reference.source, variant.edits_on(flavour))
+                mutated = apply_edits(reference.source, variant.edits_on(flavour))
             except DoesNotApply as error:
                 return (
                     f"in the {flavour} reference, {error}, or give the edit a `reference` "
                     f"({' or '.join(references)}) if it is meant for only one."
                 )
+            if any(len(edit.replace) > 100 for edit in mutant.edits) and is_too_deep(mutated):
+                return "its code nests too deeply. Write it more simply."
     return None
 
 

@@ -7,9 +7,10 @@ from functools import cache
 from threading import get_ident
 from typing import Any
 
-from simpleeval import EvalWithCompoundTypes, InvalidExpression
+from simpleeval import DEFAULT_OPERATORS, EvalWithCompoundTypes, InvalidExpression
 
 from harness.base.errors import UsageError
+from harness.base.syntax import is_too_deep
 
 _FUNCTIONS = {"sqrt": math.sqrt, "min": min, "max": max}
 
@@ -17,12 +18,14 @@ _FUNCTIONS = {"sqrt": math.sqrt, "min": min, "max": max}
 @cache
 def _parsed(text: str) -> tuple[ast.expr | None, frozenset[str]]:
     """The tree and its variables. A function's name is no variable where it is called."""
+    if is_too_deep(text.strip()):
+        raise UsageError(f"the expression {text[:40]!r}... nests too deeply. Write it more simply.")
     try:
         tree = ast.parse(text.strip(), mode="eval").body
     except (SyntaxError, ValueError):
         return None, frozenset()
     nodes = list(ast.walk(tree))
-    called = [node.func for node in nodes if isinstance(node, ast.Call)]
+    called = {node.func for node in nodes if isinstance(node, ast.Call)}
     names = [n for n in nodes if isinstance(n, ast.Name) and not (n in called and n.id in _FUNCTIONS)]
     local = {name.id for name in names if isinstance(name.ctx, ast.Store)}
     attributes = {node.attr for node in nodes if isinstance(node, ast.Attribute)}
@@ -31,7 +34,12 @@ def _parsed(text: str) -> tuple[ast.expr | None, frozenset[str]]:
 
 @cache
 def _evaluator(_thread: int) -> EvalWithCompoundTypes:
-    return EvalWithCompoundTypes(functions=dict(_FUNCTIONS))
+    return EvalWithCompoundTypes(DEFAULT_OPERATORS | {ast.Pow: _power}, dict(_FUNCTIONS))
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    math.pow(abs(base), exponent)  # overflows at once, where integers would take minutes
+    return base**exponent
 
 
 def names_in(text: str) -> frozenset[str] | None:
@@ -50,6 +58,9 @@ def evaluate(value: Any, scope: Mapping[str, Any]) -> Any:
     evaluator = _evaluator(get_ident())
     evaluator.names = scope
     try:
-        return evaluator.eval(value, tree)
+        result = evaluator.eval(value, tree)
+        if isinstance(result, int):
+            float(result)  # which overflows for a number that nothing further on could use
+        return result
     except (InvalidExpression, ArithmeticError, LookupError, TypeError, ValueError) as error:
         raise UsageError(f"{value!r} cannot be worked out: {error}.") from None

@@ -92,7 +92,7 @@ def _find_typo(value: Any, kind: msgspec.inspect.Type, source: str, key: str) ->
         for name, item in value.items():
             inner = f"{key}.{name}" if key else name
             if name not in fields:
-                raise UsageError(f"{source}: unknown key `{inner}`. {nearest(name, fields)}")
+                raise UsageError(f"{source}: unknown key `{inner[:200]}`. {nearest(name[:200], fields)}")
             _find_typo(item, fields[name], source, inner)
     elif isinstance(kind, msgspec.inspect.CollectionType) and isinstance(value, list):
         for item in value:

@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import itertools
+import os
 import random
 import sys
 from functools import cache
@@ -26,6 +27,7 @@ class CodeLocation(msgspec.Struct, frozen=True):
     source: str = ""
     path: tuple[str, ...] = ()
     bundled_first: bool = False  # our version of a bundled framework wins over the code's own
+    start_in: str = ""  # the working directory, if not the worker's own
 
 
 class _NoHarness:
@@ -55,6 +57,8 @@ def import_code(location: CodeLocation) -> tuple[ModuleType, str]:
 def _import(location: CodeLocation) -> ModuleType:
     random.seed(0)
     np.random.seed(0)
+    if location.start_in:
+        os.chdir(location.start_in)
     bundled = [str(folder) for folder in BUNDLED.values()]
     front = [*bundled, *location.path] if location.bundled_first else [*location.path, *bundled]
     sys.path[:] = [*front, *(folder for folder in sys.path if folder not in front)]

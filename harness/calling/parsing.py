@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from harness.base.errors import nearest
-from harness.base.expressions import names_in
+from harness.base.expressions import evaluate, names_in
 from harness.base.toml_file import read_toml
 from harness.calling.binding import FORMAT, Binding, Contract, Step
 from harness.calling.call_entries import MASK_FORMS, WEIGHT_FORMS, Entry, EntryParser, ValueEntry
@@ -13,6 +13,8 @@ from harness.calling.call_spec import Call, CallSpec
 from harness.calling.errors import BindingError
 from harness.calling.paths import ModulePath
 from harness.spec import Scalar, Signature
+
+_MAX_SIZE = 10_000_000
 
 
 def read_binding(file: Path, signature: Signature, contract: Path | None = None) -> CallSpec:
@@ -66,6 +68,8 @@ def _check_sizes(fixed: Mapping[str, int | str], signature: Signature) -> None:
         used = {axis, *(names if names is not None else [str(value)])}
         for name in sorted(used - {*signature.roles, *signature.products}):
             raise BindingError("sizes", f"there is no size `{name}`. {nearest(name, signature.roles)}")
+        if not names and isinstance(size := evaluate(value, {}), int | float) and size > _MAX_SIZE:
+            raise BindingError("sizes", f"`{axis}` is too large for any memory. Keep it below {_MAX_SIZE:,}.")
 
 
 def _check_no_circle(fixed: Mapping[str, int | str], signature: Signature) -> None:

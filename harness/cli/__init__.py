@@ -65,6 +65,8 @@ def _run() -> int:
         return BAD_USAGE
     except HarnessError as error:
         say([f"The harness itself failed, so nothing was scored: {error}"], err=True)
+    except MemoryError as error:
+        say([f"The harness ran out of memory, so nothing was scored. {error}"], err=True)
     except Exception:
         report_it = "The harness itself failed, so nothing was scored. Please report this."
         say([traceback.format_exc(), report_it], err=True)

@@ -127,7 +127,10 @@ class Grader(Closing):
     def running(self, submission: Submission) -> Iterator[tuple[Runner, RemoteSubject]]:
         """The submission's code, in a confined worker. It may write beside its own files."""
         path, spec = tuple(map(str, submission.import_roots)), self.folder.spec
-        location = CodeLocation(submission.module_name, path=path, bundled_first=self._ref_deps)
+        start_in = str(submission.start_in or "")
+        location = CodeLocation(
+            submission.module_name, path=path, bundled_first=self._ref_deps, start_in=start_in
+        )
         load = Load(location, submission.flavour, spec, self.family.subject_class_for(spec), sealed=True)
         capabilities = capabilities_of(spec, FRAMEWORKS[submission.flavour])
         with (

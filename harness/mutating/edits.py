@@ -14,6 +14,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from harness.base.errors import UsageError
+from harness.base.syntax import parse_or_raise
 from harness.base.text import decode_source, read_bytes
 from harness.grading.intake.statements import global_names
 from harness.mutants.catalogue import References
@@ -82,8 +83,9 @@ def _read_copy(path: Path) -> str:
     lines = decode_source(read_bytes(path, MAX_BYTES)).replace("\xa0", " ").split("\n")
     text = "".join(line.rstrip().expandtabs(4) + "\n" for line in lines)
     try:
-        ast.parse(text, path.name)
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        parse_or_raise(text)
+    except SyntaxError as error:
+        error.filename = error.filename and path.name
         raise UsageError(f"{path} is not valid Python: {error}. Fix that first.") from None
     return text
 

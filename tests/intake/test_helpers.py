@@ -1,7 +1,8 @@
 """The module finds the helpers that it found on its author's machine."""
 
 import pytest
-from handins import jupyter_export, notebook
+from handins import jupyter_export, notebook, write
+from support import edited, reference
 
 CLASS = "class AdditiveAttention:\n    answer = ANSWER\n"
 RIGHT, WRONG = "ANSWER = 42\n", "ANSWER = 0\n"
@@ -87,3 +88,14 @@ def test_work_that_is_split_between_a_file_and_a_notebook_is_whole(stage, evalua
     cells = ["from layer import AdditiveAttention", "def length_mask():\n    return 1"]
     submission = stage({"layer.py": RIGHT + CLASS, "hw.ipynb": notebook(*cells)})
     assert evaluate(submission, f"{ANSWER}, m.length_mask()") == "42 1"
+
+
+@pytest.mark.parametrize(("module", "path"), [("src/additive.py", ""), ("hw.ipynb", "hw.ipynb")])
+def test_a_file_is_opened_by_its_relative_path(module, path, grader, tmp_path):
+    code = edited(reference("numpy"), ("@ self.v[0]", "@ self.v[0] * SCALE"))
+    code += '\nwith open("data/scale.txt") as file:\n    SCALE = int(file.read())\n'
+    for scale in (1, 2):
+        write(tmp_path, {module: notebook(code) if path else code, "data/scale.txt": str(scale)})
+        report = grader.grade(tmp_path / path)
+        assert report.passed == (scale == 1)
+        assert "crashed" not in {check.status for check in report.checks}

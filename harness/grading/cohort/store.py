@@ -52,7 +52,7 @@ class ResultStore:
 
     def scoring(self) -> Scoring | None:
         """The rule that the class has been graded by, if it has been."""
-        with suppress(OSError, msgspec.DecodeError, UnicodeError):
+        with suppress(OSError, msgspec.DecodeError, UnicodeError, RecursionError):
             return msgspec.json.decode((self.folder / MARKER_FILE).read_bytes(), type=_Marker).scoring
         # Release 0.1.0 left the marker empty, and a copy of the folder may lack it.
         paths = sorted((self.folder / "results").glob("*.json"))
@@ -92,7 +92,7 @@ def _read_result(path: Path) -> StoredResult | None:
         if msgspec.json.decode(data, type=_Header).format > FORMAT:
             raise UsageError(f"{path} was written by a newer harness. Upgrade, or choose another --out.")
         return msgspec.json.decode(data, type=StoredResult)
-    except (OSError, msgspec.DecodeError, UnicodeError):
+    except (OSError, msgspec.DecodeError, UnicodeError, RecursionError):
         return None
 
 

@@ -79,10 +79,7 @@ def pieces_of(statements: list[Statement], header: Sequence[str] = ()) -> Iterat
 def syntax_trees(statements: list[Statement]) -> tuple[str, ...]:
     """Of all but the imports. They are the same in a notebook and in its export."""
     own = (s for s in statements if not isinstance(s.node, ast.Import | ast.ImportFrom))
-    try:
-        return tuple(ast.dump(s.node) if s.node else s.text.strip() for s in own)
-    except RecursionError:
-        return ()
+    return tuple(ast.dump(s.node) if s.node else s.text.strip() for s in own)
 
 
 def _may_fail(statement: Statement) -> bool:

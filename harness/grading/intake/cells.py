@@ -6,7 +6,7 @@ import textwrap
 from dataclasses import dataclass, replace
 from pathlib import PurePosixPath
 
-from harness.grading.intake.imports import parse_or_raise
+from harness.base.syntax import parse_or_raise
 from harness.grading.intake.names import importable_stem
 from harness.grading.intake.tree import CellLine
 

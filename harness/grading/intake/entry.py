@@ -9,7 +9,7 @@ from harness.grading.intake.collect import TOP
 from harness.grading.intake.imports import defines, imported_files, imports_of, parse
 from harness.grading.intake.layout import SubmissionLayout
 from harness.grading.intake.names import is_test_name, original_stem
-from harness.grading.intake.searching import search_path
+from harness.grading.intake.searching import search_path, working_folder
 from harness.grading.intake.tree import FileTree, SubmittedFile
 
 _OWN_PACKAGE = "submission"
@@ -23,6 +23,7 @@ class GradedModule:
     path: PurePosixPath
     module_name: str
     import_roots: tuple[PurePosixPath, ...]
+    start_in: PurePosixPath | None = None
 
 
 def candidates(tree: FileTree, layout: SubmissionLayout) -> list[PurePosixPath]:
@@ -148,7 +149,8 @@ def place(tree: FileTree, path: PurePosixPath, layout: SubmissionLayout) -> Grad
         if layout.engine in file.parts
     }
     roots = search_path(tree, path, [base, *path.parents, *sorted(engines)])
-    return GradedModule(path, ".".join(parts).removesuffix(".__init__"), tuple(roots))
+    name = ".".join(parts).removesuffix(".__init__")
+    return GradedModule(path, name, tuple(roots), working_folder(tree, path, roots))
 
 
 def _rename(tree: FileTree, path: PurePosixPath, layout: SubmissionLayout) -> PurePosixPath:
@@ -203,10 +205,7 @@ def _same(one: SubmittedFile, other: SubmittedFile) -> bool:
     modules = parse(one.text), parse(other.text)
     if one.data == other.data or modules[0] is None or modules[1] is None:
         return one.data == other.data
-    try:
-        if not one.cell_lines:
-            return ast.dump(modules[0]) == ast.dump(modules[1])
-        kept = [node for node in modules[0].body if not isinstance(node, ast.Import | ast.ImportFrom)]
-        return set(one.graded or map(ast.dump, kept)) <= set(map(ast.dump, modules[1].body))
-    except RecursionError:
-        return False
+    if not one.cell_lines:
+        return ast.dump(modules[0]) == ast.dump(modules[1])
+    kept = [node for node in modules[0].body if not isinstance(node, ast.Import | ast.ImportFrom)]
+    return set(one.graded or map(ast.dump, kept)) <= set(map(ast.dump, modules[1].body))

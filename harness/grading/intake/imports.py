@@ -3,11 +3,12 @@
 import ast
 import re
 import sys
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import PurePosixPath
+
+from harness.base.syntax import parse_or_raise
 
 ATTEMPT = "_Attempt"  # the context manager that we put around some statements of a notebook
 STRINGS_AND_COMMENTS = re.compile(
@@ -33,14 +34,6 @@ class Import:
     @property
     def parts(self) -> list[str]:
         return [part for part in (*self.module.split("."), self.name) if part and part != "*"]
-
-
-def parse_or_raise(text: str) -> ast.Module:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(text)
-    except (ValueError, RecursionError, MemoryError) as error:
-        raise SyntaxError(str(error)) from error
 
 
 def parse(text: str) -> ast.Module | None:

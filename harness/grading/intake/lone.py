@@ -1,11 +1,12 @@
 """Reads a lone file with what belongs to it, and nothing else from the folder that it lies in."""
 
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path, PurePosixPath
 
 from harness.base.text import decode_source
 from harness.grading.intake import limits
-from harness.grading.intake.archives import ArchiveMember
+from harness.grading.intake.archives import ArchiveMember, has_archive_name
 from harness.grading.intake.collect import TOP, Collector, walk
 from harness.grading.intake.imports import defines, imported_files, imports_of
 from harness.grading.intake.layout import SubmissionLayout
@@ -18,7 +19,7 @@ from harness.grading.intake.names import (
     printable,
 )
 from harness.grading.intake.notebooks import expand_notebooks
-from harness.grading.intake.searching import is_library, path_hints
+from harness.grading.intake.searching import is_library, path_hints, quoted_paths
 from harness.grading.intake.suite import mentions_subject
 
 
@@ -45,6 +46,7 @@ def collect_lone(path: Path, collector: Collector, layout: SubmissionLayout) -> 
     staged = collector.tree.files.get(own)
     is_module = staged and looks_like_it and (not staged.cell_lines or layout.class_name in staged.text)
     neighbours.add_imports(place)
+    neighbours.add_data(place)
     # The back end imports parts of the engine that the module does not, and they must be of one make.
     if any(file.parts[0] == layout.engine for file in collector.tree.files):
         neighbours.add_folder(PurePosixPath(layout.engine))
@@ -98,12 +100,23 @@ class _Neighbours:
                 for hint in path_hints(tree.files[path].whole or tree.files[path].text):
                     parts = [part for part in hint.folder.parts if part not in ("/", "..")]
                     ends = (place.joinpath(*parts[start:]) for start in range(len(parts)))
-                    for folder in [end for end in ends if self._is_folder(end)][:1]:
+                    for folder in [end for end in ends if self._is(Path.is_dir, end)][:1]:
                         roots.insert(0 if hint.goes_first else len(roots), folder)
             for _, found in imported_files(tree.sources(), roots, self.source).missing:
                 if found.required and not is_library(found):
                     for part in found.parts[1:]:  # the folder around it may have another name here
                         self.source(place / f"{part}.py")
+
+    def add_data(self, place: PurePosixPath) -> None:
+        """The small files that the code names."""
+        tree = self._collector.tree
+        quoted = {place / name for path in tree.sources() for name in quoted_paths(tree.files[path].text)}
+        for path in sorted(quoted - tree.files.keys()):
+            is_data = not (
+                code_suffix(path.name) or has_archive_name(path.name) or any(map(is_junk, path.parts))
+            )
+            if is_data and self._is(Path.is_file, path):
+                self._collector.add_members([ArchiveMember.on_disk(str(path), self._base / path)])
 
     def add_folder(self, folder: PurePosixPath) -> None:
         tree = self._collector.tree
@@ -135,9 +148,9 @@ class _Neighbours:
             if path.is_file() and self._is_inside(path)
         }
 
-    def _is_folder(self, folder: PurePosixPath) -> bool:
+    def _is(self, kind: Callable[[Path], bool], path: PurePosixPath) -> bool:
         try:
-            return (self._base / folder).is_dir()
+            return kind(self._base / path) and self._is_inside(self._base / path)
         except (OSError, ValueError):  # the name is any string of the student's
             return False
 

@@ -15,6 +15,7 @@ from harness.grading.intake.imports import Import, files_run, imported_files, na
 from harness.grading.intake.tree import FileTree
 
 _CHANGES_PATH = re.compile(r"\bpath\.(insert|append|extend)\(|sys\.path\b.*=|(chdir)\(|addsitedir\(")
+_QUOTED_PATH = re.compile(r"""["']([\w.][\w./ -]{0,200})(?=["'])""")
 _MOST_STEPS = 50
 
 
@@ -71,6 +72,25 @@ def search_path(tree: FileTree, entry: PurePosixPath, roots: Sequence[PurePosixP
         if not (search.follow_hints(reached.files) or any(starmap(search.supply, reached.missing))):
             break
     return list(dict.fromkeys([*search.front, roots[0], *reached.roots, *search.back]))
+
+
+def quoted_paths(text: str) -> set[str]:
+    """The strings that could be the relative path of a file."""
+    return {posixpath.normpath(path) for path in _QUOTED_PATH.findall(text)} - {".", ".."}
+
+
+def working_folder(
+    tree: FileTree, entry: PurePosixPath, roots: Sequence[PurePosixPath]
+) -> PurePosixPath | None:
+    """From where the code's relative paths lead to the submission's files. None if it names none."""
+    texts = (tree.files[path].text for path in imported_files([entry], roots, tree.source).files)
+    quoted = {path for text in texts for path in quoted_paths(text)}
+    present = {str(each) for path in tree.files for each in (path, *path.parents)} - {"."}
+    found = {
+        folder: sum(posixpath.normpath(folder / path) in present for path in quoted)
+        for folder in entry.parents
+    }
+    return max((folder for folder in found if found[folder]), key=found.__getitem__, default=None)
 
 
 class _Search:

@@ -31,12 +31,16 @@ def needed(
     while pending:
         seen.add(need := pending.pop())
         name, before, is_required = need
-        for at, is_vital in () if name in given else index.sources(name, before):
+        sources = [] if name in given else list(index.sources(name, before))
+        first = next((at for at, _ in sources if name in statements[at].binds), end)
+        for at, is_vital in sources:
             required = is_required and is_vital
             if kept.get(at) in (True, required):
                 continue
             kept[at], statement = required, statements[at]
             needs = {(used, at, required) for used in statement.uses}
+            if at > first and not (required or statement.is_definition):
+                needs.discard((name, at, False))  # its sources are among these, and long chains stay quick
             needs |= {(used, end, required) for used in statement.uses_later}
             needs |= {(used, at, False) for used in index.read_by_calls(statement)}
             if statement.uses_later & {"eval", "globals"} or "eval" in statement.uses:
@@ -74,7 +78,7 @@ class _Index:
                 break
         chain.reverse()
         binders = [at for at in chain if name in self._statements[at].binds]
-        stars = [at for at in self._earlier(ANY_NAME, before) if at > (binders[-1] if binders else -1)]
+        stars = [at for at in self._earlier(ANY_NAME, before) if at > (binders[0] if binders else -1)]
         if not binders:
             imports = [at for at in stars if self._statements[at].is_import]
             is_only_hope = len(imports) == 1 and not hasattr(builtins, name)

@@ -7,9 +7,10 @@ import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
+from harness.base.syntax import parse_or_raise
 from harness.grading.intake.alterations import Alterations, Definition, run_at_once
 from harness.grading.intake.cells import Cell
-from harness.grading.intake.imports import bare_code, imports_in, parse_or_raise
+from harness.grading.intake.imports import bare_code, imports_in
 from harness.grading.intake.tree import CellLine
 
 ANY_NAME = "*"
@@ -52,7 +53,7 @@ def statements_of(cells: Iterable[Cell]) -> list[Statement]:
         try:
             body = parse_or_raise(cell.text).body
             found.extend(list(_split(cell, cell.text.encode().split(b"\n"), body, alterations)))
-        except (SyntaxError, RecursionError):
+        except SyntaxError:
             names = re.findall(r"^(?:class|def)[ \t]+(\w+)", bare_code(cell.text), re.MULTILINE)
             found.append(Statement(cell, 1, cell.text, None, frozenset(names)))
     return found

@@ -36,6 +36,7 @@ class Submission:
     flavour: str
     module_name: str
     import_roots: tuple[Path, ...]
+    start_in: Path | None  # the working directory, for code that opens its own files by a relative path
     tests: tuple[Path, ...]
     suite: SuiteFiles  # the tests and what they need, by paths relative to `root`
     digest: str
@@ -83,6 +84,7 @@ def open_submission(path: Path, layout: SubmissionLayout, flavour: str | None = 
             flavour=flavour,
             module_name=entry.module_name if entry else layout.module,
             import_roots=tuple(root / base for base in (entry.import_roots if entry else [TOP])),
+            start_in=None if not entry or entry.start_in is None else root / entry.start_in,
             tests=tuple(root / test for test in suite.tests),
             suite=suite,
             digest=_digest(tree, (cause, *notes)),
