@@ -71,7 +71,7 @@ def scored(
             cause.deduction, cause.detail = None, ""
         return CodeResult(share_passed(checks), passed, rule, causes)
     lost = sum(cause.deduction or 0 for cause in causes)
-    return CodeResult(round(max(0.0, 1 - lost), 4), passed, rule, causes)
+    return CodeResult(round(max(0.0, 1.0 - lost), 4), passed, rule, causes)
 
 
 def _stage(outcome: CheckOutcome) -> FaultStage:
