@@ -105,8 +105,8 @@ def flawed(both_parts, tmp_path_factory):
         (1, "'Load'", signalling(signal.SIGKILL)),
         (2, "'Load'", signalling(signal.SIGTERM)),  # a reference, for the diagnosis
         (40, "'Run'", signalling(signal.SIGSEGV)),
-        (2, "until_failure", signalling(signal.SIGINT)),
-        (1, "until_failure", kill_server),
+        (1, "until_failure", signalling(signal.SIGINT)),
+        (2, "until_failure", kill_server),
     ],
 )
 def test_a_worker_that_is_struck_once_changes_nothing(both_parts, flawed, strike, request_number, word, act):
