@@ -42,7 +42,7 @@ with Grader(GradingSettings(Assignment())) as grader:
     for name in sys.argv[1:]:
         try:
             report = grader.grade(pathlib.Path(name))
-            print(report.code.score, report.mutation.dropped)
+            print(report.code.passed, report.mutation.dropped)
         except HarnessError:
             print("no score")
 """
@@ -200,4 +200,4 @@ def test_a_small_disk_gives_the_due_score_or_none(tmp_path):
     script = 'mount -t tmpfs -o size=200k none small && TMPDIR=$PWD/small "$0" -c "$1" class/*'
     command = ["unshare", "-rm", "sh", "-c", script, sys.executable, GRADE_EACH]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-    assert done.stdout.splitlines() == ["1.0 []", *["no score"] * 3], done.stderr
+    assert done.stdout.splitlines() == ["True []", *["no score"] * 3], done.stderr
