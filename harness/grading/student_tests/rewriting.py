@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 NEVER = ("if not __name__:", "if __name__ is None:", "while not __name__:", "if __name__ == '':")
 MAX_REPEATS = 4
+MAX_ADDED = 50  # to a function, or the time to compile would grow as the square of the number of mutants
 _CHANGES_ITS_FUNCTION = re.compile(r"\b(yield|await|async)\b|:=")  # even where it never runs
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 
@@ -38,6 +39,7 @@ def rewritten(source: str, expressions: Mapping[str, Sequence[str]], random: Ran
     lines = _lines(source)
     for name, gaps, own in outline(source):
         added = [each for each in expressions.get(name, ()) if each not in own]
+        added = random.sample(added, min(len(added), MAX_ADDED))
         added += random.choices([*added, *own, "None"], k=random.randint(1, MAX_REPEATS))
         random.shuffle(added)
         while added and gaps:
