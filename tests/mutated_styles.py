@@ -7,10 +7,12 @@ find, replace, find, replace, ..., or else says why it is `impossible` there.
 import tomllib
 from dataclasses import dataclass
 
+from handins import notebook
 from support import FIXTURES, write
 
 from harness.grading.code.lines.finding import edited_lines
 
+CELL = "# %%\n"  # a base that begins with one is handed in as a notebook
 SUBMISSIONS = FIXTURES / "submissions"
 STYLES = {
     path.stem: tomllib.loads(path.read_text()) for path in sorted((SUBMISSIONS / "mutated").glob("*.toml"))
@@ -26,12 +28,16 @@ class Mutated:
 
     def saved(self, folder):
         for name, text in self.wrong.items():
+            if text.startswith(CELL):
+                name, text = "work.ipynb", notebook(*text.split(CELL)[1:])
             write(folder / name, text)
         return folder
 
     def is_edited(self, location):
-        name = location.file
-        return int(location.line) in edited_lines(self.right[name], self.wrong[name])
+        name, _, cell = location.file.replace("work.ipynb", "additive.py").partition(", cell ")
+        texts = self.right[name], self.wrong[name]
+        texts = [text.split(CELL)[int(cell) - 1] for text in texts] if cell else texts
+        return int(location.line) in edited_lines(*texts)
 
 
 def with_edits(base, edits):

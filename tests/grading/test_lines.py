@@ -10,7 +10,7 @@ from harness.grading.code.lines import additive, lines_at_fault
 from harness.grading.intake.submission import open_submission
 from harness.mutants.catalogue import load_catalogue
 from harness.mutants.mutant import Edit, Mutant
-from harness.reports.model import Cause
+from harness.reports.model import Cause, CheckResult
 
 FOLDER = Assignment().folder
 CATALOGUE = load_catalogue(FOLDER.family)
@@ -20,11 +20,12 @@ SOFTMAX = "torch.softmax(e.masked_fill(empty, 0.0), dim=1)"
 FINITE = edited(PLAIN, ('float("-inf")', "-1e9"))
 
 
-def lines(folder, files, pitfall=None, stage="", check="", message=""):
+def lines(folder, files, pitfall=None, stage="", check="", message="", status="failed"):
     files = {"additive.py": files} if isinstance(files, str) else files
     pitfall = CATALOGUE[pitfall] if isinstance(pitfall, str) else pitfall
     with open_submission(handins.write(folder, files), FOLDER.layout) as submission:
-        return lines_at_fault(submission, FOLDER.spec, Cause("", "", check, stage), pitfall, message)
+        result = CheckResult(check, status, 1, message)
+        return lines_at_fault(submission, FOLDER.spec, Cause("", "", check, stage), pitfall, result)
 
 
 def code(*arguments, **keywords):
@@ -109,6 +110,16 @@ def test_lines_are_counted_as_python_counts_them(tmp_path, ending):
     source = ("\ufeff# \f \u2028 \x85\n" + FINITE).replace("\n", ending)
     (shown,) = lines(tmp_path, source, "s02")
     assert (shown.line, shown.code) == ("58", "e = e.masked_fill(~keep, -1e9)")
+
+
+def test_an_error_is_not_blamed_on_the_stage_that_was_being_checked(tmp_path):
+    assert lines(tmp_path, PLAIN, stage="masking", check="masked-weights")
+    assert not lines(tmp_path, PLAIN, stage="masking", check="masked-weights", status="crashed")
+
+
+def test_a_grade_shows_the_line_of_a_mask_that_hides_everything(grader, tmp_path):
+    report = grader.grade(mutants_of("torch_with_helper")["forward-e0c2"].saved(tmp_path))
+    assert "masking.py, line 16: scores = scores.masked_fill(mask | ~mask, -torch.inf)" in str(report)
 
 
 def test_a_harmless_detach_is_not_shown(tmp_path):

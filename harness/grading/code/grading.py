@@ -62,8 +62,8 @@ class CodeGrader:
         for result in findings.checks:
             result.weight = self._assignment.checks.get(result.id, 1.0)
         report.code = scored(findings.checks, causes, self._assignment, fatal)
-        if not fatal:
-            self._add_lines(submission, subject.code.spec, causes, findings)
+        if not stopped:
+            self._add_lines(submission, subject.code.spec, report.code.causes, findings)
         report.checks, report.diagnosis = findings.checks, findings.diagnosis
         report.fingerprint = findings.fingerprint
         return findings.counterexamples
@@ -75,11 +75,11 @@ class CodeGrader:
             {check.id: check for check in findings.checks},
             [each.id for each in findings.diagnosis],
         )
-        for cause in causes:
+        for cause in (each for each in causes if each.check):
             from harness.grading.code.lines import lines_at_fault  # right code need not wait for it
 
             pitfall = self._catalogue()[cause.id] if cause.id in named else None
-            cause.lines = lines_at_fault(submission, spec, cause, pitfall, checks[cause.check].message)
+            cause.lines = lines_at_fault(submission, spec, cause, pitfall, checks[cause.check])
 
     def _run_checks(
         self, runner: Runner, subject: RemoteSubject, locate: Locate, notes: list[str]

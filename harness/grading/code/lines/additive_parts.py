@@ -7,15 +7,16 @@ from harness.grading.code.lines.patterns import computing, users
 from harness.grading.code.lines.program import Program
 from harness.grading.code.lines.sources import Unreadable
 from harness.grading.code.lines.steps import Steps, Trace, before, named
+from harness.reports.model import CheckResult
 
 MASK = "keep_mask"
 
 
 class AdditiveLayer:
-    """One version of the code, with the check that it failed and that check's message."""
+    """One version of the code, with a check that it failed."""
 
-    def __init__(self, program: Program, check: str, message: str) -> None:
-        self.program, self.check, self.message = program, check, message
+    def __init__(self, program: Program, check: CheckResult) -> None:
+        self.program, self.check, self.message = program, check.id, check.message
 
     @cached_property
     def forward(self) -> Trace:

@@ -14,36 +14,34 @@ from harness.grading.code.lines.sources import Sources, Unreadable
 from harness.grading.intake.submission import Submission
 from harness.mutants.mutant import DoesNotApply, Mutant, apply_edits
 from harness.properties.families import load_family
-from harness.reports.model import Cause, Location
+from harness.properties.fault_stages import OUTPUTS, VALIDATION, stage_of
+from harness.reports.model import Cause, CheckResult, Location
 
 MAX_LINES = 5
 Place = tuple[Path, int]
 
 
 def lines_at_fault(
-    submission: Submission, spec: CallSpec, cause: Cause, pitfall: Mutant | None, message: str = ""
+    submission: Submission, spec: CallSpec, cause: Cause, pitfall: Mutant | None, check: CheckResult
 ) -> list[Location]:
-    """In the order of the source; none where they are in doubt. `message` is that of the cause's check."""
+    """In the order of the source, and none where they are in doubt. `check` is the cause's."""
     try:
-        return find_lines(submission, spec, cause, pitfall, message)
+        return find_lines(submission, spec, cause, pitfall, check)
     except Exception:  # the lines are a courtesy, and no source may cost its author the grade
         return []
 
 
 def find_lines(
-    submission: Submission, spec: CallSpec, cause: Cause, pitfall: Mutant | None, message: str = ""
+    submission: Submission, spec: CallSpec, cause: Cause, pitfall: Mutant | None, check: CheckResult
 ) -> list[Location]:
     """Raises Unreadable for code that cannot be followed."""
     if not submission.entry or spec.binding.family != "additive":
         return []
-    finder = additive.BY_CHECK.get(cause.check) or additive.BY_STAGE.get(cause.stage)
-    if pitfall:
-        own = additive.BY_PITFALL.get(pitfall.id) or _inferred(pitfall, spec, cause.check, message)
-        finder = own or finder
-    if not finder:
+    finder = pitfall and (additive.BY_PITFALL.get(pitfall.id) or _inferred(pitfall, spec, check))
+    if not (finder := finder or _by_stage(cause, check)):
         return []
     sources = Sources(dict.fromkeys(submission.origins), submission.import_roots)
-    places = _chosen(finder(AdditiveLayer(Program(sources, submission.entry, spec), cause.check, message)))
+    places = _chosen(finder(AdditiveLayer(Program(sources, submission.entry, spec), check)))
     found = []
     for file, line in sorted(places, key=lambda place: (place[0] != submission.entry, place)):
         name, shown = submission.shown(file, line)
@@ -63,25 +61,31 @@ def _chosen(suspects: Suspects) -> set[Place]:
     return chosen
 
 
-def _inferred(pitfall: Mutant, spec: CallSpec, check: str, message: str) -> additive.Finder | None:
-    """For an instructor's mutant: the finder that points most exactly at its edits, in our references."""
-    finders = [
-        *dict.fromkeys(
-            [*additive.BY_STAGE.values(), *additive.BY_CHECK.values(), *additive.BY_PITFALL.values()]
-        )
-    ]
-    fit = dict.fromkeys(finders, 0.0)
+def _by_stage(cause: Cause, check: CheckResult) -> additive.Finder | None:
+    stage = stage_of(check.id)
+    # An error can come from any stage, and the report has its line.
+    if (check.status in ("crashed", "timeout") or check.location) and stage is not VALIDATION:
+        return None
+    if not cause.stage and stage is OUTPUTS:  # code that is no attention at all
+        return None
+    return additive.BY_CHECK.get(check.id) or additive.BY_STAGE.get(cause.stage or stage.name)
+
+
+def _inferred(pitfall: Mutant, spec: CallSpec, check: CheckResult) -> additive.Finder | None:
+    """For an instructor's mutant: the finders that point most exactly at its edits, in our references."""
+    tables = additive.BY_STAGE, additive.BY_CHECK, additive.BY_PITFALL
+    fit = {finder: 0.0 for table in tables for finder in table.values()}
     for source, edited in _mutated_references(pitfall, spec):
         file = Path("reference.py")
-        layer = AdditiveLayer(Program(Sources({file: source.encode()}, ()), file, spec), check, message)
-        for finder in finders:
+        layer = AdditiveLayer(Program(Sources({file: source.encode()}, ()), file, spec), check)
+        for finder in fit:
             try:
                 lines = {line for _, line in _chosen(finder(layer))}
             except Unreadable:
                 continue
             fit[finder] += len(lines & edited) / len(lines | edited)
-    best = max(finders, key=fit.__getitem__)
-    return best if fit[best] else None
+    best = [finder for finder, share in fit.items() if share == max(fit.values()) > 0]
+    return (lambda layer: [steps for finder in best for steps in finder(layer)]) if best else None
 
 
 def _mutated_references(pitfall: Mutant, spec: CallSpec) -> Iterator[tuple[str, set[int]]]:
