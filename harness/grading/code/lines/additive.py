@@ -61,7 +61,8 @@ def _parameters(layer: AdditiveLayer, *names: str) -> Suspects:
     own = {s for s in stores if s.looks_at == (trace.instance,) and (not names or s.name in names)}
     held = {each.origin for step in own for each in (step, *step.operands)}
     inner = {step for step in stores if held.issuperset(owner.origin for owner in step.looks_at)}
-    return [texts or own, inner, before(own) & parameters(trace)]
+    made = before(own) & parameters(trace)
+    return [texts] if texts else [own, inner, made, patterns.constants(made)]
 
 
 _finds("no-key-bias")(lambda layer: _parameters(layer, "key"))
@@ -74,7 +75,8 @@ def _seeding(layer: AdditiveLayer) -> Suspects:
     given = trace.after(trace.given("rng"), lambda step: step.op in ops.BOOKKEEPING)
     asked = {step for step in named(trace.steps, ["<query>"]) if not given.isdisjoint(step.looks_at)}
     draws = parameters(trace) - named(trace.steps, ["zeros"])
-    return [named(trace.steps, ops.GENERATORS) | asked, draws, users(given, trace.steps)]
+    generators = named(trace.steps, ops.GENERATORS)
+    return [generators | tests_of(generators) | asked, draws, users(given, trace.steps)]
 
 
 # The scores
@@ -112,7 +114,7 @@ def _unprojected_keys(layer: AdditiveLayer) -> Suspects:
     trace = layer.scoring
     keys = called(of_keys(trace) & before(mixing(trace)))
     raw = keys - trace.after(parameters(trace))
-    chosen = users(trace.given("keys"), named(raw, ["<alias>"]))
+    chosen = named(raw, ["<alias>"])
     return [chosen | tests_of(chosen) or mixing(trace), computing(keys), projecting(trace)]
 
 
@@ -223,7 +225,7 @@ def _gradients(layer: AdditiveLayer) -> Suspects:
 
 @_finds("s04")
 def _detached_keys(layer: AdditiveLayer) -> Suspects:
-    gradients = dict(layer.backward.result.parts)
+    gradients = {name: step.latest for name, step in layer.backward.result.parts.items()}
     if keys := gradients.pop("keys", None):
         own = before([keys]) - before(gradients.values())
         return [computing(own & layer.backward.using("d_context", "d_weights")) | {keys}]

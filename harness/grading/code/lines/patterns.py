@@ -77,7 +77,10 @@ def checks_of(trace: Trace, name: str, queries: Collection[str], unless: str) ->
     idle = {step for step in bodies if step.tests[-1] not in refusing}
     helpers = {outer for step in looks for outer in step.context[1:] if outer.op == "<call>"}
     helpers -= {outer for step in trace.live for outer in step.context}
-    return [looks, idle, helpers, tests, bodies]
+    # A cast may hide from a check the type that it asks for.
+    casts = users(trace.given(name), named(trace.steps, ops.CASTS | ops.CONVERSIONS))
+    joins = named(answers - trace.live, ["and", "or", "bitand", "bitor"])
+    return [looks, idle, helpers, casts if queries == ops.TYPE_QUERIES else set(), joins, tests, bodies]
 
 
 def writes_into(trace: Trace) -> Steps:

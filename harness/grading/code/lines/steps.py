@@ -38,6 +38,14 @@ class CodeStep:
         return [outer for outer in self.context if outer.op == "<test>"]
 
     @property
+    def latest(self) -> "CodeStep":
+        """The same value, after all that has been written into it."""
+        step = self
+        while step.became:
+            step = step.became
+        return step
+
+    @property
     def origin(self) -> "CodeStep":
         """The same value, before it was given other names."""
         step = self

@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.grading.code.lines.operations import SETTERS, WRAPPERS, WRITERS
 from harness.grading.code.lines.sources import Sources
 from harness.grading.code.lines.steps import UNKNOWN, CodeStep
-from harness.grading.code.lines.values import Closure, Scope, StepMaker, is_true, latest
+from harness.grading.code.lines.values import Closure, Scope, StepMaker, is_true
 
 Keywords = dict[str | None, CodeStep]
 
@@ -29,7 +29,7 @@ class Tracer(StepMaker):
             with self.within(scope, ()):
                 self._run([statement])
         if name in scope.names:
-            return latest(scope.names[name])
+            return scope.names[name].latest
         if outer := scope.outer:  # a method does not see the names of its class
             return self.lookup(name, outer.outer if outer.outer and outer.bases is not None else outer)
         stars = scope.pending.pop("*", [])  # taken out meanwhile, since imports may go round in a circle
@@ -45,7 +45,7 @@ class Tracer(StepMaker):
     def attribute(self, owner: CodeStep, name: str) -> CodeStep | None:
         """None unless the student's code defines it."""
         if name in owner.parts:
-            return latest(owner.parts[name])
+            return owner.parts[name].latest
         if not isinstance(scope := owner.code, Scope):
             return None
         if not scope.outer:
@@ -53,7 +53,7 @@ class Tracer(StepMaker):
             return self.lookup(name, scope) or (self._imported(name, 1, scope.file) if is_package else None)
         member = scope.member(name)
         if not member or not isinstance(function := member.code, Closure):
-            return member and latest(member)
+            return member and member.latest
         decorators = {decorator.name for decorator in function.decorators}
         if "staticmethod" in decorators or (owner.origin.op == "<code>" and "classmethod" not in decorators):
             return member
@@ -228,7 +228,7 @@ class Tracer(StepMaker):
                 pairs = zip(operands[: len(keys)], operands[len(keys) :], strict=True)
                 return self.step("<group>", *operands, parts={key.literal: value for key, value in pairs})
             case ast.Subscript() if operands[1].literal in operands[0].parts and known:
-                return latest(operands[0].parts[operands[1].literal])
+                return operands[0].parts[operands[1].literal].latest
             case ast.UnaryOp(op=ast.USub(), operand=number) if known and isinstance(known[0], int | float):
                 sign = self.step("<literal>", literal=-known[0])
                 sign.operands = (operands[0],) if isinstance(number, ast.Name) else ()

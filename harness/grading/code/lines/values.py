@@ -110,6 +110,9 @@ class StepMaker:
             target.became, target = step, target.operands[0]
         if target.op not in ("<library>", "<literal>", "<instance>"):
             target.became = step
+        if target.op == "subscript":  # as in x[i][:n] = 1
+            whole = target.operands[0].latest
+            self.write(op, whole, step).parts = whole.parts
         return step
 
     def store(self, owner: CodeStep, name: str, value: CodeStep) -> CodeStep:
@@ -128,18 +131,12 @@ class StepMaker:
         """Those of a short tuple that is written out, or else one that stands for all."""
         is_written_out = value.origin.op == "<group>" and 0 < len(value.parts) <= 8
         if is_written_out and all(isinstance(key, int) for key in value.parts):
-            return [*map(latest, value.parts.values())]
+            return [part.latest for part in value.parts.values()]
         if value.origin.op in ("zip", "enumerate"):
             counter = [self.step("<item>")] if value.origin.op == "enumerate" else []
             columns = [self.either(self.items(each)) for each in value.origin.operands]
             return [self.group(counter + columns)]
         return [self.operation("<item>", value)]
-
-
-def latest(step: CodeStep) -> CodeStep:
-    while step.became:
-        step = step.became
-    return step
 
 
 def is_true(node: ast.expr, value: CodeStep) -> bool | None:
