@@ -33,6 +33,8 @@ NOTEBOOKS = {
     "a table": ["T = {'a': 1}", CLASS.format("T"), "T['a'] = 2", "T.update(b=3)", "U = T\nU['c'] = 4"],
     "a table in a loop": ["T = {}", CLASS.format("T"), "for k in 'ab':\n    T[k] = 1"],
     "settings": ["class C:\n    a = 1\nc = C()", CLASS.format("c.a, C.a"), "c.a = 2", "C.a = 3"],
+    "a base class": ["class B:\n    a = 1", CLASS.format("self.a").replace(":", "(B):", 1), "B.a = 2"],
+    "a table held": ["T = {}", CLASS.format("t").replace("self", "self, t=T"), "T['a'] = 1", "T = {}"],
     "a setter": ["FILL = 1\ndef use(x):\n    global FILL\n    FILL = x", READS, "use(2)"],
     "a patcher": [
         CLASS.format(1),
@@ -96,6 +98,18 @@ def test_every_form_gives_what_run_all_gives(name, stage):
         ["def f():\n    !ls\n    display(1)\n    return 2", CLASS.format("f()")],
         ["import math", CLASS.format("math.floor(2.5)"), "art, math = 1, 2", "del math"],
         ["FILL = 2", READS, "FILL = open('/content/best.txt').read()", "FILL = await best()"],
+        [
+            "import os\ndef seed():\n    os.environ['SEED'] = '0'",
+            "def train():\n    seed()\n    while os: pass",
+            CLASS.format("2 if os.environ else 1"),
+            "history = train()",
+        ],
+        [
+            "class C:\n    rate, fill = 1, 1\ndef use(fill):\n    C.fill = fill",
+            CLASS.format("C.fill"),
+            "use(2)\nfor rate in range(10**12):\n    C.rate = rate",
+        ],
+        ["FILL = 2", READS, "import timeit\ntimeit.timeit('while 1: pass', globals=globals())"],
         ["FILL = 1", READS, "for FILL in (1, 2):\n    while True: pass"],
         ["FILL = 1", READS, "if __name__ == '__main__':\n    FILL = 2\n    while FILL: pass"],
     ],

@@ -9,9 +9,18 @@ _MUTATORS = {"add", "append", "clear", "extend", "insert", "pop", "remove", "set
 _SEEDERS = {"seed", "manual_seed"}  # `np.random.seed = 0` is a common slip, and would break our own seeding
 
 
-class _Effects(NamedTuple):
+class Alteration(NamedTuple):
+    """A change to the object that a name refers to."""
+
+    name: str
+    part: str = ""  # the attribute or key, where the code spells it out
+    in_passing: bool = False  # in a loop or a call, which may be a whole training run
+    is_certain: bool = True  # and not just a method call
+
+
+class _Function(NamedTuple):
     parameters: list[str]
-    alters: set[str]
+    alters: set[Alteration]
     rebinds: set[str]
 
 
@@ -30,25 +39,27 @@ class Alterations:
     """Is shown each statement in order, and remembers the functions and the second names of objects."""
 
     def __init__(self) -> None:
-        self._functions: dict[str, _Effects] = {}
+        self._functions: dict[str, _Function] = {}
         self._aliases: dict[str, str] = {}
 
-    def made_by(self, node: ast.stmt) -> tuple[frozenset[str], frozenset[str], frozenset[str]]:
-        """The names whose objects it alters, those that it may alter, and those that its calls rebind."""
+    def made_by(self, node: ast.stmt) -> tuple[frozenset[Alteration], frozenset[str]]:
+        """What it alters, and the names that its calls rebind."""
         parts = list(run_at_once(node))
         alters, rebinds = self._effects(parts)
-        may_alter = _roots(method for method in _methods_called(parts) if method.attr in _MUTATORS)
-        if not isinstance(node, ast.For | ast.While):
-            alters |= may_alter
-        may_alter |= _roots(_methods_called([node]))
+        is_loop = isinstance(node, ast.For | ast.While)
+        mutated = (method.value for method in _methods_called(parts) if method.attr in _MUTATORS)
+        alters |= _of(mutated, is_certain=not is_loop)
+        alters |= _of((method.value for method in _methods_called([node])), is_certain=False)
         if isinstance(node, Definition) and not node.name.lower().startswith("test"):
             for mark in node.decorator_list:
-                alters |= _roots(mark.args[:1] if isinstance(mark, ast.Call) else [])
+                alters |= _of(mark.args[:1] if isinstance(mark, ast.Call) else [])
                 called = mark.func if isinstance(mark, ast.Call) else mark
-                may_alter |= _roots([called] if isinstance(called, ast.Attribute) else [])
-        alters |= {self._aliases[name] for name in alters & self._aliases.keys()}
+                alters |= _of([called.value] if isinstance(called, ast.Attribute) else [], is_certain=False)
+        alters |= {
+            each._replace(name=self._aliases[each.name]) for each in alters if each.name in self._aliases
+        }
         self._remember(node)
-        return frozenset(alters), frozenset(may_alter), frozenset(rebinds)
+        return frozenset(a._replace(in_passing=a.in_passing or is_loop) for a in alters), frozenset(rebinds)
 
     def _remember(self, node: ast.stmt) -> None:
         match node:
@@ -59,17 +70,17 @@ class Alterations:
             case ast.FunctionDef():
                 parts = [part for inner in node.body for part in ast.walk(inner)]
                 alters, rebinds = self._effects(parts)
-                alters |= _roots(method for method in _methods_called(parts) if method.attr == "update")
+                alters |= _of(method.value for method in _methods_called(parts) if method.attr == "update")
                 stored = {p.id for p in parts if isinstance(p, ast.Name) and isinstance(p.ctx, ast.Store)}
                 declared = {name for part in parts if isinstance(part, ast.Global) for name in part.names}
                 parameters = [each.arg for each in (*node.args.posonlyargs, *node.args.args)]
-                own = stored - declared
-                self._functions[node.name] = _Effects(parameters, alters - own, rebinds | stored & declared)
+                seen_outside = {each for each in alters if each.name not in stored - declared}
+                self._functions[node.name] = _Function(parameters, seen_outside, rebinds | stored & declared)
 
-    def _effects(self, parts: list[ast.AST]) -> tuple[set[str], set[str]]:
+    def _effects(self, parts: list[ast.AST]) -> tuple[set[Alteration], set[str]]:
         targets = [p for p in parts if isinstance(p, ast.Attribute | ast.Subscript)]
         written = (p for p in targets if not isinstance(p.ctx, ast.Load))
-        alters = _roots(p for p in written if getattr(p, "attr", "") not in _SEEDERS)
+        alters = _of(p for p in written if getattr(p, "attr", "") not in _SEEDERS)
         rebinds: set[str] = set()
         calls = [part for part in parts if isinstance(part, ast.Call)]
         for part in parts:
@@ -78,30 +89,39 @@ class Alterations:
         for call in calls:
             name = call.func.id if isinstance(call.func, ast.Name) else ""
             if name == "setattr":
-                alters |= _roots(call.args[:1])
-            elif effects := self._functions.get(name):
-                passed = dict(zip(effects.parameters, call.args, strict=False))
+                alters |= _of(call.args[:1])
+            elif function := self._functions.get(name):
+                passed = dict(zip(function.parameters, call.args, strict=False))
                 passed |= {keyword.arg: keyword.value for keyword in call.keywords if keyword.arg}
-                alters |= effects.alters.difference(effects.parameters)
-                alters |= _roots(passed[name] for name in effects.alters & passed.keys())
-                rebinds |= effects.rebinds
+                for each in function.alters:
+                    if each.name in function.parameters:
+                        outer = _of([passed[each.name]] if each.name in passed else [])
+                        alters |= {Alteration(one.name, one.part or each.part, True) for one in outer}
+                    else:
+                        alters.add(each._replace(in_passing=True))
+                rebinds |= function.rebinds
         return alters, rebinds
 
 
 def _methods_called(parts: Iterable[ast.AST]) -> Iterator[ast.Attribute]:
-    """Those that stand as a statement, and so are made for their effect."""
+    """Those that stand as a statement, and so are called for their effect."""
     for part in parts:
         match part:
             case ast.Expr(ast.Call(ast.Attribute() as method)):
                 yield method
 
 
-def _roots(targets: Iterable[ast.expr]) -> set[str]:
-    """`table` for `table["a"].b`."""
-    names = set()
+def _of(targets: Iterable[ast.expr], is_certain: bool = True) -> set[Alteration]:
+    """The name `table` and the part `a` for `table["a"].b`."""
+    found = set()
     for target in targets:
+        part: object = ""
         while isinstance(target, ast.Attribute | ast.Subscript):
+            if isinstance(target, ast.Attribute):
+                part = target.attr
+            else:
+                part = target.slice.value if isinstance(target.slice, ast.Constant) else ""
             target = target.value
         if isinstance(target, ast.Name):
-            names.add(target.id)
-    return names
+            found.add(Alteration(target.id, part if isinstance(part, str) else "", is_certain=is_certain))
+    return found

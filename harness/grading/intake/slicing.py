@@ -2,15 +2,18 @@
 
 import ast
 import builtins
+import re
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, cached_property
 
+from harness.grading.intake.alterations import Alteration
 from harness.grading.intake.imports import imports_in
 from harness.grading.intake.statements import ANY_NAME, Statement
 
+_LIBRARY_SETTINGS = {"backends", "environ", "rcParams"}
 _IN_CONSTANTS = {"np", "numpy", "math", "float", "int"}
 
 
@@ -18,13 +21,13 @@ def needed(
     statements: list[Statement],
     names: Collection[str],
     given: Collection[str] = (),
-    extra: Iterable[str] = (),
+    extra: Collection[str] = (),
 ) -> list[Statement]:
     """In notebook order, what gives `names` and all that they use their last values, the `given` ones aside.
 
     The `extra` names are kept too, but nothing that only they need can fail the whole.
     """
-    index, end = _Index(statements, names), len(statements)
+    index, end = _Index(statements, names, extra), len(statements)
     pending = {(name, end, True) for name in names} | {(name, end, False) for name in extra}
     seen: set[tuple[str, int, bool]] = set()
     kept: dict[int, bool] = {}  # whether each is required
@@ -41,6 +44,10 @@ def needed(
             needs = {(used, at, required) for used in statement.uses}
             if at > first and not (required or statement.is_definition):
                 needs.discard((name, at, False))  # its sources are among these, and long chains stay quick
+            # It may hold on to an object that is altered further down: a base class, or a table of settings.
+            needs |= {
+                (used, stop, False) for used in statement.uses if (stop := index.altered_until(used, at))
+            }
             needs |= {(used, end, required) for used in statement.uses_later}
             needs |= {(used, at, False) for used in index.read_by_calls(statement)}
             if statement.uses_later & {"eval", "globals"} or "eval" in statement.uses:
@@ -57,11 +64,11 @@ def defined_names(statements: list[Statement]) -> set[str]:
 
 
 class _Index:
-    def __init__(self, statements: list[Statement], names: Collection[str]) -> None:
-        self._statements, self._names = statements, names
+    def __init__(self, statements: list[Statement], names: Collection[str], extra: Collection[str]) -> None:
+        self._statements, self._names, self._wanted = statements, names, {*names, *extra}
         self._touching: dict[str, list[int]] = defaultdict(list)
         for at, statement in enumerate(statements):
-            for name in statement.binds | statement.alters | statement.may_alter:
+            for name in statement.binds | {each.name for each in statement.alterations}:
                 self._touching[name].append(at)
         # What follows the last of the names is mostly experiments.
         self._last = max((at for at, s in enumerate(statements) if s.binds.intersection(names)), default=0)
@@ -97,12 +104,46 @@ class _Index:
                 if not (statement.is_import and statement.text == previous.text):
                     yield at, False
                 previous = statement
-            elif name in statement.alters:
-                yield at, first.is_definition and _attaches(statement)
-            elif not first.is_import and name not in self._names:
-                is_experiment = at > self._last and isinstance(statement.node, ast.For | ast.While)
-                if not is_experiment:
-                    yield at, False
+            elif any(self._matters(each, at, first) for each in statement.alterations if each.name == name):
+                yield at, first.is_definition and name in statement.alters and _attaches(statement)
+
+    def _matters(self, alteration: Alteration, at: int, maker: Statement) -> bool:
+        """A training run often sets a flag of a library, or its own entry in a table of settings."""
+        if alteration.name in self._names:
+            return alteration.is_certain
+        if maker.is_import and not alteration.is_certain:
+            return False
+        if not alteration.in_passing:
+            return True
+        if not alteration.is_certain:
+            return at < self._last
+        if maker.is_import and alteration.part in _LIBRARY_SETTINGS:
+            return False
+        if not alteration.part or self._statements[at].is_definition:
+            return True
+        return any(alteration.part in words for reader, words in self._readers if reader is not maker)
+
+    @cached_property
+    def _readers(self) -> list[tuple[Statement, set[str]]]:
+        """The code that the names may run, with the words in it."""
+        names = self._wanted.union(*map(self._reach, self._wanted))
+        places = {at for name in names for at in self._touching.get(name, ())}
+        code = (self._statements[at] for at in places)
+        return [
+            (each, set(re.findall(r"\w+", each.text)))
+            for each in code
+            if each.binds & names or each.is_definition
+        ]
+
+    def altered_until(self, name: str, start: int) -> int:
+        """Just past the last alteration of the object that `name` means at `start`. 0 if none follows."""
+        stop, touching = 0, self._touching.get(name, [])
+        for at in touching[bisect_left(touching, start) :]:
+            if name in self._statements[at].binds:
+                break
+            if name in self._statements[at].alters and at > start:
+                stop = at + 1
+        return stop
 
     def read_by_calls(self, statement: Statement) -> set[str]:
         """What the notebook's functions may read while this statement runs."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from harness.base.syntax import parse_or_raise
-from harness.grading.intake.alterations import Alterations, Definition, run_at_once
+from harness.grading.intake.alterations import Alteration, Alterations, Definition, run_at_once
 from harness.grading.intake.cells import Cell
 from harness.grading.intake.imports import bare_code, imports_in
 from harness.grading.intake.tree import CellLine
@@ -29,13 +29,16 @@ class Statement:
     binds: frozenset[str] = frozenset()
     uses: frozenset[str] = frozenset()  # read as it runs
     uses_later: frozenset[str] = frozenset()  # read when a function that it defines is called
-    alters: frozenset[str] = frozenset()  # names whose objects it changes
-    may_alter: frozenset[str] = frozenset()
+    alterations: frozenset[Alteration] = frozenset()
     is_optional: bool = False  # set by slicing: the rest can go on if this fails
 
     @property
     def places(self) -> list[CellLine]:
         return [self.cell.place(self.line + step) for step in range(self.text.count("\n") + 1)]
+
+    @property
+    def alters(self) -> frozenset[str]:
+        return frozenset(each.name for each in self.alterations if each.is_certain)
 
     @property
     def is_definition(self) -> bool:
@@ -102,9 +105,9 @@ def _with_names(statement: Statement, node: ast.stmt, seen: Alterations) -> Iter
     loops = [part for part in parts if isinstance(part, ast.For | ast.comprehension)]
     uses -= {name for loop in loops for name in _stored(loop.target)}
     uses |= {name for part in parts if isinstance(part, ast.AugAssign) for name in _stored(part.target)}
-    alters, may_alter, rebinds = seen.made_by(node)
+    alterations, rebinds = seen.made_by(node)
     imports_all = any(isinstance(part, ast.alias) and part.name == ANY_NAME for part in parts)
-    binds |= rebinds | ({ANY_NAME} if imports_all or uses & {"exec", "globals"} else set())
+    binds |= rebinds | ({ANY_NAME} if imports_all or any(map(_writes_globals, parts)) else set())
     leaves = any(isinstance(part, ast.Break) for part in parts)
     if isinstance(node, ast.While) and isinstance(node.test, ast.Constant) and not leaves:
         return  # it never ends, or never starts
@@ -119,12 +122,22 @@ def _with_names(statement: Statement, node: ast.stmt, seen: Alterations) -> Iter
         binds=binds - counters,
         uses=uses,
         uses_later=uses_later,
-        alters=alters,
-        may_alter=may_alter,
+        alterations=alterations,
     )
     if isinstance(node, ast.For) and counters:
         text = f"for {ast.unparse(node.target)} in {ast.unparse(node.iter)}: pass"
         yield replace(statement, text=text, binds=frozenset(counters), uses=global_names(text)[1])
+
+
+def _writes_globals(node: ast.AST) -> bool:
+    match node:
+        case (
+            ast.Call(ast.Name("exec"))
+            | ast.Attribute(ast.Call(ast.Name("globals")), "update")
+            | ast.Subscript(ast.Call(ast.Name("globals")), ctx=ast.Store())
+        ):
+            return True
+    return False
 
 
 def _stored(node: ast.AST) -> set[str]:
