@@ -1,13 +1,14 @@
 """torch, on any device."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from harness.calling.backends.numpy_backend import Backend, described, scattered
 from harness.calling.errors import BindingError, WrongReturn
@@ -16,6 +17,18 @@ from harness.spec import Array
 
 _CASTS = {"float32": "float", "float64": "double", "float16": "half", "bfloat16": "bfloat16"}
 _DECORATORS = ("disable", "allow_in_graph", "assume_constant_result")  # of torch.compiler
+
+
+def _bridge() -> tuple[Callable[[Array], torch.Tensor], Callable[[torch.Tensor], Array]]:
+    """torch 2.2, the last for an Intel Mac, cannot talk to numpy 2 except through DLPack, which is slower."""
+    try:
+        torch.from_numpy(np.zeros(1))
+    except RuntimeError:
+        return from_dlpack, np.from_dlpack
+    return torch.from_numpy, torch.Tensor.numpy
+
+
+_from_numpy, _to_numpy = _bridge()
 
 
 class _Seeded(torch.autograd.Function):
@@ -49,7 +62,7 @@ class TorchBackend(Backend):
 
     def constant(self, array: Array, dtype: str, strided: str = "") -> Any:
         kind = getattr(torch, dtype) if array.dtype.kind == "f" else None
-        dense = torch.from_numpy(np.array(array, order="C")).to(self.device, kind)
+        dense = _from_numpy(np.array(array, order="C")).to(self.device, kind)
         # Detached, so that it is a leaf and not a view of one.
         return scattered(dense, strided, partial(torch.empty, device=self.device)).detach()
 
@@ -57,7 +70,7 @@ class TorchBackend(Backend):
         if not isinstance(value, torch.Tensor) or value.is_complex():
             raise WrongReturn(f"{name} is {described(value)}, and should be a real torch.Tensor")
         value = value.detach().cpu()
-        return np.array((value.float() if value.dtype == torch.bfloat16 else value).numpy())
+        return np.array(_to_numpy(value.float() if value.dtype == torch.bfloat16 else value))
 
     constant_array = array
 
@@ -66,7 +79,7 @@ class TorchBackend(Backend):
 
     def write(self, tensor: Any, array: Array) -> None:
         with torch.no_grad():
-            tensor.copy_(torch.from_numpy(np.array(array)))
+            tensor.copy_(_from_numpy(np.array(array)))
 
     def prepare(self, module: Any, dtype: str) -> bool:
         if not isinstance(module, torch.nn.Module):

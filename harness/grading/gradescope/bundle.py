@@ -68,11 +68,9 @@ def _with_paths(settings: GradingSettings, mutants: list[str], given: list[str])
 
 def _requirements() -> list[str]:
     try:
-        plain = [each for each in metadata.requires(DISTRIBUTION) or () if "extra ==" not in each]
+        return [each for each in metadata.requires(DISTRIBUTION) or () if "extra ==" not in each]
     except metadata.PackageNotFoundError:
         raise UsageError("The harness is not installed. Run `pip install .` in its folder first.") from None
-    # The constraints pin numpy, and an Intel Mac's may be older than the floor on Linux.
-    return ["numpy", *(each for each in plain if not each.startswith("numpy"))]
 
 
 def _zip_of(files: Mapping[str, bytes]) -> bytes:

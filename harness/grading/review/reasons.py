@@ -27,6 +27,9 @@ _SIGNS = {
     r"not compiled with \w+ enabled|no NVIDIA driver|No CUDA GPUs|not linked with support for": (
         "needs a GPU, which the grader does not give it"
     ),
+    r"Numpy is not available|Could not infer dtype of numpy": (
+        "passes arrays between numpy and torch, whose versions in the grader do not fit each other"
+    ),
     r"was removed (in|from)|was a deprecated alias": "uses a name that the grader's libraries have dropped",
 }
 
