@@ -133,12 +133,22 @@ def soak(folder, arguments):
         for name, (row, report) in found.items():
             # A disturbed run may leave a row without a score, but never with another score.
             is_unscored = row["status"] == "error" and not row["score"]
-            if not is_disturbed if is_unscored else (row, report) != expected[name]:
-                differing.add(name)
-                print(f"{name}:\n  expected {expected[name][0]}\n  got      {row}")
+            if is_unscored and is_disturbed:
+                continue
+            for got, due in zip((row, report or {}), expected[name], strict=True):
+                for key in (key for key in due or {} if got.get(key) != due[key]):
+                    differing.add(name)
+                    print(f"{name}, {key}: {got.get(key)!r:.200} in place of {due[key]!r:.200}")
     print(", ".join(f"{count} {what}" for what, count in sorted(tally.items())))
     return [
         verdict("Disturbances", tally.total(), "", at_least=1),
+        verdict(
+            "Unscored rows of the calm run",
+            sum(not row["score"] for row, _ in expected.values()),
+            "",
+            at_most=0,
+        ),
+        verdict("Entries left on the temporary disk", len(list(disk.iterdir())), "", at_most=0),
         verdict("Rows that are missing", len(missing), "", at_most=0),
         verdict("Rows or reports that differ from the calm run's", len(differing), "", at_most=0),
     ]
