@@ -122,6 +122,12 @@ def test_a_grade_shows_the_line_of_a_mask_that_hides_everything(grader, tmp_path
     assert "masking.py, line 16: scores = scores.masked_fill(mask | ~mask, -torch.inf)" in str(report)
 
 
+@pytest.mark.parametrize(("result", "expected"), [("proj", ["34"]), ("scores", ["39", "40", "41"])])
+def test_wrong_scores_are_narrowed_to_the_method_that_gave_them(tmp_path, result, expected):
+    shown = lines(tmp_path, PLAIN, stage="scores", check="scores", message=f"{result}[0, 0] is 0")
+    assert [each.line for each in shown] == expected
+
+
 def test_a_harmless_detach_is_not_shown(tmp_path):
     shifted = edited(PLAIN, (FILL, f"e = e - e.detach().amax(1, True)\n        {FILL}"))
     source = edited(shifted, ("self.query(query)", "self.query(query.data)"))

@@ -86,7 +86,13 @@ def _seeding(layer: AdditiveLayer) -> Suspects:
 def _scores(layer: AdditiveLayer) -> Suspects:
     trace = layer.scoring
     live = called(trace.live & to_scores(trace))
-    return [computing(live), shaping(live & trace.using("query", "keys")), projecting(trace)]
+    # The check tries project_keys first, and its message begins with the result that is wrong.
+    projected = {step for step in live if step.inside("project_keys")}
+    if layer.message.startswith("proj["):
+        live = projected
+    elif layer.message.startswith("scores["):
+        live -= projected
+    return [computing(live), shaping(live & trace.using("query", "keys"))]
 
 
 @_finds("s06")

@@ -16,8 +16,9 @@ def users(values: Steps, steps: Iterable[CodeStep]) -> Steps:
 
 
 def computing(steps: Iterable[CodeStep]) -> Steps:
-    """Without those that only pass a value on, or change its shape."""
-    return {step for step in steps if step.op not in _MOVES}
+    """Without those that only pass a value on, change its shape, or test whether it was given."""
+    kept = {step for step in steps if step.op not in _MOVES}
+    return kept - {test for test in named(kept, ["<test>"]) if test.operands[0].name in ("is", "isnot")}
 
 
 def shaping(steps: Iterable[CodeStep]) -> Steps:
