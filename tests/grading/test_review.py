@@ -9,7 +9,7 @@ from support import edited, harness, reference
 
 from harness.grading.assignment import Assignment
 from harness.grading.grader import Grader
-from harness.grading.review.newer_syntax import needs_newer_python
+from harness.grading.intake.newer_syntax import needs_newer_python
 from harness.grading.settings import GradingSettings
 from harness.sandbox.limits import Limits
 from harness.sandbox.protections import probe

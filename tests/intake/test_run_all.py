@@ -110,6 +110,7 @@ def test_every_form_gives_what_run_all_gives(name, stage):
             "use(2)\nfor rate in range(10**12):\n    C.rate = rate",
         ],
         ["FILL = 2", READS, "import timeit\ntimeit.timeit('while 1: pass', globals=globals())"],
+        ['FILL = (\n2\n)\nprint(f"{dict(a=1)["a"]}")\n@staticmethod\ndef f[T](x: T): ...', READS],
         ["FILL = 1", READS, "for FILL in (1, 2):\n    while True: pass"],
         ["FILL = 1", READS, "if __name__ == '__main__':\n    FILL = 2\n    while FILL: pass"],
     ],
@@ -183,3 +184,9 @@ def test_the_grade_follows_a_constant_that_is_corrected_or_spoilt_below(grader, 
         cells = ["import numpy as np", f"FILL = {first}", code, f"FILL = {last}", SCRATCH[0]]
         report = grader.grade(write(tmp_path / "additive.py", colab_export(*cells)))
         assert (report.passed, [pitfall.id for pitfall in report.diagnosis]) == (not causes, causes)
+
+
+def test_a_correction_in_newer_syntax_is_not_passed_over(stage):
+    corrected = CLASS.format('f"{dict(a=2)["a"]}"')
+    text = stage({"hw.ipynb": notebook(CLASS.format(1), f"x = 1\n{corrected}x = 2")}).entry.read_text()
+    assert text == corrected

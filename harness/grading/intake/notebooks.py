@@ -86,7 +86,7 @@ def _expand(notebook: _Notebook, tree: FileTree, layout: SubmissionLayout, other
         tree.notes.extend(
             f"left out {_where(s)} of {shown}, which has a syntax error"
             for s in statements
-            if s.node is None and all(each.cell is not s.cell for each in kept)
+            if s.node is None and not s.is_newer and all(each.cell is not s.cell for each in kept)
         )
     elif notebook.is_script and is_suite and _is_plain(notebook.file.text):
         tree.add(path, notebook.file)

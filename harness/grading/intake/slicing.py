@@ -79,7 +79,12 @@ class _Index:
         """What gives `name` its value just before a statement, and whether there is none without it."""
         earlier = self._earlier(name, before)
         chain: list[int] = []
-        for at in (at for at in reversed(earlier) if self._statements[at].node):
+        for at in reversed(earlier):
+            if self._statements[at].is_newer:  # to grade an earlier value in its place would be unfair
+                yield at, True
+                return
+            if not self._statements[at].node:
+                continue
             chain.append(at)
             if name in self._statements[at].binds and self._settles(at, name):
                 break

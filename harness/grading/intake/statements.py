@@ -7,13 +7,15 @@ import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from harness.base.syntax import parse_or_raise
 from harness.grading.intake.alterations import Alteration, Alterations, Definition, run_at_once
 from harness.grading.intake.cells import Cell
-from harness.grading.intake.imports import bare_code, imports_in
+from harness.grading.intake.imports import bare_code, imports_in, parse
+from harness.grading.intake.newer_syntax import older_spelling
 from harness.grading.intake.tree import CellLine
 
 ANY_NAME = "*"
+_STATEMENT_START = re.compile(r"(?<=\n)(?!(?:else|elif|except|finally)\b)[^\s#)\]}]")
+_MOST_STARTS = 500
 _COMPREHENSIONS = ("listcomp", "setcomp", "dictcomp", "genexpr")
 _MAIN = ("__name__ == '__main__'", "'__main__' == __name__")
 
@@ -30,6 +32,7 @@ class Statement:
     uses: frozenset[str] = frozenset()  # read as it runs
     uses_later: frozenset[str] = frozenset()  # read when a function that it defines is called
     alterations: frozenset[Alteration] = frozenset()
+    is_newer: bool = False  # it has no node, since it is written for a later Python
     is_optional: bool = False  # set by slicing: the rest can go on if this fails
 
     @property
@@ -54,12 +57,33 @@ def statements_of(cells: Iterable[Cell]) -> list[Statement]:
     alterations = Alterations()
     for cell in cells:
         try:
-            body = parse_or_raise(cell.text).body
-            found.extend(list(_split(cell, cell.text.encode().split(b"\n"), body, alterations)))
+            found.extend(list(_of_cell(cell, alterations)))
         except SyntaxError:
             names = re.findall(r"^(?:class|def)[ \t]+(\w+)", bare_code(cell.text), re.MULTILINE)
             found.append(Statement(cell, 1, cell.text, None, frozenset(names)))
     return found
+
+
+def _of_cell(cell: Cell, seen: Alterations) -> Iterator[Statement]:
+    """Syntax that only a later Python has ran for the student, so it costs no more than its own statement."""
+    lines, text = cell.text.encode().split(b"\n"), cell.text
+    if module := parse(text):
+        yield from _split(cell, lines, module.body, seen)
+        return
+    starts = [found.start() for found in _STATEMENT_START.finditer(text)]
+    if len(starts) > _MOST_STARTS or older_spelling(text) is None:
+        raise SyntaxError
+    start = 0
+    for stop in [*starts, len(text)]:
+        part, above = text[start:stop], text.count("\n", 0, start)
+        if module := parse("\n" * above + part):
+            yield from _split(cell, lines, module.body, seen)
+        elif older := older_spelling(part):
+            binds = _names(older)[0]
+            yield Statement(cell, above + 1, part.rstrip(), None, binds, is_newer=True)
+        else:
+            continue  # that line lies inside a statement
+        start = stop
 
 
 def reindented(text: str, node: ast.stmt, first_line: int, remove: int = 0, add: str = "") -> str:

@@ -5,9 +5,9 @@ import sys
 from collections.abc import Iterator
 
 from harness.grading.intake.layout import SubmissionLayout
+from harness.grading.intake.newer_syntax import needs_newer_python
 from harness.grading.intake.submission import Submission
 from harness.grading.review.missing import MissingNames
-from harness.grading.review.newer_syntax import needs_newer_python
 from harness.reports.model import FAILING, ReportData
 from harness.sandbox.server import Server
 

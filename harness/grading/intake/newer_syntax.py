@@ -16,15 +16,18 @@ _OLDER = (
 
 
 def needs_newer_python(source: str) -> bool:
-    if parse(source):
-        return False
+    return not parse(source) and older_spelling(source) is not None
+
+
+def older_spelling(source: str) -> str | None:
+    """Code that binds the same names, and is not fit to run. None if that does not parse either."""
     try:
         older, _ = _code(source, 0, ends="")
     except (SyntaxError, RecursionError):
-        return False
+        return None
     for pattern, replacement in _OLDER:
         older = re.sub(pattern, replacement, older)
-    return parse(older) is not None
+    return older if parse(older) else None
 
 
 def _code(source: str, at: int, ends: str) -> tuple[str, int]:
