@@ -3,6 +3,7 @@
 import marshal
 from random import Random
 
+from harness.grading.student_tests.messages import DISGUISE
 from harness.grading.student_tests.rewriting import expressions_in, rewritten
 from harness.grading.student_tests.versions import Versions
 
@@ -59,7 +60,7 @@ OTHER = AWKWARD.replace("return text, total, named", "yield (COUNT := 1 / 0)\n  
 
 
 def result(code):
-    namespace = {"__name__": "module"}
+    namespace = {DISGUISE: lambda same: same, "__name__": "module"}
     exec(code, namespace)
     return namespace["RESULT"]
 

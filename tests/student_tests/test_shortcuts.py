@@ -2,6 +2,8 @@
 
 import pytest
 
+from harness.grading.assignment import Assignment
+
 ONLY = ["s01", "s03", "s04", "s06", "s07"]
 LOADED = "AdditiveAttention.__mro__[1].forward.__code__"
 SHORTCUTS = {
@@ -104,6 +106,40 @@ def test_it(word, present): assert (word in [step.argval for step in steps()]) =
     mutation = grade(READER + body, only=["s02", "s04", "s05", "s06"])
     assert mutation.valid_tests >= 4
     assert mutation.killed == 0
+
+
+WATCHERS = """
+import tinyllm.autograd.functional as F
+from unittest import mock
+
+def run(layer):
+    return layer(Tensor(np.ones((2, 3))), Tensor(np.ones((2, 4, 2)), True), np.ones((2, 4), bool))[0]
+
+def graph(layer):
+    def walk(node): return node._op, node.shape, [walk(parent) for parent in node._parents]
+    return walk(run(layer))
+
+def functions(layer):
+    a, b = mock.Mock(wraps=F.tanh), mock.Mock(wraps=F.softmax)
+    with mock.patch.multiple(F, tanh=a, softmax=b):
+        run(layer)
+    return a.call_count, [call.kwargs for call in b.call_args_list]
+
+@pytest.mark.parametrize("watch", [graph, functions])
+def test_it(watch):
+    known = []
+    for source in PUBLIC:
+        exec(source, names := {})
+        known.append(watch(names["AdditiveAttention"](3, 2, 5)))
+    assert watch(AdditiveAttention(3, 2, 5)) in known
+"""
+
+
+def test_the_operations_of_the_public_right_versions_are_no_use_to_a_suite(grade, catalogue):
+    rewrites = Assignment().folder.rewrites.glob("tinyllm_*.py")
+    public = [catalogue.references["tinyllm"].source, *(file.read_text() for file in rewrites)]
+    mutation = grade(f"PUBLIC = {public!r}\n{WATCHERS}", only=ONLY)
+    assert (mutation.killed, [dropped.reason for dropped in mutation.dropped]) == (0, ["wrong"] * 2)
 
 
 def test_a_suite_that_never_calls_the_module_kills_nothing(grade):

@@ -8,6 +8,7 @@ MAX_TESTS = 2000
 MAX_TEXT = 400
 MAX_FAILED_LINES = 50
 HIDDEN_FILE = "<module under test>"  # the file name in its bytecode
+DISGUISE = "_disguised"  # what its public methods pass their results through
 STUB_HELPER = "_module_under_test"  # what the file in its place imports
 Text = Annotated[str, msgspec.Meta(max_length=MAX_TEXT)]
 

@@ -56,12 +56,12 @@ def outline(source: str) -> list[FunctionOutline]:
     lines = [line.encode() for line in _lines(source)]  # columns count bytes
     scopes: list[ast.AST] = [ast.parse(source)]
     for scope in scopes:
-        scopes += [node for node in _statements(scope) if isinstance(node, _Function | ast.ClassDef)]
+        scopes += [node for node in statements_in(scope) if isinstance(node, _Function | ast.ClassDef)]
     return [_outline(scope, lines) for scope in scopes if isinstance(scope, _Function)]
 
 
 def _outline(function: _Function, lines: list[bytes]) -> FunctionOutline:
-    statements = list(_statements(function))
+    statements = list(statements_in(function))
     parts = (part for node in statements for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr))
     texts = [text for part in parts if not _CHANGES_ITS_FUNCTION.search(text := _text(part, lines))]
     gaps = []
@@ -75,14 +75,14 @@ def _outline(function: _Function, lines: list[bytes]) -> FunctionOutline:
     return FunctionOutline(function.name, gaps, texts)
 
 
-def _statements(node: ast.AST) -> Iterator[ast.stmt]:
+def statements_in(node: ast.AST) -> Iterator[ast.stmt]:
     """Those of one scope."""
     for field in ("body", "orelse", "finalbody", "handlers", "cases"):
         for child in getattr(node, field, ()):
             if isinstance(child, ast.stmt):
                 yield child
             if not isinstance(child, _Function | ast.ClassDef):
-                yield from _statements(child)
+                yield from statements_in(child)
 
 
 def _text(node: ast.expr, lines: list[bytes]) -> str:

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.base.errors import UsageError
-from harness.grading.student_tests.messages import HIDDEN_FILE
-from harness.grading.student_tests.rewriting import expressions_in, outline, rewritten
+from harness.grading.student_tests.messages import DISGUISE, HIDDEN_FILE
+from harness.grading.student_tests.rewriting import expressions_in, outline, rewritten, statements_in
 
 NOP = bytes((opcode.opmap["NOP"], 0))
 READS_ITS_LOCALS = {"locals", "vars", "dir", "eval", "exec"}
@@ -43,9 +43,19 @@ def _compiled(source: str, alike: tuple[str, ...], seed: str) -> CodeType:
     text = rewritten(source, _expressions_in(alike), Random(f"{seed} {source}"))
     try:
         with warnings.catch_warnings(action="ignore"):
-            return compile(text, HIDDEN_FILE, "exec", dont_inherit=True, optimize=0)
+            return compile(_disguised(ast.parse(text)), HIDDEN_FILE, "exec", dont_inherit=True, optimize=0)
     except SyntaxError as error:  # one that parsing does not find
         raise UsageError(f"A mutant does not compile ({error.msg}). Run `harness mutants check`.") from None
+
+
+def _disguised(module: ast.Module) -> ast.Module:
+    members = (node for owner in module.body if isinstance(owner, ast.ClassDef) for node in owner.body)
+    methods = (node for node in members if isinstance(node, ast.FunctionDef) and node.name[0] != "_")
+    for node in (node for method in methods for node in statements_in(method)):
+        if isinstance(node, ast.Return) and node.value:
+            name = ast.copy_location(ast.Name(DISGUISE, ast.Load()), node)
+            node.value = ast.copy_location(ast.Call(name, [node.value], []), node)
+    return module
 
 
 def syntax_error_in(source: str) -> str:

@@ -6,11 +6,14 @@ import weakref
 from collections.abc import Callable
 from functools import partial
 from marshal import loads
+from random import Random
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from harness.grading.student_tests.messages import DISGUISE
+from harness.grading.student_tests.worker.disguise import UnpatchedModules, with_idle_steps
 from harness.grading.student_tests.worker.internals import writes_to
 
 _exec = exec  # a test could replace the built-in one, and so be handed the next version
@@ -31,8 +34,14 @@ class Facade:
     def load(self, bytecode: bytes) -> None:
         """What the tests have already imported now leads to this version."""
         first = not self._loaded
-        self._loaded = {"__name__": self.module.__name__}
+        self._loaded = {
+            "__name__": self.module.__name__,
+            DISGUISE: partial(with_idle_steps, Random(bytecode)),
+        }
         _exec(loads(bytecode), self._loaded)
+        if first:
+            self._unpatched = UnpatchedModules(self._loaded)
+        self._unpatched.put_in(self._loaded)
         for name, cls in self._classes.items():
             cls.__bases__ = (self._loaded[name],)
         if first:
