@@ -26,6 +26,7 @@ class Check:
     explained_by: tuple[str, ...] = ()  # if one of these checks failed too, that is taken for the same fault
     needs_to_run: tuple[str, ...] = ("shapes",)  # the same, but only for code that could not run
     trials: int = 40  # in a grade; a fuzz run shares its budget out in the same proportions
+    interleaved: bool = True  # with a second trial, whose calls would flush a cache that all modules share
     grading: Severity = "required"
     fuzzing: Severity = "required"
 

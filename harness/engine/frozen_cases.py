@@ -70,7 +70,7 @@ class FrozenCases:
                 return attempt(case)
 
             work = shared if check.inputs == InputSpace() else attempt
-            in_lanes(work, self.cases(check, runner.capabilities))
+            in_lanes(work, self.cases(check, runner.capabilities), check.interleaved)
 
         self.oracle.keeping = True
         try:

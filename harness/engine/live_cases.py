@@ -75,7 +75,7 @@ class LiveCases:
         # Each kind of case comes once before the search is left to itself.
         kinds = int(min(left, max(STRATA_AT_ONCE, len(check.inputs.scenarios))))
         drawn = draw_recipes(builder, capabilities, check.inputs, kinds, f"{self.seed} {check.id}")
-        in_lanes(run, takewhile(may_go_on, drawn))
+        in_lanes(run, takewhile(may_go_on, drawn), check.interleaved)
         try:
             while may_go_on():
                 round_seed = zlib.crc32(f"{self.seed} {check.id} {tried}".encode())

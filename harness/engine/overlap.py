@@ -17,7 +17,7 @@ class _Lane(greenlet):
     number = 0
 
 
-def in_lanes(work: Callable[[T], object], items: Iterable[T]) -> None:
+def in_lanes(work: Callable[[T], object], items: Iterable[T], interleaved: bool = True) -> None:
     waiting = iter(items)
 
     def drain() -> None:
@@ -26,6 +26,7 @@ def in_lanes(work: Callable[[T], object], items: Iterable[T]) -> None:
 
     lanes = [_Lane(drain), _Lane(drain)]
     lanes[1].number = 1
+    lanes = lanes if interleaved else lanes[:1]
     while lanes := [lane for lane in lanes if not lane.dead]:
         for lane in lanes:
             lane.switch()

@@ -45,6 +45,7 @@ def inputs_unmodified(ctx: CheckContext, case: Case) -> None:
     inputs=_WITH_GRADIENTS,
     explained_by=("deterministic", "inputs-unmodified", "formula"),
     trials=4,
+    interleaved=False,
 )
 def no_stale_state(ctx: CheckContext, case: Case) -> None:
     steps = _one_change_at_a_time(ctx, case)

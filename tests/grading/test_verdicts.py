@@ -81,6 +81,12 @@ def test_a_mask_fault_is_named_beside_an_unknown_score_fault(grader, tmp_path):
     }
 
 
+def test_a_cache_of_one_entry_that_all_modules_share_is_found(grader, tmp_path):
+    cached = "    @__import__('functools').lru_cache(1)\n    def project_keys("
+    source = edited(reference("torch"), ("    def project_keys(", cached))
+    assert statuses(grader.grade(write(tmp_path / "additive.py", source)))["no-stale-state"] != "passed"
+
+
 def test_lost_float64_precision_is_a_hazard_that_costs_nothing(grader, tmp_path):
     source = edited(
         reference("torch"), ("return context, weights", "return context.float(), weights.float()")
