@@ -84,7 +84,7 @@ def one_submission(folder, count):
     seconds, in_p = map(median, zip(*costs, strict=True))
     return [
         *met,
-        verdict(f"Both parts of a tinyllm submission, {seconds:.2f} s of CPU", in_p, "P", at_most=5),
+        verdict(f"Both parts of a tinyllm submission, {seconds:.2f} s of CPU", in_p, "P", at_most=4),
     ]
 
 

@@ -43,7 +43,9 @@ def measure_p(runs=7):
         Path(folder, "test_one.py").write_text(
             "import numpy\n\ndef test_one():\n    assert numpy.ones(2).sum() == 2\n"
         )
-        return cost_of([sys.executable, "-m", "pytest", "-q"], runs, cwd=folder)
+        # Without its cache, pytest rewrites each plugin's asserts anew, which would flatter every ratio.
+        environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+        return cost_of([sys.executable, "-m", "pytest", "-q"], runs, cwd=folder, env=environment)
 
 
 def timed(command, runs, beyond=None, **options):
