@@ -33,6 +33,9 @@ def review_of(grader, folder, line):
     ("line", "reason"),
     [
         ("import absent_plotting_package", "`absent_plotting_package`"),
+        ("try: import absent_one as a\nexcept ImportError: a = None\na.plot()", "`absent_one`"),
+        ("try: from absent_one import plot\nexcept ImportError: pass\nplot()", "`absent_one`"),
+        ("try: import absent_one\nexcept ImportError:\n    raise SystemExit('install it')", "`absent_one`"),
         ("from typing import FromTheFuture", "`typing.FromTheFuture`"),
         ("import itertools; itertools.from_the_future", "`itertools.from_the_future`"),
         ("np.NINF", "`np.NINF`"),
@@ -64,6 +67,8 @@ def test_what_the_sandbox_blocks_is_named(grader, tmp_path, line, reason):
     [
         *("import nunpy", "import Numpy", "import mask", "import my_helpers", "from masks import WIDTH"),
         *("import tinyllm.nn.layer", "from typing import Optinal", "np.tahn", "def broken(:", "undefined"),
+        "try: import absent_one\nexcept ImportError: pass\nundefined",
+        "try: import json\nexcept ImportError: pass\njson.loads('')",
     ],
 )
 def test_a_mistake_is_the_students(grader, tmp_path, line):

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from harness.grading.intake.layout import SubmissionLayout
 from harness.grading.intake.newer_syntax import needs_newer_python
 from harness.grading.intake.submission import Submission
+from harness.grading.review.guarded_imports import absent_packages
 from harness.grading.review.missing import MissingNames
 from harness.reports.model import FAILING, ReportData
 from harness.sandbox.server import Server
@@ -45,6 +46,13 @@ def why_review(report: ReportData, submission: Submission, layout: SubmissionLay
         for part, messages in errors.items()
         for message in list(dict.fromkeys(messages))[:MAX_ERRORS]
         for reason in _reasons(message, submission, missing)
+    ]
+    stops = (check.location for check in report.checks if check.status == "crashed")
+    reasons += [
+        f"The code {lack}."
+        for line in dict.fromkeys(location.code for location in stops if location and location.code)
+        for package in absent_packages(submission, line)
+        if (lack := missing.explain(f"No module named '{package}'"))
     ]
     reasons += [
         f"The line `{check.location.code}` loads a library that needs more time or memory than is allowed."
