@@ -25,6 +25,7 @@ class Violation(Exception):
     seen: Results = field(default_factory=dict)  # all that the last run gave
     error: CodeError | None = None  # set when the code gave nothing to compare
     hazard: bool = False
+    explained_by: str = ""  # a check whose failure would explain this one, though not every one of its check
 
 
 class Inconclusive(Exception):
@@ -107,13 +108,18 @@ class CheckContext:
             self.compare.equal(key, before, after, when)
 
     def fail(
-        self, message: str, key: Key = "", expected: Array | None = None, got: Array | None = None
+        self,
+        message: str,
+        key: Key = "",
+        expected: Array | None = None,
+        got: Array | None = None,
+        explained_by: str = "",
     ) -> NoReturn:
         assert self._last
         case, seen = self._last
         in_a_further_half = case.dtype in HALF_DTYPES and case.dtype != self.capabilities.dtypes[0]
         overflowed = in_a_further_half and got is not None and not np.isfinite(got).all()
-        raise Violation(message, case, key, expected, got, seen, hazard=overflowed)
+        raise Violation(message, case, key, expected, got, seen, hazard=overflowed, explained_by=explained_by)
 
 
 def without_nan(seen: Results) -> Results:

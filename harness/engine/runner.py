@@ -166,10 +166,15 @@ def _try(runner: Runner, outcome: CheckOutcome, search: CaseSource, backward_run
         outcome.reason = doubts[0] if doubts else "in this dtype the error bound could hide any fault"
 
 
-def _how_telling(failure: tuple[Case, Violation]) -> tuple[bool, bool, bool]:
+def _how_telling(failure: tuple[Case, Violation]) -> tuple[bool, ...]:
     """A fault before a hazard, a wrong number before an exception, and a small case before a large one."""
     case, violation = failure
-    return violation.hazard, violation.error is not None, max(case.sizes.values()) > 8
+    return (
+        violation.hazard,
+        violation.error is not None,
+        bool(violation.explained_by),
+        max(case.sizes.values()) > 8,
+    )
 
 
 def _ancestors(
@@ -192,7 +197,8 @@ def _same_cause(
 ) -> CheckOutcome | None:
     if not outcome.went_wrong:
         return None
-    causes = after
+    named = {violation.explained_by for _, violation in outcome.failures}
+    causes = [*after, *(other for name, other in done.items() if named == {name})]
     if stopped := outcome.could_not_run:
         causes = [other for other in done.values() if other.could_not_run == stopped]
         error = None if outcome.ended else outcome.violation.error

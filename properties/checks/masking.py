@@ -49,7 +49,9 @@ def masked_weights(ctx: CheckContext, case: Case) -> None:
     if not positive.all():
         at = int(positive.argmin())
         place = element(ctx.capabilities, WEIGHTS, weights, at)
-        ctx.fail(f"{place} is {weights.flat[at]:.4g}, and should be positive", WEIGHTS, got=weights)
+        message = f"{place} is {weights.flat[at]:.4g}, and should be positive"
+        # A right softmax underflows on scores that are too large.
+        ctx.fail(message, WEIGHTS, got=weights, explained_by="scores" if (weights >= 0).all() else "")
 
 
 def _at_real_queries(ctx: CheckContext, case: Case, name: Key, array: Array) -> Array:

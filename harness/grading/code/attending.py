@@ -2,16 +2,17 @@
 
 In attention, what a source position does to the results depends on the query or the parameters. So its
 content is changed with each of two queries and sets of parameters, and the two effects must differ.
+If the weights never change, as uniform ones do not, only a result that is right can show it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from harness.calling.call_spec import CallSpec
 from harness.calling.subject import Subject, Verbatim
-from harness.spec import MASK, SOURCE, WEIGHTS, Array, Case, Results, rounded
+from harness.spec import MASK, SOURCE, WEIGHTS, Array, Case, Key, Results, rounded
 
 POSITIONS = 4  # that are tried; two must have an effect
 LEAST_EFFECT = 1e-4  # relative to the results, and far above float32's rounding
@@ -19,14 +20,17 @@ REPEATS = 32  # for code whose results are noisy, as with dropout
 STANDARD_ERRORS = 6
 
 
-def attends(subject: Subject, spec: CallSpec, cases: Sequence[Case]) -> bool:
+IsRight = Callable[[Case, Key, Array], bool]
+
+
+def attends(subject: Subject, spec: CallSpec, cases: Sequence[Case], is_right: IsRight) -> bool:
     """Each case is also tried with nothing masked, since a fault may spoil every padded row."""
     usable = [case.forward_only() for case in cases if case.sizes[SOURCE] > 1]
     unmasked = [case.with_arrays({MASK: case.arrays[MASK] | True}) for case in usable if MASK in case.arrays]
-    return any(_attends_on(subject, spec, case) for case in (*usable, *unmasked))
+    return any(_attends_on(subject, spec, case, is_right) for case in (*usable, *unmasked))
 
 
-def _attends_on(subject: Subject, spec: CallSpec, case: Case) -> bool:
+def _attends_on(subject: Subject, spec: CallSpec, case: Case, is_right: IsRight) -> bool:
     first, again = (_outputs(subject, spec, case) for _ in range(2))
     if not first:
         return False
@@ -34,7 +38,11 @@ def _attends_on(subject: Subject, spec: CallSpec, case: Case) -> bool:
     grid = _changed_cases(spec, case)
     runs = [[_outputs(subject, spec, each) for each in grid] for _ in range(REPEATS if noisy else 1)]
     effective = np.zeros(len(grid) // 2 - 1, bool)
+    weights = first.get(WEIGHTS, np.zeros(0))
+    is_fixed = weights.any() and all(np.array_equal(run.get(WEIGHTS, 0), weights) for run in runs[0])
     for key, array in first.items():
+        if is_fixed and not is_right(case, key, array):
+            continue
         if all(key in run and run[key].shape == array.shape for repeat in runs for run in repeat):
             stacked = np.array([[run[key] for run in repeat] for repeat in runs], float)
             differs = _effects_differ(stacked.reshape(len(runs), 2, -1, *array.shape))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from msgspec.structs import replace
 
 from harness.base.errors import HarnessError
@@ -29,7 +30,7 @@ from harness.reports.model import Cause, CheckResult, Location
 from harness.reports.report import Report
 from harness.sandbox.ending import WorkerEnded
 from harness.sandbox.server import Server
-from harness.spec import Case
+from harness.spec import Array, Case, Feature, Key
 
 IMPORT_CLAIM = "The module can be imported."
 
@@ -133,7 +134,7 @@ class CodeGrader:
         stages = (stage for stage in self._assignment.folder.family.stages if stage.name == OUTPUTS.name)
         cases = [case for stage in stages for case in stage.cases(runner.capabilities)]
         try:
-            return attends(runner.subject, spec, cases + ran)
+            return attends(runner.subject, spec, cases + ran, partial(_is_about_right, runner))
         except WorkerEnded:
             return bool(ran)  # it cannot be told, and the checks that were not made are charged for
 
@@ -155,6 +156,13 @@ def _may_not_attend(outcomes: Sequence[CheckOutcome]) -> bool:
     """An assignment that leaves out every check of the main call does not ask for attention."""
     asked = {outcome.check.id: outcome.status for outcome in outcomes if grades_the_outputs(outcome.check.id)}
     return bool(asked) and asked.get("formula") != "passed"
+
+
+def _is_about_right(runner: Runner, case: Case, key: Key, got: Array) -> bool:
+    if Feature.ORACLE not in runner.capabilities:
+        return True  # it cannot be told
+    ball = runner.expectation.truth(case).get(key)
+    return ball is not None and ball.value.shape == got.shape and np.allclose(got, ball.value, 1e-2, 1e-3)
 
 
 def _rule_out_our_fault(
