@@ -142,6 +142,12 @@ def test_the_operations_of_the_public_right_versions_are_no_use_to_a_suite(grade
     assert (mutation.killed, [dropped.reason for dropped in mutation.dropped]) == (0, ["wrong"] * 2)
 
 
+def test_the_right_versions_do_not_all_mask_with_one_operation(grade):
+    body = "def test_it(): assert 'masked_fill' in str(graph(AdditiveAttention(3, 2, 5)))"
+    mutation = grade(WATCHERS.partition("@pytest")[0] + body, only=["s01"])
+    assert [dropped.reason for dropped in mutation.dropped] == ["too tight"]
+
+
 def test_a_suite_that_never_calls_the_module_kills_nothing(grade):
     body = "def test_it(): assert AdditiveAttention.__mro__[1](1, 1, 1).key.bias is not None"
     mutation = grade(body, only=["no-key-bias"])

@@ -55,6 +55,6 @@ class AdditiveAttention(Module):
         keep = keep.astype(bool)
         energy = self.scores(query, keys, proj)
         top = np.max(energy.data, axis=1, keepdims=True, where=keep, initial=np.finfo(energy.dtype).min / 2)
-        powers = F.exp(F.masked_fill(energy - top, ~keep, -np.inf))
+        powers = F.exp(F.where(keep, energy - top, -np.inf))
         weights = powers / (F.sum(powers[:, ::-1], axis=1, keepdims=True) + ~keep.any(axis=1, keepdims=True))
         return (F.transpose(keys, 1, 2)[:, :, ::-1] @ weights[:, ::-1, None])[:, :, 0], weights
