@@ -58,6 +58,7 @@ def test_each_of_three_students_is_found(files, read):
         "hw4_2026_11_a.py hw4_2026_12_b.py",
         "a_2026_11_3_additive.py b_2026_10_4_additive.py",
         "a_20261103_1200_additive.py b_20261104_0930_additive.py c_20261105_153000_additive.py",
+        "a_261101_1530_additive.py b_261102_101500_additive.py",
         "a_2026_10_5001_additive.py b_2026_11_5002_additive.py",
         "a_1001_1_additive.py b_1002_2_additive.py",
         "a_1001_231_additive.py b_1002_231_additive.py",

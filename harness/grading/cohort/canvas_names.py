@@ -26,6 +26,7 @@ _TAIL = re.compile(rf"(?P<attachment>{_NUMBER})_(?P<file>.+)|(?:text|link)\.html
 _ANONYMOUS = re.compile(rf"(?P<late>LATE_)?(?P<name>anon)_(?P<user>[A-Za-z0-9]+)_(?:{_TAIL.pattern})")
 _NAMED = re.compile(rf"(?P<name>.*?)(?P<late>_LATE|_late)?_(?P<user>{_NUMBER})_(?:{_TAIL.pattern})")
 _DATE = re.compile(r"20[23][0-9](?:(?:0[1-9]|1[0-2])[0-3][0-9])?")
+_SHORT_STAMP = re.compile(r"[23][0-9](?:0[1-9]|1[0-2])[0-3][0-9]_[0-2][0-9](?:[0-5][0-9]){1,2}")
 _SMALL = 100  # people count groups and attempts below this, and a site in use has more files
 _CHOOSE = (
     "If they were downloaded from Canvas, add `--platform canvas`. If each is a submission of its own, add "
@@ -146,7 +147,8 @@ def _is_odd(name: CanvasName) -> bool:
 def _is_dated(name: CanvasName) -> bool:
     starts_with_date = _DATE.fullmatch(name.user) and len(str(name.attachment)) <= min(len(name.user), 6)
     follows_year = _DATE.fullmatch(name.name.rpartition("_")[2]) and int(name.user) <= 31
-    return bool(starts_with_date or follows_year or _DATE.fullmatch(str(name.attachment)))
+    is_stamp = _SHORT_STAMP.fullmatch(f"{name.user}_{name.attachment}")
+    return bool(starts_with_date or follows_year or is_stamp or _DATE.fullmatch(str(name.attachment)))
 
 
 def _believable(names: list[CanvasName], layout: SubmissionLayout) -> list[CanvasName]:
