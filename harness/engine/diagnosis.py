@@ -27,6 +27,7 @@ def diagnose(runner: Runner, references: ReferencePool, outcomes: Sequence[Check
         if not outcome.blocked_by and not outcome.pitfalls:
             search.attribute(outcome)
     if runner.rules.graded:
+        _report_each_once(runner.capabilities, wrong)
         _unblock_further_faults(runner.capabilities, search, wrong)
     named = list({variant.mutant.id: variant.mutant for variant in search.guess}.values())
     for mutant in named:
@@ -55,13 +56,16 @@ def _unblock_further_faults(
             or by_hand
             or (named | unnamed) & {stage.name, *stage.disturbed_by}
             or unnamed & set(stage.reads)
-            or search.accounts_for(outcome)
         ):
+            continue
+        if unexplained := stage.name in search.unexplained:
+            search.try_probes(outcome, stage.name)
+        if search.accounts_for(outcome):
             continue
         known = len(search.guess)
         if search.explain(outcome, pairs=False):
             outcome.pitfalls = [variant.mutant.id for variant in search.guess[known:]]
-        if outcome.pitfalls or stage.name in search.unexplained:
+        if outcome.pitfalls or unexplained:
             outcome.status, outcome.blocked_by = "failed", ""
 
 

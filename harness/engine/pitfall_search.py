@@ -1,6 +1,7 @@
 """Finds the mutants that together give the same outputs as a subject."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -72,11 +73,22 @@ class PitfallSearch:
 
     def accounts_for(self, outcome: CheckOutcome) -> bool:
         """Whether the guess fails as the subject does, on the most telling cases."""
-        for case, violation in outcome.failures[:2]:
-            theirs = self._violation(self.guess, outcome, case)
-            if not theirs or not fail_alike(self._runner.capabilities, violation, theirs):
-                return False
-        return True
+        return all(self._fails_so(outcome, case, violation) for case, violation in outcome.failures[:2])
+
+    def try_probes(self, outcome: CheckOutcome, stage: str) -> None:
+        """Puts first the stage's cases on which the check fails in a way that the guess does not.
+
+        The check's own cases may all be ones on which the guess already raises.
+        """
+        for probe in self._stages[stage].probes:
+            with suppress(WorkerEnded):
+                violation = self._runner.violation(outcome.check, probe)
+                if violation and not self._fails_so(outcome, probe, violation):
+                    outcome.failures.insert(0, (probe, violation))
+
+    def _fails_so(self, outcome: CheckOutcome, case: Case, violation: Violation) -> bool:
+        theirs = self._violation(self.guess, outcome, case)
+        return theirs is not None and fail_alike(self._runner.capabilities, violation, theirs)
 
     def explain(self, outcome: CheckOutcome, pairs: bool = True) -> bool:
         """Look for mutants that fail this check on the same cases, and in the same way."""

@@ -125,11 +125,20 @@ def test_deductions_go_by_id_then_by_the_assignments_tier(grade):
     assert "7.5 of 100 points" in str(report)
 
 
-@pytest.mark.parametrize("pair", [("query-subtracted", "softmax-acf3"), ("no-key-bias", "s04")])
+@pytest.mark.parametrize(
+    "pair",
+    [
+        ("query-subtracted", "softmax-acf3"),
+        ("raw-keys", "softmax-3806"),
+        ("raw-keys", "softmax-acf3"),
+        ("no-key-bias", "s04"),
+    ],
+)
 def test_a_cheap_fault_does_not_hide_a_costly_one(grade, grader, pair):
     catalogue = load_catalogue(grader.family)
     variants = [catalogue[name].variants[0] for name in pair]
-    assert grade(catalogue.mutated(variants, "tinyllm").source).score == 0.6
+    report = grade(catalogue.mutated(variants, "tinyllm").source)
+    assert 0.6 <= report.score <= 0.7, str(report)  # the second alone gets 0.75
 
 
 @pytest.mark.parametrize(
