@@ -44,7 +44,8 @@ _STAGES = (
         "empty row",
         "a row with nothing to read is handled wrongly",
         ("empty-row",),
-        disturbed_by=("masking", "outputs", "state"),
+        reads=("state",),
+        disturbed_by=("masking", "outputs"),
     ),
     FaultStage("gradients", "the gradients are wrong", ("gradients", "finite-differences"), reads=_FORWARD),
     FaultStage(

@@ -62,9 +62,7 @@ def _unblock_further_faults(
             search.try_probes(outcome, stage.name)
         if search.accounts_for(outcome):
             continue
-        known = len(search.guess)
-        if search.explain(outcome, pairs=False):
-            outcome.pitfalls = [variant.mutant.id for variant in search.guess[known:]]
+        outcome.pitfalls = search.add_one_for(outcome)
         if outcome.pitfalls or unexplained:
             outcome.status, outcome.blocked_by = "failed", ""
 

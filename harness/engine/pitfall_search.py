@@ -73,7 +73,17 @@ class PitfallSearch:
 
     def accounts_for(self, outcome: CheckOutcome) -> bool:
         """Whether the guess fails as the subject does, on the most telling cases."""
-        return all(self._fails_so(outcome, case, violation) for case, violation in outcome.failures[:2])
+        return self._accounts(self.guess, outcome)
+
+    def add_one_for(self, outcome: CheckOutcome) -> list[str]:
+        """The id of a mutant that fails this check by itself, and accounts for it along with the guess."""
+
+        def fits(guess: Guess) -> bool:
+            shows = any(self._violation(guess[-1:], outcome, case) for case, _ in outcome.failures[:2])
+            return shows and self._accounts(guess, outcome) and self._reproduces(outcome, guess)
+
+        unused = [variant for variant in self._known if variant not in self.guess]
+        return [self.guess[-1].mutant.id] if self._extend(unused, fits, lambda _: False) else []
 
     def try_probes(self, outcome: CheckOutcome, stage: str) -> None:
         """Puts first the stage's cases on which the check fails in a way that the guess does not.
@@ -83,14 +93,17 @@ class PitfallSearch:
         for probe in self._stages[stage].probes:
             with suppress(WorkerEnded):
                 violation = self._runner.violation(outcome.check, probe)
-                if violation and not self._fails_so(outcome, probe, violation):
+                if violation and not self._fails_so(self.guess, outcome, probe, violation):
                     outcome.failures.insert(0, (probe, violation))
 
-    def _fails_so(self, outcome: CheckOutcome, case: Case, violation: Violation) -> bool:
-        theirs = self._violation(self.guess, outcome, case)
+    def _accounts(self, guess: Guess, outcome: CheckOutcome) -> bool:
+        return all(self._fails_so(guess, outcome, *failure) for failure in outcome.failures[:2])
+
+    def _fails_so(self, guess: Guess, outcome: CheckOutcome, case: Case, violation: Violation) -> bool:
+        theirs = self._violation(guess, outcome, case)
         return theirs is not None and fail_alike(self._runner.capabilities, violation, theirs)
 
-    def explain(self, outcome: CheckOutcome, pairs: bool = True) -> bool:
+    def explain(self, outcome: CheckOutcome) -> bool:
         """Look for mutants that fail this check on the same cases, and in the same way."""
         if self._violation((), outcome, outcome.failures[0][0]):
             return False  # a hazard that the reference has too
@@ -98,7 +111,7 @@ class PitfallSearch:
         return self._extend(
             unused,
             lambda guess: self._reproduces(outcome, guess),
-            lambda guess: pairs and self._violation(guess, outcome, outcome.failures[0][0]) is not None,
+            lambda guess: self._violation(guess, outcome, outcome.failures[0][0]) is not None,
         )
 
     def attribute(self, outcome: CheckOutcome) -> bool:

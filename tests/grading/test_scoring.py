@@ -60,6 +60,7 @@ def deductions(report):
         (with_pitfalls("numpy", "s02"), {"s02": 0.25}),
         (with_pitfalls("numpy", "s03", "s07"), {"s03": 0.25, "s07": 0.25}),
         (with_pitfalls("tinyllm", "s06", "proj-detached"), {"s06": 0.25, "proj-detached": 0.15}),
+        (with_pitfalls("numpy", "s04.read", "s08.after"), {"s04": 0.25, "s08": 0.25}),
         (with_pitfalls("tinyllm", "rng-restarts"), {"rng-restarts": 0.05}),
         (torch_with(("mask.shape != (B, S)", "mask.shape[0] != B")), {"validation": 0.05}),
         (torch_with(HALVED), {"scores": 0.25}),
@@ -130,7 +131,7 @@ def test_deductions_go_by_id_then_by_the_assignments_tier(grade):
     [
         ("query-subtracted", "softmax-acf3"),
         ("raw-keys", "softmax-3806"),
-        ("raw-keys", "softmax-acf3"),
+        ("mask-edited", "softmax-acf3"),
         ("no-key-bias", "s04"),
     ],
 )
