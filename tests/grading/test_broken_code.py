@@ -33,7 +33,7 @@ def graded(grader, folder, *edits, flavour="tinyllm"):
         ("import ctypes; ctypes.string_at(0)", "crashed", "segmentation fault"),
         ("input()", "crashed", "called input()"),
         ("while True: pass", "timeout", "limit of 1 s"),
-        ("hog = [bytearray(10**7) for _ in range(10**4)]", "crashed", "out of memory"),
+        ("hog = [bytes(10**7) for _ in range(10**4)]", "crashed", "out of memory"),
         ("while True: print('x' * 999)", "crashed", "printed more than 1 MB"),
         ("import harness.spec.families.additive", "crashed", "may not import harness"),
     ],
