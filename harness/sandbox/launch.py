@@ -16,6 +16,8 @@ INHERITED = (
     "PYTHONHOME",
     "PYTHONDONTWRITEBYTECODE",
     "SYSTEMROOT",
+    "OPENBLAS_CORETYPE",  # set where OpenBLAS misreads the CPU; it also decides the rounding
+    "OPENBLAS_L2_SIZE",
 )
 # A fork hangs if its parent has run a thread pool.
 SINGLE_THREADED = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")
