@@ -58,7 +58,7 @@ def _unblock_further_faults(
             or unnamed & set(stage.reads)
         ):
             continue
-        if unexplained := stage.name in search.unexplained:
+        if unexplained := search.is_unexplained(stage.name):
             search.try_probes(outcome, stage.name)
         if search.accounts_for(outcome):
             continue

@@ -66,10 +66,9 @@ class PitfallSearch:
             )
         self._stages[stage.name] = tried
 
-    @property
-    def unexplained(self) -> set[str]:
-        """The stages at which the subject does something that the guess does not."""
-        return {name for name, tried in self._stages.items() if not self._matches(tried, self.guess)}
+    def is_unexplained(self, stage: str) -> bool:
+        """Whether the stage was tried, and the subject does something there that the guess does not."""
+        return stage in self._stages and not self._matches(self._stages[stage], self.guess)
 
     def accounts_for(self, outcome: CheckOutcome) -> bool:
         """Whether the guess fails as the subject does, on the most telling cases."""
@@ -202,8 +201,7 @@ class PitfallSearch:
     def _reproduces(self, outcome: CheckOutcome, guess: Guess) -> bool:
         agree = differ = compared = 0
         for case, violation in outcome.failures:
-            theirs = self._violation(guess, outcome, case)
-            if theirs and fail_alike(self._runner.capabilities, violation, theirs):
+            if self._fails_so(guess, outcome, case, violation):
                 agree, compared = agree + 1, compared + is_distinctive(self._runner.capabilities, violation)
             elif (differ := differ + 1) > (1 - AGREEMENT) * len(outcome.failures):
                 return False

@@ -70,7 +70,7 @@ def amount(share: float) -> str:
 
 
 def deductions(code: CodeResult) -> list[tuple[str, str]]:
-    """The rows of the sum that gives the code's score. None if nothing was deducted."""
+    """The rows of the sum that gives the code's score. Empty if nothing was deducted."""
     charged = [cause for cause in code.causes if cause.deduction is not None]
     if not charged:
         return []

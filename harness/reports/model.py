@@ -10,6 +10,7 @@ from harness.mutants.mutant import Tier
 SCHEMA = 1
 Status = Literal["passed", "failed", "hazard", "inconclusive", "skipped", "blocked", "timeout", "crashed"]
 FAILING: tuple[Status, ...] = ("failed", "blocked", "timeout", "crashed")
+UNCOUNTED: tuple[Status, ...] = ("skipped", "inconclusive")
 CAUGHT = ("killed", "timeout")  # the statuses of a mutant that a suite gets credit for
 Scoring = Literal["causes", "checks"]
 Number = float | Literal["nan", "inf", "-inf"]  # JSON has no such numbers
@@ -172,6 +173,6 @@ class ReportData(msgspec.Struct, kw_only=True):
 
 def share_passed(checks: Sequence[CheckResult], failing: Sequence[str] = FAILING) -> float:
     """A check that could not be made, or could not tell, leaves the denominator."""
-    counted = [check for check in checks if check.status not in ("skipped", "inconclusive")]
+    counted = [check for check in checks if check.status not in UNCOUNTED]
     earned = sum(check.weight for check in counted if check.status not in failing)
     return round(earned / (sum(check.weight for check in counted) or 1), 4)

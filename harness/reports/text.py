@@ -6,7 +6,7 @@ from textwrap import TextWrapper
 import click
 
 from harness.reports import cards, words
-from harness.reports.model import CheckResult, Example, MutationResult, ReportData
+from harness.reports.model import UNCOUNTED, CheckResult, Example, MutationResult, ReportData
 
 WIDTH = 100
 _COLOURS = {"PASSED": "green", "HAZARD": "yellow"}
@@ -88,7 +88,7 @@ def _table(rows: list[tuple[str, str]], indent: str = "    ") -> Iterator[str]:
 
 def _tally(report: ReportData) -> Iterator[str]:
     passed = [check.id for check in report.checks if check.status == "passed"]
-    counted = sum(check.status not in ("skipped", "inconclusive") for check in report.checks)
+    counted = sum(check.status not in UNCOUNTED for check in report.checks)
     trials = sum(check.trials for check in report.checks)
     ending = f", score {report.code.score:.2f}" if report.code else f" in {trials:,} trials"
     yield f"Code: {len(passed)} of {counted} checks passed{ending}."
@@ -96,7 +96,7 @@ def _tally(report: ReportData) -> Iterator[str]:
         yield from _wrapped(f"Passed: {', '.join(passed)}.")
     reasons: dict[tuple[str, str], list[str]] = {}
     for check in report.checks:
-        if check.status in ("skipped", "inconclusive"):
+        if check.status in UNCOUNTED:
             reasons.setdefault((check.status, check.message), []).append(check.id)
     for (status, reason), ids in reasons.items():
         heading = "Not tested" if status == "skipped" else "Inconclusive"

@@ -72,10 +72,8 @@ class CodeGrader:
     def _add_lines(
         self, submission: Submission, spec: CallSpec, causes: list[Cause], findings: Findings
     ) -> None:
-        checks, named = (
-            {check.id: check for check in findings.checks},
-            [each.id for each in findings.diagnosis],
-        )
+        checks = {check.id: check for check in findings.checks}
+        named = [each.id for each in findings.diagnosis]
         for cause in (each for each in causes if each.check):
             from harness.grading.code.lines import lines_at_fault  # right code need not wait for it
 
@@ -93,12 +91,13 @@ class CodeGrader:
         misfit = any(v.error and v.error.kind == "returned" for each in outcomes for _, v in each.failures)
         spec = adapted_spec(subject, contract) if misfit else contract
         adapted = runner if spec is contract else self._runner_for(spec, subject, runner.rules)
-        if spec is not contract and spec.has_oracle and self._assignment.scoring_rule == "causes":
+        rerun = spec is not contract and spec.has_oracle and self._assignment.scoring_rule == "causes"
+        if rerun:
             runner, outcomes = adapted, self._corpus.run_checks(adapted, self._checks)
             notes.append(how_adapted(contract, spec))
         is_attention = not _may_not_attend(outcomes) or self._attends(adapted, spec, outcomes)
         findings = self._diagnosed(runner, subject, outcomes, locate, name_pitfalls=is_attention)
-        if spec is not contract and runner is adapted:
+        if rerun:
             # A replay calls the code by the contract, and so can only construct it.
             findings.counterexamples = {n: c for n, c in findings.counterexamples.items() if not c.arrays}
         causes = causes_of(outcomes, self._catalogue(), self._assignment)

@@ -9,7 +9,7 @@ from harness.grading.assignment import Assignment
 from harness.mutants.catalogue import Catalogue
 from harness.properties.compare import CHANGED_ARGUMENT
 from harness.properties.fault_stages import MASKING, FaultStage, stage_of
-from harness.reports.model import FAILING, Cause, CheckResult, CodeResult, share_passed
+from harness.reports.model import FAILING, UNCOUNTED, Cause, CheckResult, CodeResult, share_passed
 from harness.spec import Gradient
 
 NO_ATTENTION = "the code computes no attention"
@@ -109,7 +109,7 @@ def _charge_for_unjudged(
     cause: Cause, unjudged: list[CheckOutcome], outcomes: Sequence[CheckOutcome]
 ) -> None:
     """Otherwise a crash would be a cheap way to hide other faults."""
-    counted = sum(outcome.status not in ("skipped", "inconclusive") for outcome in outcomes)
+    counted = sum(outcome.status not in UNCOUNTED for outcome in outcomes)
     if (share := round(len(unjudged) / counted, 2)) > (cause.deduction or 0) > 0:
         cause.deduction = share
         cause.detail = f"It prevents {len(unjudged)} of the {counted} checks, and costs their share."

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from harness.grading.settings import GradingSettings
-from harness.reports.model import FAILING, CodeResult
+from harness.reports.model import FAILING, UNCOUNTED, CodeResult
 from harness.reports.report import Report
 from harness.reports.text import report_text
 from harness.reports.words import mutation_summary, plain, protection_notice, sentence
@@ -77,7 +77,7 @@ def staff_notice(results: Results) -> str:
 
 
 def _checks(report: Report) -> list[str]:
-    counted = [check for check in report.checks if check.status not in ("skipped", "inconclusive")]
+    counted = [check for check in report.checks if check.status not in UNCOUNTED]
     lines = [f"{check.status}: {check.id}" for check in counted if check.status in FAILING]
     return [f"{len(counted) - len(lines)} of {len(counted)} checks passed.", *lines]
 
