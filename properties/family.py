@@ -1,20 +1,22 @@
 """Everything about one kind of attention, gathered for the engine."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import not_
 
 from harness.calling.binding import Binding
 from harness.calling.call_spec import CallSpec
 from harness.calling.subject import Subject
-from harness.properties.check import Check
+from harness.properties.check import Check, Severity
 from harness.properties.inputs.cases import CaseBuilder
 from harness.properties.inputs.drawing import draw_recipes
 from harness.properties.reference import Reference
 from harness.properties.stage import Stage
-from harness.spec import Capabilities, Case
+from harness.spec import Capabilities, Case, Feature
 from harness.spec.formula import Formula
+
+_SEVERITIES: dict[str, Severity] = {"error": "required", "hazard": "hazard", "waived": "off"}
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,16 @@ class Family:
     @property
     def fuzzed(self) -> list[Check]:
         return [check for check in self.checks if check.fuzzing != "off"]
+
+    def checks_for(self, spec: CallSpec, graded: bool) -> list[Check]:
+        """With the severities that the binding sets. Only a contract is graded by a standard of its own."""
+        if spec.contract:
+            return self.graded if graded else self.fuzzed
+        checks = []
+        for check in (check for check in self.fuzzed if Feature.CONTRACT not in check.needs):
+            severity = _SEVERITIES.get(spec.binding.checks.get(check.id, ""), check.fuzzing)
+            checks.append(replace(check, grading=severity, fuzzing=severity))
+        return [check for check in checks if check.fuzzing != "off"]
 
     def sample(self, check: Check, capabilities: Capabilities, count: int, seed: int = 0) -> list[Case]:
         """Cases for a check, of each kind in turn."""

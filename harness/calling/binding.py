@@ -40,6 +40,8 @@ class Binding(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     dtypes: list[Dtype] = []
     framework: FrameworkName | None = None
     backward: str | bool = ""  # for numpy, what returns the gradients; false for forward-only code
+    supplied: list[str] = []  # the course's helper files, for a submission that lacks them
+    checks: dict[str, Literal["error", "hazard", "waived"]] = {}
     confirm: list[str] = []  # a draft's guesses; nothing runs until the user has deleted them
 
 

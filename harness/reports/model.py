@@ -166,6 +166,7 @@ class ReportData(msgspec.Struct, kw_only=True):
     notes: list[str] = []
     review: str = ""  # why the grader's environment may be to blame, so that a person must look
     not_tested: list[str] = []
+    waived: list[str] = []  # checks that the binding leaves out
     # The same for submissions whose wrong outputs are the same; empty if every failure has a name.
     fingerprint: str = ""
     seconds: float = 0.0
