@@ -19,8 +19,8 @@ from harness.engine.frozen_cases import FrozenCases
 from harness.grading.assignment_folder import built_in_folder
 from harness.properties.checks.values import formula
 from harness.properties.families import family_names, load_family
+from harness.properties.inputs.choosing import MAX_ELEMENTS
 from harness.properties.inputs.drawing import draw_recipes
-from harness.properties.inputs.strategies import MAX_ELEMENTS
 from harness.properties.shrink import Shrinker
 from harness.spec.precision import SINGLE
 
