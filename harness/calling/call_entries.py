@@ -88,7 +88,8 @@ class EntryParser:
         casts: dict[str, Cast] = {each: each for each in get_args(Cast)}
         if cast and cast not in casts:
             raise BindingError(key, f"{text!r} cannot be passed as `{cast}`. {nearest(cast, casts)}")
-        theirs = [self._factors(key, text, axis) for axis in written.split(",")]
+        axes, spread = self._spelt_out(key, text, [axis.strip() for axis in written.split(",")])
+        theirs = [self._factors(key, text, axis) for axis in axes]
         if name in MASK_FORMS:
             ours, theirs = self._mask_axes(key, text, name, theirs)
         else:
@@ -98,7 +99,25 @@ class EntryParser:
             theirs = self._matched(key, text, tuple(a for a in ours if not (shared and a == BATCH)), theirs)
         spelt = tuple(self.signature.factors([axis]) for axis in ours)
         shown = ", ".join(axis.strip() for axis in written.split(","))
-        return ArrayEntry(name, ArrayLayout(spelt, tuple(theirs), shown), keyword, casts.get(cast))
+        return ArrayEntry(name, ArrayLayout(spelt, tuple(theirs), shown, spread), keyword, casts.get(cast))
+
+    def _spelt_out(self, key: str, text: str, written: list[str]) -> tuple[list[str], dict[str, int]]:
+        """Each `...` is the next batch axis that is not named. `B,...` is B too, but never no axis at all."""
+        batches = [axis for axis, role in self.signature.roles.items() if role == "batch"]
+        named = {factor.strip() for axis in written for factor in axis.split("*")}
+        axes: list[str] = []
+        spread: dict[str, int] = {}
+        for axis in written:
+            if axis != "...":
+                axes.append(axis)
+            elif axes and axes[-1] in batches and axes[-1] not in spread:
+                spread[axes[-1]] = 1
+            elif free := [each for each in batches if each not in named and each not in spread]:
+                axes.append(free[0])
+                spread[free[0]] = 0
+            else:
+                raise BindingError(key, f"{text!r} has a `...` too many: it stands for B, as in `...,S`.")
+        return axes, spread
 
     def _factors(self, key: str, text: str, axis: str) -> Axes:
         names = [name.strip() for name in axis.split("*") if name.strip() != "1"]

@@ -41,7 +41,7 @@ class ChunkedSubject(LocalSubject):
         parts: dict[str, list[Any]] = {name: [] for name in self.spec.outputs}
         for start, end in pairwise(cuts):
             scope |= self._chunk(case, start, end)
-            sliced = {entry: self._slice(entry, tensor, start, end) for entry, tensor in tensors.items()}
+            sliced = {e: self._slice(e, tensor, case, start, end) for e, tensor in tensors.items()}
             chunk = replace(case, sizes={**case.sizes, SOURCE: end - start})
             for name, value in super().main_call(case, sliced if len(cuts) > 2 else tensors, scope).items():
                 try:
@@ -50,7 +50,7 @@ class ChunkedSubject(LocalSubject):
                     raise WrongShape(f"in the call at offset {start}, {error}") from None
                 # A copy, since the next call may write into the same buffer.
                 parts[name].append(self.backend.joined([value], 0))
-        return {n: self.backend.joined(parts[n], _along(entry)) for n, entry in self.spec.outputs.items()}
+        return {n: self.backend.joined(parts[n], _along(e, case)) for n, e in self.spec.outputs.items()}
 
     @property
     def _can_start_again(self) -> bool:
@@ -65,16 +65,16 @@ class ChunkedSubject(LocalSubject):
         visible = (behind >= 0) & (behind < (case.option("window") or end))
         return {SOURCE: end - start, "offset": start, "visible": self.backend.constant(visible, case.dtype)}
 
-    def _slice(self, entry: ArrayEntry, tensor: Any, start: int, end: int) -> Any:
+    def _slice(self, entry: ArrayEntry, tensor: Any, case: Case, start: int, end: int) -> Any:
         if tensor is None or SOURCE not in entry.factors:
             return tensor
-        index = (*[slice(None)] * _along(entry), slice(start, end))
+        index = (*[slice(None)] * _along(entry, case), slice(start, end))
         if isinstance(tensor, list):
             return np.array(tensor)[index].tolist()
         return tensor[index] if self._strided else self.backend.joined([tensor[index]], 0)
 
 
-def _along(entry: ArrayEntry) -> int:
+def _along(entry: ArrayEntry, case: Case) -> int:
     if (SOURCE,) not in entry.layout.theirs:
         raise BindingError("call", f"`{entry.name}` is cut along S, so S must be an axis of its own.")
-    return entry.layout.theirs.index((SOURCE,))
+    return entry.layout.position(SOURCE, case.sizes)

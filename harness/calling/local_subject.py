@@ -164,7 +164,7 @@ class LocalSubject:
             return {}
         if entry.name not in WEIGHT_FORMS:
             return {entry.name: value}
-        axes = entry.layout.theirs
-        if self.backend.array(f"`{entry.name}`", value).ndim == len(axes):  # else its shape is reported
-            value = self.backend.weights_from(entry.name, value, axes.index((SOURCE,)))
+        axes = len(entry.layout.shape(scope))
+        if self.backend.array(f"`{entry.name}`", value).ndim == axes:  # else its shape is reported
+            value = self.backend.weights_from(entry.name, value, entry.layout.position(SOURCE, scope))
         return {WEIGHTS: value}

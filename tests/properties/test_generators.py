@@ -121,3 +121,17 @@ def test_a_layout_is_the_transpose_that_it_spells_and_comes_back(order, lengths,
     theirs = layout.to_theirs(array, sizes)
     assert theirs.ravel().tolist() == np.einsum(f"BHSD->{''.join(order)}", array).ravel().tolist()
     assert np.array_equal(layout.to_ours("x", theirs, sizes), array)
+
+
+@pytest.mark.parametrize(
+    ("axes", "batch", "shape"),
+    [("...", 1, ()), ("B,...", 1, (1,)), ("...", 5, (5,)), ("B, ...", 6, (2, 3)), ("...", 24, (2, 2, 6))],
+)
+def test_dots_stand_for_any_leading_axes(axes, batch, shape):
+    binding = Binding("f", [f"x:{axes},D,S"], returns=[f"rotated:{axes},S,D"])
+    layout = parse_binding(binding, load_family("rope").formula.signature).arrays[0].layout
+    sizes, array = {"B": batch, "H": 1, "S": 3, "D": 2}, np.arange(batch * 6).reshape(batch, 1, 3, 2)
+    theirs = layout.to_theirs(array, sizes)
+    assert np.array_equal(theirs, array.mT.reshape(*shape, 2, 3))
+    assert layout.position("S", sizes) == len(shape) + 1
+    assert np.array_equal(layout.to_ours("x", theirs, sizes), array)
