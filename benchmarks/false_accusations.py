@@ -30,18 +30,19 @@ options = parser.parse_args()
 # The limit on all calls together follows from this one, and each implementation gets thousands of calls.
 settings = GradingSettings(Assignment(limits=Limits(seconds=600)))
 with Grader(settings) as grader, ExitStack() as stack:
-    builder, subjects = grader.family.builder, {}
+    (part,) = grader.folder.parts
+    builder, subjects = part.family.builder, {}
     for path in sorted((ROOT / "tests" / "fixtures" / "submissions" / "right").glob("[a-z]*")):
         submission = stack.enter_context(grader.open(path))
-        subjects[path.stem] = stack.enter_context(grader.running(submission))[1]
-    capabilities, oracle = grader.family.references["tinyllm"].capabilities, OracleCache(builder.formula)
+        subjects[path.stem] = stack.enter_context(grader.code[part].running(submission))[1]
+    capabilities, oracle = part.family.references["tinyllm"].capabilities, OracleCache(builder.formula)
     inputs = gradients.drawing(regimes=(*builder.ordinary, "sharp", "offset", "sharp")).inputs
     turns, runs, worst, outside = cycle(subjects), Counter(), Counter(), Counter()
     for recipe in draw_recipes(builder, capabilities, inputs, options.cases // FILLS, str(options.seed)):
         for salt in range(FILLS):
             case = builder.build(capabilities, inputs, recipe, salt * 1_000_003)
             for name in islice(turns, options.each):
-                ctx = CheckContext(Runner.bounded(oracle, capabilities, subjects[name], grader.folder.rules))
+                ctx = CheckContext(Runner.bounded(oracle, capabilities, subjects[name], part.rules))
                 runs[name] += 1
                 try:
                     ctx.match_oracle(case, ctx.run(case), capabilities.result_keys(case))

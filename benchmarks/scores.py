@@ -10,7 +10,6 @@ from pathlib import Path
 from common import ROOT, verdict
 
 from harness.calling.backends import FRAMEWORKS
-from harness.engine.frozen_cases import FrozenCases
 from harness.grading.assignment import Assignment
 from harness.grading.grader import Grader
 from harness.grading.settings import GradingSettings
@@ -31,18 +30,20 @@ def summary(report):
 
 def behaviour(grader, folder, source):
     """What each check says of each stored case, with the first wrong number. No diagnosis comes into it."""
-    corpus = FrozenCases(grader.family, grader.folder.cases)
+    (code,) = grader.code.values()
     with (
         grader.open(write(folder / "work" / "additive.py", source)) as submission,
-        grader.running(submission) as (runner, _),
+        code.running(submission) as (runner, _),
     ):
-        checks = [check for check in grader.family.graded if not check.why_skipped(runner.capabilities)]
-        seen = (runner.violation(c, case) for c in checks for case in corpus.cases(c, runner.capabilities))
+        checks = [check for check in code.part.checks if not check.why_skipped(runner.capabilities)]
+        seen = (
+            runner.violation(c, case) for c in checks for case in code.corpus.cases(c, runner.capabilities)
+        )
         return [violation and violation.message for violation in seen]
 
 
 def pairs(grader, folder, options):
-    catalogue, alone, raised, alike, total = load_catalogue(grader.family), [], 0, 0, 0
+    catalogue, alone, raised, alike, total = load_catalogue(grader.folder.parts[0].family), [], 0, 0, 0
     for variant in catalogue.variants:
         if mutated := catalogue.mutated([variant], options.flavour):
             report = graded(grader, folder, mutated.source)

@@ -10,13 +10,14 @@ from pathlib import Path
 from typing import Any, Literal
 
 from harness.base.errors import UsageError
-from harness.fuzzing.counterexample import located, parse_counterexample, read_counterexample
+from harness.fuzzing.counterexample import parse_counterexample, read_counterexample
 from harness.fuzzing.replay import replay_on
 from harness.fuzzing.run import FuzzSettings, fuzz_target, fuzzed
 from harness.fuzzing.target import read_target
 from harness.grading.assignment import load_assignment
 from harness.grading.grader import Grader
 from harness.grading.settings import GradingSettings
+from harness.grading.solution_check import require_right_solution
 from harness.reports.model import FAILING
 from harness.reports.report import Report
 from harness.reports.text import check_text
@@ -34,8 +35,9 @@ def grade(
     """Grade one submission, as `harness grade` does."""
     if only not in (None, "code", "tests"):
         raise UsageError(f'`only` cannot be {only!r}. Give "code", "tests" or None.')
-    settings = GradingSettings(load_assignment(Path(assignment) if assignment else None), only, ref_deps)
+    settings = GradingSettings(load_assignment(assignment or None), only, ref_deps)
     with Grader(settings) as grader:
+        require_right_solution(settings, grader.server)
         return grader.grade(Path(path))
 
 
@@ -68,7 +70,8 @@ def replay(
         folder = Path(relative_to)
     else:
         saved, folder = read_counterexample(Path(counterexample)), Path(counterexample).parent
-    return replay_on(saved, _spelt(target) if target else located(saved.target, folder))
+    saved = saved.located_in(folder)
+    return replay_on(saved, _spelt(target) if target else saved.target)
 
 
 def as_test(

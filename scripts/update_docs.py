@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-from harness.grading.assignment_folder import built_in_folder
+from harness.grading.assignment_folder import reference_part
 from harness.mutants.catalogue import load_catalogue
 from harness.properties.families import family_names, load_family
 from harness.spec import Feature
@@ -31,7 +31,7 @@ def options(name: str) -> Iterable[Row]:
 
 
 def checks(name: str) -> Iterable[Row]:
-    family, is_graded = load_family(name), built_in_folder(name) is not None
+    family, is_graded = load_family(name), reference_part(name) is not None
     has_parameters = bool(family.formula.signature.parameters)
     for check in family.checks:
         needs = {

@@ -1,8 +1,8 @@
 import pytest
 
+from harness.base.installation import CACHE_VARIABLE
 from harness.calling import SUBJECT_WORKER
 from harness.calling.backends import FRAMEWORKS
-from harness.engine.frozen_cases import CACHE_VARIABLE
 from harness.grading.assignment import Assignment
 from harness.grading.grader import Grader
 from harness.grading.settings import GradingSettings

@@ -14,7 +14,10 @@ from harness.cli.options import say
 from harness.cli.terminal import guard_streams
 from harness.cli.utf8 import restart_if_ascii
 
-COMMANDS = ("grade", "grade-class", "fuzz", "bind", "replay", "mutants", "checks", "start", "diff", "export")
+COMMANDS = (
+    *("grade", "grade-class", "assignment", "start", "diff", "export"),
+    *("fuzz", "bind", "replay", "mutants", "checks"),
+)
 BAD_USAGE, OUR_FAULT, INTERRUPTED = 2, 3, 130
 
 

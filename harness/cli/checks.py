@@ -12,13 +12,13 @@ _IN_FUZZING = {"required": "fails a fuzz run", "hazard": "a hazard in a fuzz run
 @options.family
 def command(family_name: str | None) -> None:
     """Say what each check claims, and why that matters."""
-    from harness.grading.assignment_folder import built_in_folder
+    from harness.grading.assignment_folder import reference_part
     from harness.properties.families import load_family
 
     family = load_family(family_name)
     click.echo(family.summary)
     for check in family.checks:
-        uses = [_IN_A_GRADE[check.grading]] if built_in_folder(family.name) else []
+        uses = [_IN_A_GRADE[check.grading]] if reference_part(family.name) else []
         uses.append(_IN_FUZZING[check.fuzzing])
         click.echo(f"\n{click.style(check.id, bold=True)} ({'; '.join(uses)})")
         for text in (check.claim, f"Why: {check.why}"):

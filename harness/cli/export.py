@@ -28,12 +28,13 @@ def gradescope(out: Path, minutes: float, **chosen: Any) -> None:
     """Build a Gradescope autograder: this harness, the assignment and its mutants in one zip."""
     from harness.base.saving import save
     from harness.grading.gradescope.bundle import autograder_zip
-    from harness.mutants.catalogue import load_catalogue
+    from harness.grading.solution_check import require_right_solution
 
     settings = options.settings_of(**chosen)
     assignment = settings.assignment
     # A mutant that does not apply is refused now, and not on the first submission.
-    load_catalogue(assignment.folder.family, assignment.mutants).require_applicable()
+    assignment.catalogue(assignment.folder.parts[0]).require_applicable()
+    require_right_solution(settings)
     save(out, autograder_zip(settings, minutes))
     click.echo(
         f"Wrote {out}. Upload it under Configure Autograder, and set the points to {assignment.points:g}."

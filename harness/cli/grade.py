@@ -19,15 +19,21 @@ def command(path: Path, save: Path | None, files: reporting.ReportFiles, **chose
     """Grade one submission: a file, folder, zip or notebook."""
     with Server([SUBJECT_WORKER]) as server:  # it warms up while we import
         from harness.grading.grader import Grader
+        from harness.grading.solution_check import require_right_solution
 
         with Grader(settings := options.settings_of(**chosen), server) as grader:
+            require_right_solution(settings, server)
             report = grader.grade(path)
     try:
         if save:
             from harness.fuzzing.counterexample import Origin, save_counterexamples
+            from harness.reports.parts import by_part
 
-            origin = Origin(str(path.resolve()), graded=True, ref_deps=settings.ref_deps)
-            save_counterexamples(save, report, grader.counterexamples, origin)
+            source = settings.assignment.source
+            views = [view for _, view in by_part(report)]
+            for (part, cases), view in zip(grader.counterexamples.items(), views, strict=False):
+                origin = Origin(str(path.resolve()), True, settings.ref_deps, "cpu", source, part.name)
+                save_counterexamples(save, view, cases, origin)
     finally:
         code = reporting.deliver(report, files)
     return code

@@ -15,8 +15,13 @@ F = TypeVar("F", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)
 FILE = click.Path(path_type=Path, dir_okay=False)
 
-assignment = click.option("--assignment", "assignment_file", type=FILE, help="An assignment file (TOML).")
-only = click.option("--only", type=click.Choice(["code", "tests"]), help="Grade one part, as the whole.")
+assignment = click.option(
+    "--assignment",
+    "assignment_file",
+    type=PATH,
+    help="An assignment's folder or file, or the name of a built-in one.",
+)
+only = click.option("--only", type=click.Choice(["code", "tests"]), help="Grade only the code or the tests.")
 ref_deps = click.option("--ref-deps", is_flag=True, help="Use our tinyllm engine in place of the student's.")
 require_confinement = click.option(
     "--require-confinement", is_flag=True, help="Refuse to run where submissions cannot be confined."

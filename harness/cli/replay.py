@@ -13,15 +13,15 @@ def command(file: Path, target: str | None, test_file: Path | None) -> int:
     """Run a saved counterexample again. Exits 0 if it is fixed."""
     from harness.base.errors import UsageError
     from harness.base.saving import save
-    from harness.fuzzing.counterexample import located, read_counterexample
+    from harness.fuzzing.counterexample import read_counterexample
     from harness.fuzzing.regression import regression_test
     from harness.fuzzing.replay import replay_on
     from harness.fuzzing.target import read_target
 
-    saved = read_counterexample(file)
+    saved = read_counterexample(file).located_in(file.parent)
     if target:
         target = str(Path(target).resolve()) if saved.graded else read_target(target, saved.family).absolute
-    target = target or located(saved.target, file.parent)
+    target = target or saved.target
     report = replay_on(saved, target)
     if test_file:
         text = regression_test(saved, target, test_file)

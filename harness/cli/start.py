@@ -24,7 +24,9 @@ def command(folder: Path, flavour: str | None, assignment_file: Path | None) -> 
         raise UsageError(
             f"{assignment_file} asks for {assignment.flavour}, not {flavour}. Leave out --flavour."
         )
-    files = starter_files(assignment, flavour or assignment.flavour or assignment.folder.layout.flavour)
+    files = starter_files(
+        assignment, flavour or assignment.flavour or assignment.folder.parts[0].layout.flavour
+    )
     for path, text in ((folder / name, text) for name, text in files.items()):
         options.say([f"Wrote {path}" if save_new(path, text) else f"Kept {path}, which exists already"])
     module, tests, *_ = files

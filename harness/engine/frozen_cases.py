@@ -1,7 +1,6 @@
 """An assignment's stored cases, on which the same code always gets the same result."""
 
 import hashlib
-import os
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,7 +8,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from harness.base.installation import package_folders
+from harness.base.installation import cache_folder, package_folders
 from harness.calling.subject import ONE_CALL, Observation, Request, Subject
 from harness.engine.overlap import in_lanes
 from harness.engine.runner import Attempt, CheckOutcome, Runner, run_checks
@@ -18,8 +17,6 @@ from harness.properties.expectations.oracle_cache import OracleCache
 from harness.properties.family import Family
 from harness.properties.inputs.recipe import InputSpace, Recipe
 from harness.spec import Capabilities, Case
-
-CACHE_VARIABLE = "HARNESS_CACHE_DIR"
 
 
 class _RunOnce:
@@ -37,25 +34,24 @@ class _RunOnce:
 
 
 class FrozenCases:
-    """The recipes in a file, by check. `seed` refills their values, and keeps the sizes and lengths."""
+    """Recipes, by check. `seed` refills their values, and keeps the sizes and lengths."""
 
-    def __init__(self, family: Family, file: Path, seed: int | str = 0) -> None:
-        self._family, stored = family, file.read_bytes()
+    def __init__(self, family: Family, rows: Sequence[tuple[str, Recipe]], seed: int | str = 0) -> None:
+        self._family, stored = family, msgspec.json.Encoder().encode_lines(rows)
         self._salt = zlib.crc32(str(seed).encode()) if seed else 0
         self.recipes: dict[str, list[Recipe]] = {}
-        for check_id, recipe in msgspec.json.Decoder(tuple[str, Recipe]).decode_lines(stored):
+        for check_id, recipe in rows:
             self.recipes.setdefault(check_id, []).append(recipe)
-        # Of the recipes and of whether there is a seed, but not of the seed, which a hash would give away.
-        self.hash = hashlib.sha256(stored).hexdigest()[:12] + ("+seed" if seed else "")
+        self.hash = hashlib.sha256(stored).hexdigest()[:12]  # not of the seed, which it would give away
         self.oracle = OracleCache(family.formula, self._cache_file())
-        self._built: dict[tuple[object, str], dict[int, Case]] = {}
+        self._built: dict[tuple[object, str], dict[bytes, Case]] = {}
 
     def cases(self, check: Check, capabilities: Capabilities) -> Iterator[Case]:
         """Checks with the default inputs have the same recipes, and get the very same cases."""
         inputs = "" if check.inputs == InputSpace() else check.id
         built = self._built.setdefault(((capabilities.features, capabilities.arrays), inputs), {})
-        for at, recipe in enumerate(self.recipes[check.id]):
-            if at not in built:
+        for recipe in self.recipes.get(check.id, ()):
+            if (at := msgspec.json.encode(recipe)) not in built:
                 built[at] = self._family.builder.build(capabilities, check.inputs, recipe, self._salt)
                 for array in (*built[at].arrays.values(), *built[at].upstream.values()):
                     array.flags.writeable = False  # the next submission gets it too
@@ -82,8 +78,4 @@ class FrozenCases:
         digest = hashlib.sha256(f"{self.hash} {self._salt} {np.__version__}".encode())
         for source in sorted(package_folders()["harness.spec"].rglob("*.py")):
             digest.update(source.read_bytes())
-        if not (folder := os.environ.get(CACHE_VARIABLE)):
-            from platformdirs import user_cache_dir
-
-            folder = user_cache_dir("attention-harness")
-        return Path(folder, f"{self._family.name}-{digest.hexdigest()[:20]}.npz")
+        return cache_folder() / f"{self._family.name}-{digest.hexdigest()[:20]}.npz"

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 import msgspec
 import numpy as np
@@ -17,8 +17,7 @@ from harness.base.saving import save
 from harness.base.text import read_text
 from harness.base.toml_file import convert
 from harness.calling.binding import Dtype
-from harness.reports.model import Number
-from harness.reports.report import Report
+from harness.reports.model import Number, ReportData
 from harness.spec import Array, Case, Scalar
 
 FORMAT = 1
@@ -35,6 +34,8 @@ class Origin:
     graded: bool = False
     ref_deps: bool = False
     device: str = "cpu"
+    assignment: str = ""  # an absolute path, or a built-in name
+    part: str = ""
 
 
 class StoredArray(msgspec.Struct):
@@ -66,11 +67,18 @@ class Counterexample(msgspec.Struct):
     flavour: str = ""
     ref_deps: bool = False
     device: str = "cpu"
+    assignment: str = ""  # like `target`; by default, the built-in one that is named after the family
+    part: str = ""
 
     def case(self) -> Case:
         arrays = {name: stored.array() for name, stored in self.arrays.items()}
         upstream = {n.removeprefix(_UPSTREAM): arrays.pop(n) for n in list(arrays) if n.startswith(_UPSTREAM)}
         return Case(self.sizes, arrays, self.options, self.dtype, self.seed, self.variant, upstream)
+
+    def located_in(self, folder: Path) -> Self:
+        """With absolute paths, if it was saved in `folder`."""
+        target, assignment = (_located(each, folder) for each in (self.target, self.assignment))
+        return msgspec.structs.replace(self, target=target, assignment=assignment)
 
     def text(self) -> str:
         """JSON with an array to a line."""
@@ -80,13 +88,14 @@ class Counterexample(msgspec.Struct):
         return "\n".join(["{", *lines, ' "arrays": {', arrays, " }", "}", ""])
 
 
-def save_counterexamples(folder: Path, report: Report, cases: Mapping[str, Case], origin: Origin) -> None:
+def save_counterexamples(folder: Path, report: ReportData, cases: Mapping[str, Case], origin: Origin) -> None:
     """Records each file's path in its check. A folder that cannot be written costs only a note."""
     for result in (result for result in report.checks if result.id in cases):
         case = cases[result.id]
         arrays = {**case.arrays, **{_UPSTREAM + name: array for name, array in case.upstream.items()}}
         fields = {name: getattr(case, name) for name in ("sizes", "options", "dtype", "seed")} | vars(origin)
         fields |= {"target": relocated(origin.target, folder), "variant": case.scenario}
+        fields |= {"assignment": relocated(origin.assignment, folder)}
         fields |= {"flavour": report.flavour, "arrays": {name: _stored(a) for name, a in arrays.items()}}
         text = Counterexample(FORMAT, report.family, result.id, result.message, **fields).text()
         stem = re.sub(r"\W+", "-", Path(report.subject.partition(":")[0]).stem)[:40]
@@ -125,7 +134,7 @@ def relocated(target: str, folder: Path) -> str:
     return target
 
 
-def located(target: str, folder: Path) -> str:
+def _located(target: str, folder: Path) -> str:
     return os.path.normpath(folder.resolve() / target) if target.startswith("./") else target
 
 

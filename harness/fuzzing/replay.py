@@ -13,7 +13,7 @@ from harness.engine.runner import REPEATS, Runner, run_checks
 from harness.fuzzing.counterexample import Counterexample
 from harness.fuzzing.session import open_session
 from harness.fuzzing.target import read_target
-from harness.grading.assignment import Assignment
+from harness.grading.assignment import Assignment, load_assignment
 from harness.grading.code.grading import locate_in
 from harness.grading.grader import Grader
 from harness.grading.settings import GradingSettings
@@ -63,10 +63,12 @@ def _fuzzed(saved: Counterexample, target: str, family: Family) -> Iterator[_Loa
 
 @contextmanager
 def _graded(saved: Counterexample, target: str, family: Family) -> Iterator[_Loaded]:
+    assignment = load_assignment(saved.assignment) if saved.assignment else Assignment(family=family.name)
+    part = assignment.folder.part(saved.part) if saved.part else assignment.folder.parts[0]
     with (
-        Grader(GradingSettings(Assignment(family=family.name), "code", saved.ref_deps)) as grader,
-        grader.open(Path(target)) as submission,
-        grader.running(submission) as (runner, _),
+        Grader(GradingSettings(assignment, "code", saved.ref_deps)) as grader,
+        grader.open(Path(target), part) as submission,
+        grader.code[part].running(submission) as (runner, _),
     ):
         if not submission.entry:
             raise UsageError(submission.problem)

@@ -12,7 +12,7 @@ from harness.calling.call_spec import CallSpec
 from harness.calling.errors import BindingError
 from harness.calling.loading import CodeLocation
 from harness.calling.parsing import parse_binding
-from harness.grading.assignment_folder import built_in_folder
+from harness.grading.assignment_folder import reference_part
 from harness.properties.families import load_family
 from harness.properties.family import Family
 
@@ -89,8 +89,8 @@ def _where_is(file: Path, family: Family) -> CodeLocation:
     root = file.parent
     while (root / "__init__.py").is_file():
         root = root.parent
-    folder = built_in_folder(family.name)
-    if folder and (parts := folder.layout.course_folder.parts) == file.parent.parts[-len(parts) :]:
+    assigned = reference_part(family.name)
+    if assigned and (parts := assigned.layout.course_folder.parts) == file.parent.parts[-len(parts) :]:
         root = file.parents[len(parts)]
     module = ".".join(file.relative_to(root).with_suffix("").parts)
     if root == file.parent or not _DOTTED.fullmatch(module) or module.startswith("harness."):

@@ -1,89 +1,30 @@
-"""The assignment file: what an instructor may change about grading."""
+"""An assignment: what is asked of students, and how an instructor wants it graded."""
 
+import os
 from collections.abc import Sequence
 from difflib import get_close_matches
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal
 
 import msgspec
 
+from harness.assignments import BUILT_IN, built_in_names
 from harness.base.errors import UsageError, nearest
-from harness.base.toml_file import read_toml
-from harness.calling.backends import BUNDLED, FrameworkName
-from harness.grading.assignment_folder import AssignmentFolder, built_in_folder
-from harness.mutants.catalogue import load_catalogue
-from harness.mutants.mutant import TIERS, Mutant, Tier
-from harness.properties.families import DEFAULT, family_names
+from harness.calling.backends import BUNDLED
+from harness.grading.assignment_folder import AssignmentFolder, built_in_folder, read_folder
+from harness.grading.assignment_keys import FILE_NAME, AssignmentKeys, GivenToTests, Tiers, read_keys
+from harness.grading.part import Part
+from harness.mutants.catalogue import Catalogue, load_catalogue
+from harness.mutants.mutant import TIERS, Mutant
 from harness.reports.model import Scoring
-from harness.sandbox.limits import Limits
 
-FORMAT = 1
-Weight = Annotated[float, msgspec.Meta(ge=0, le=1e6)]
-Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
-Feedback = Literal["count", "hint", "name", "diff"]  # each reveals all that the ones before it do
 DEDUCTIONS = {"required": 0.25, "scored": 0.15, "stretch": 0.15, "validation": 0.05}
 
 
-class Weights(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Of the two parts of a grade."""
+class Assignment(AssignmentKeys, frozen=True, dict=True):
+    """The settings of an assignment file, and the content that it names."""
 
-    code: Weight = 0.6
-    tests: Weight = 0.4
-
-
-class Tiers(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Mutants to move into a tier, or to leave out: each entry is an id or the name of a whole tier."""
-
-    required: tuple[str, ...] = ()
-    scored: tuple[str, ...] = ()
-    stretch: tuple[str, ...] = ()
-    off: tuple[str, ...] = ()
-
-    def of(self, mutant_id: str, own: Tier) -> Tier | Literal["off"]:
-        for entry in (mutant_id, own):
-            for tier in ("required", "scored", "stretch", "off"):
-                if entry in getattr(self, tier):
-                    return tier
-        return own
-
-
-class GivenToTests(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """What students' tests may count on."""
-
-    files: tuple[str, ...] = ()  # files or folders; absolute once loaded
-    environment: dict[str, str] = {}  # in a value, {files} is the folder that holds copies of them
-
-    def by_name(self) -> dict[str, Path]:
-        """Each file, under its path in that folder."""
-        return {
-            path.relative_to(top.parent).as_posix(): path
-            for top in map(Path, self.files)
-            for path in (top, *sorted(top.rglob("*")))
-            if path.is_file()
-        }
-
-
-class Assignment(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """The keys of an assignment file, which docs/assignment.md explains."""
-
-    format: Annotated[int, msgspec.Meta(ge=1)] = FORMAT
-    family: str = DEFAULT
-    title: str = "Attention"
-    points: Annotated[float, msgspec.Meta(gt=0, le=1e6)] = 100.0
-    canvas_id: int | None = None
-    flavour: FrameworkName | None = None  # by default, whichever the submission uses
-    weights: Weights = Weights()
-    scoring: Scoring | None = None
-    deductions: dict[str, Share] = {}  # by tier, by kind of fault, or by mutant
-    checks: dict[str, Weight] = {}  # 1 by default; 0 leaves a check out
-    threshold: Share = 0.8
-    tiers: Tiers = Tiers()
-    mutants: tuple[str, ...] = ()  # folders; absolute once loaded
-    seed: int | str = 0
-    limits: Limits = Limits()
-    feedback: Feedback = "name"
-    allowed_imports: tuple[str, ...] | None = None  # replaces the folder's list
-    tests: GivenToTests = GivenToTests()
+    file: str = ""  # absolute; empty for the defaults
 
     @property
     def scoring_rule(self) -> Scoring:
@@ -94,28 +35,40 @@ class Assignment(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         table = DEDUCTIONS | self.deductions
         return table.get(mutant_id, table.get(kind, table["required"]))
 
-    @property
+    @cached_property
     def folder(self) -> AssignmentFolder:
-        """The built-in one that is named after the family."""
-        if not (folder := built_in_folder(self.family)):
-            raise UsageError(f"`{self.family}` has no assignment to grade. Use `harness fuzz` for it.")
-        return folder
+        return read_folder(Path(self.file), self) if self.parts else built_in_folder(self.family)
+
+    @property
+    def source(self) -> str:
+        """What `--assignment` takes to load its parts again: an absolute path, or a built-in name."""
+        file = self.folder.file
+        return file.parent.name if file.is_relative_to(BUILT_IN) else str(file)
 
     @property
     def importable(self) -> tuple[str, ...]:
         return self.folder.allowed_imports if self.allowed_imports is None else self.allowed_imports
 
+    @property
+    def mutant_folders(self) -> tuple[str, ...]:
+        """Its own, after those of the built-in assignment that it adjusts."""
+        return tuple(dict.fromkeys((*self.folder.mutants, *self.mutants)))
 
-def load_assignment(path: Path | None) -> Assignment:
-    """Read and check an assignment file. Without one, the defaults hold."""
-    if path is None:
+    def catalogue(self, part: Part) -> Catalogue:
+        """The mutants that edit the references of the part's family."""
+        return load_catalogue(part.family, self.mutants if self.folder.uses_references else ())
+
+
+def load_assignment(source: str | os.PathLike[str] | None) -> Assignment:
+    """Read and check a file, a folder or a built-in name. Without one, the defaults hold."""
+    if source is None:
         return Assignment()
-    assignment = read_toml(path, Assignment, FORMAT)
-    tests = msgspec.structs.replace(assignment.tests, files=_absolute(assignment.tests.files, path))
-    assignment = msgspec.structs.replace(assignment, mutants=_absolute(assignment.mutants, path), tests=tests)
+    path = _file_of(Path(source))
+    assignment = Assignment(**msgspec.structs.asdict(read_keys(path)), file=str(path.resolve()))
     if assignment.weights.code + assignment.weights.tests == 0:
-        raise UsageError(f"{path}: both `weights` are 0. Give at least one part a weight.")
+        raise UsageError(f"{path}: both `weights` are 0. Give at least one of them a weight.")
     try:
+        _check_content(assignment)
         _check_names(assignment)
         _check_given(assignment.tests)
     except UsageError as error:
@@ -123,9 +76,32 @@ def load_assignment(path: Path | None) -> Assignment:
     return assignment
 
 
-def _absolute(names: tuple[str, ...], beside: Path) -> tuple[str, ...]:
-    paths = (Path(name.replace("\\", "/")).expanduser() for name in names)
-    return tuple(str((beside.parent / each).resolve()) for each in paths)
+def _file_of(path: Path) -> Path:
+    """A folder with no assignment in it, such as a student's `mha/`, does not hide a built-in name."""
+    if path.exists() and not path.is_dir():
+        return path
+    for file in (path / FILE_NAME, path / f"{FILE_NAME}.txt"):
+        if file.is_file():
+            return file
+    if str(path) in (names := built_in_names()):
+        return BUILT_IN / path / FILE_NAME
+    state = f"has no {FILE_NAME}" if path.is_dir() else "does not exist"
+    raise UsageError(
+        f"{path} {state}. Name an assignment's file or folder, or a built-in one: {', '.join(names)}. "
+        "`harness assignment new SOLUTION` drafts a folder."
+    )
+
+
+def _check_content(assignment: Assignment) -> None:
+    if assignment.parts:
+        return
+    for key in (key for key in ("solution", "rewrites", "layout", "starter") if getattr(assignment, key)):
+        raise UsageError(f"`{key}` needs [[parts]] to go with it. Add one, with a `name` and a `binding`.")
+    if assignment.family not in (names := built_in_names()):
+        raise UsageError(
+            f"`family` cannot be {assignment.family!r}: with no [[parts]], it names a built-in assignment. "
+            + nearest(assignment.family, names)
+        )
 
 
 def _check_given(given: GivenToTests) -> None:
@@ -141,19 +117,22 @@ def _check_given(given: GivenToTests) -> None:
 
 
 def _check_names(assignment: Assignment) -> None:
-    if assignment.family not in family_names():
-        raise UsageError(
-            f"`family` cannot be {assignment.family!r}. {nearest(assignment.family, family_names())}"
-        )
-    family = assignment.folder.family
-    checks = [check.id for check in family.graded]
+    parts = assignment.folder.parts
+    checks = list(dict.fromkeys(check.id for part in parts for check in part.checks))
     for name in assignment.checks:
         if name not in checks:
             raise UsageError(f"unknown key `checks.{name}`. {nearest(name, checks)}")
-    if not any(assignment.checks.get(name, 1) for name in checks):
+    if not all(any(assignment.checks.get(check.id, 1) for check in part.checks) for part in parts):
         raise UsageError("every weight in `checks` is 0. To grade only tests, set `weights.code = 0`.")
-    catalogue = load_catalogue(family, assignment.mutants)
-    mutants = [*TIERS, *catalogue.files]
+    if assignment.mutants or assignment.deductions or assignment.tiers != Tiers():  # loading them is slow
+        _check_mutants(
+            assignment, [mutant for part in parts for mutant in assignment.catalogue(part).mutants]
+        )
+    _check_imports(assignment.allowed_imports or (), [part.layout.course_module for part in parts])
+
+
+def _check_mutants(assignment: Assignment, known: Sequence[Mutant]) -> None:
+    mutants = [*TIERS, *(mutant.id for mutant in known)]
     placed: dict[str, str] = {}
     for tier, entries in msgspec.structs.asdict(assignment.tiers).items():
         for entry in entries:
@@ -165,11 +144,10 @@ def _check_names(assignment: Assignment) -> None:
                 raise UsageError(
                     f"`{entry}` is in both `tiers.{placed[entry]}` and `tiers.{tier}`. Keep one."
                 )
-    _check_deductions(assignment, catalogue.mutants)
-    tiers = {assignment.tiers.of(mutant.id, mutant.tier) for mutant in catalogue.mutants}
+    _check_deductions(assignment, known)
+    tiers = {assignment.tiers.of(mutant.id, mutant.tier) for mutant in known}
     if assignment.weights.tests and not tiers & {"required", "scored"}:
         raise UsageError("`tiers` leaves no mutant to count. To grade only code, set `weights.tests = 0`.")
-    _check_imports(assignment.allowed_imports or (), assignment.folder.layout.course_module)
 
 
 def _check_deductions(assignment: Assignment, mutants: Sequence[Mutant]) -> None:
@@ -188,9 +166,9 @@ def _check_deductions(assignment: Assignment, mutants: Sequence[Mutant]) -> None
         )
 
 
-def _check_imports(allowed: tuple[str, ...], graded_module: str) -> None:
+def _check_imports(allowed: tuple[str, ...], graded_modules: Sequence[str]) -> None:
     files = [p.relative_to(top).with_suffix("").parts for top in BUNDLED.values() for p in top.rglob("*.py")]
-    modules = [*files, tuple(graded_module.split("."))]
+    modules = [*files, *(tuple(module.split(".")) for module in graded_modules)]
     valid = {".".join(parts[: at + 1]) for parts in modules for at in range(len(parts))}
     for entry in allowed:
         # What is outside the engine is always allowed, so listing it does no harm.

@@ -1,69 +1,100 @@
-"""An assignment's folder of data: what is asked of students, where their work lies, and its stored cases."""
+"""An assignment's content: its parts, its solution and what goes with them."""
 
+import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Annotated
-
-import msgspec
 
 from harness.assignments import BUILT_IN
-from harness.base.toml_file import read_toml
-from harness.calling.binding import FORMAT, Binding
-from harness.calling.call_spec import CallSpec
-from harness.calling.parsing import read_binding
-from harness.grading.intake.layout import SubmissionLayout
-from harness.properties.context import Rules
-from harness.properties.families import load_family
-from harness.properties.family import Family
+from harness.base.errors import UsageError, nearest
+from harness.grading.assignment_keys import FILE_NAME, AssignmentKeys, PartKeys, read_keys
+from harness.grading.part import Part, read_part
+from harness.grading.solution import Solution, files_in, read_solution
 
-FILE_NAME = "assignment.toml"
+MAX_PARTS = 50
+_PART_NAME = re.compile(r"\w([\w .-]{0,58}\w)?")
 
 
-class _PartKeys(msgspec.Struct, forbid_unknown_fields=True):
-    name: str
-    binding: str
-    cases: str
-    contract: str = ""
-    exact: bool = False  # runs that should agree must be equal
-
-
-class _FolderKeys(msgspec.Struct, forbid_unknown_fields=True):
-    layout: SubmissionLayout
-    parts: Annotated[list[_PartKeys], msgspec.Meta(min_length=1, max_length=1)]
-    rewrites: str = "rewrites"
-    starter: str = "starter"
-    allowed_imports: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class AssignmentFolder:
-    """An assignment's content. An instructor's assignment file holds the settings that it is graded with."""
+    """What an assignment file names. A file that adjusts a built-in assignment has that one's."""
 
-    family: Family
-    spec: CallSpec  # how a submission is called
-    cases: Path
-    rules: Rules
-    layout: SubmissionLayout
-    rewrites: Path  # right versions of the references, FLAVOUR_*.py, on which students' tests must pass
-    starter: Path  # templates
+    file: Path
+    parts: tuple[Part, ...]
+    solution: Solution | None  # None in the students' copy, and where `uses_references`
+    uses_references: bool  # the solution is the family's references, which the family's mutants edit
+    mutants: tuple[str, ...]
+    rewrites: tuple[Path, ...]  # where `uses_references`, folders of FLAVOUR_*.py
+    instructions: Path | None
+    starter: Path | None  # templates, where `uses_references`
     allowed_imports: tuple[str, ...]  # of the course's package, in students' tests
 
+    def part(self, name: str) -> Part:
+        for part in self.parts:
+            if part.name == name:
+                return part
+        raise UsageError(f"There is no part `{name}`. {nearest(name, [part.name for part in self.parts])}")
 
-@cache
-def read_folder(folder: Path) -> AssignmentFolder:
-    keys = read_toml(folder / FILE_NAME, _FolderKeys, version=1)
-    (part,) = keys.parts
-    family = load_family(read_toml(folder / part.binding, Binding, FORMAT).family)
-    contract = folder / part.contract if part.contract else None
-    spec = read_binding(folder / part.binding, family.formula.signature, contract)
-    rules = Rules(graded=True, exact=part.exact)
-    paths = folder / keys.rewrites, folder / keys.starter
+    def graded_files(self) -> dict[str, bytes]:
+        """All of it that a grade depends on, besides the keys and the mutants."""
+        files = (
+            {f"solution/{path}": data for path, data in self.solution.files.items()} if self.solution else {}
+        )
+        for part in self.parts:
+            files |= {f"{part.name}/supplied/{path}": data for path, data in part.supplied.items()}
+            files[f"{part.name}/binding"] = part.binding_file.read_bytes()
+            files[f"{part.name}/cases"] = part.cases.read_bytes() if part.cases.is_file() else b""
+        for number, top in enumerate(self.rewrites):
+            found = {str(name): file for name, file in files_in(top).items()} if top.is_dir() else {"": top}
+            files |= {f"rewrites/{number}/{name}": file.read_bytes() for name, file in found.items()}
+        return files
+
+
+def read_folder(file: Path, keys: AssignmentKeys) -> AssignmentFolder:
+    _check_parts(keys.parts)
+    for key, paths in (("rewrites", keys.rewrites), ("instructions", [keys.instructions])):
+        for path in (path for path in paths if path and not Path(path).exists()):
+            raise UsageError(f"`{key}` names {path}, which does not exist. Paths start at this file.")
+    solution = read_solution(Path(keys.solution)) if keys.solution else None
+    if solution and solution.path.is_dir() and file.is_relative_to(solution.path):
+        raise UsageError("`solution` holds the assignment itself. Move your code into a folder of its own.")
+    if keys.mutants and not solution and not keys.layout:
+        raise UsageError("`mutants` are edits on the solution. Add `solution`, or remove `mutants`.")
     return AssignmentFolder(
-        family, spec, folder / part.cases, rules, keys.layout, *paths, keys.allowed_imports
+        file,
+        tuple(read_part(part, solution, keys.layout) for part in keys.parts),
+        solution,
+        uses_references=keys.layout is not None,
+        mutants=keys.mutants,
+        rewrites=tuple(map(Path, keys.rewrites)),
+        instructions=Path(keys.instructions) if keys.instructions else None,
+        starter=Path(keys.starter) if keys.starter else None,
+        allowed_imports=keys.allowed_imports or (),
     )
 
 
-def built_in_folder(name: str) -> AssignmentFolder | None:
-    folder = BUILT_IN / name
-    return read_folder(folder) if (folder / FILE_NAME).is_file() else None
+def _check_parts(parts: tuple[PartKeys, ...]) -> None:
+    if len(parts) > MAX_PARTS:
+        raise UsageError(f"there are {len(parts)} parts, and the limit is {MAX_PARTS}. Split the assignment.")
+    names = [part.name.casefold() for part in parts]
+    for name in (part.name for part in parts):
+        if not _PART_NAME.fullmatch(name):
+            raise UsageError(
+                f"a part cannot be called {name[:80]!r}, since its name is also that of a file and a column. "
+                "Use up to 60 letters and digits, with spaces, `.`, `-` or `_` between them."
+            )
+        if names.count(name.casefold()) > 1:
+            raise UsageError(f"two parts are called `{name}`. Rename one.")
+    if not any(part.weight for part in parts):
+        raise UsageError("every part has the `weight` 0. Give at least one a weight.")
+
+
+@cache
+def built_in_folder(name: str) -> AssignmentFolder:
+    return read_folder(file := BUILT_IN / name / FILE_NAME, read_keys(file))
+
+
+def reference_part(family_name: str) -> Part | None:
+    """Of the built-in assignment, if there is one, whose solution is this family's references."""
+    file = BUILT_IN / family_name / FILE_NAME
+    return built_in_folder(family_name).parts[0] if file.is_file() and read_keys(file).layout else None

@@ -18,6 +18,8 @@ def for_student(report: Report, assignment: Assignment) -> Report:
             pitfall.hint = ""
         for check in report.checks:
             check.pitfalls = [pitfall.id if name == real else name for name in check.pitfalls]
+        for part in report.parts:
+            part.diagnosis = [pitfall.id if name == real else name for name in part.diagnosis]
         for cause in report.code.causes if report.code else ():
             if cause.id == real:
                 cause.id, cause.title = pitfall.id, HIDDEN_TITLE

@@ -23,6 +23,10 @@ class GradingSettings(msgspec.Struct, frozen=True):
 
         # These only label the sheets, and folders count by their content.
         graded = msgspec.structs.replace(self.assignment, title="", points=1.0, canvas_id=None, mutants=())
+        parts = tuple(msgspec.structs.replace(p, binding="", cases="", contract="") for p in graded.parts)
+        graded = msgspec.structs.replace(
+            graded, parts=parts, file="", solution="", rewrites=(), instructions="", starter=""
+        )
         given = msgspec.structs.replace(graded.tests, files=())
         graded = msgspec.structs.replace(graded, tests=given, scoring=graded.scoring_rule)
         facts = [graded, self.only, self.ref_deps, sys.version, library_versions()]
@@ -30,6 +34,7 @@ class GradingSettings(msgspec.Struct, frozen=True):
         files = [(str(name), path) for name, path in package_files()]
         files += [(path.name, path) for folder in self.assignment.mutants for path in mutant_files(folder)]
         files += self.assignment.tests.by_name().items()
-        for name, path in files:
-            digest.update(ascii(name).encode() + hashlib.sha256(path.read_bytes()).digest())
+        contents = ((name, path.read_bytes()) for name, path in files)
+        for name, data in (*contents, *self.assignment.folder.graded_files().items()):
+            digest.update(ascii(name).encode() + hashlib.sha256(data).digest())
         return digest.hexdigest()

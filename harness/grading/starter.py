@@ -9,13 +9,13 @@ from harness.grading.assignment import Assignment
 
 
 def starter_files(assignment: Assignment, flavour: str) -> dict[PurePosixPath, str]:
-    layout, bundled = assignment.folder.layout, BUNDLED.get(flavour)
+    layout, bundled = assignment.folder.parts[0].layout, BUNDLED.get(flavour)
     on_engine = flavour == layout.engine
     root = PurePosixPath("python" if on_engine else ".")
     module = root / (layout.course_folder if on_engine else "") / layout.file_name
     tests = root / "tests" / (layout.tests_folder if on_engine else "") / f"test_{layout.file_name}"
     templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(assignment.folder.starter),
+        loader=jinja2.FileSystemLoader(assignment.folder.starter or ""),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,

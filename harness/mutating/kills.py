@@ -9,11 +9,11 @@ from harness.base.errors import HarnessError
 from harness.calling.call_spec import CallSpec
 from harness.engine.causes import cause_of
 from harness.engine.examples import example_of, smallest
-from harness.engine.frozen_cases import FrozenCases
 from harness.engine.references import ReferencePool
 from harness.engine.runner import CheckOutcome, Runner
 from harness.engine.similarity import fail_alike
-from harness.grading.assignment_folder import built_in_folder
+from harness.grading.assignment_folder import reference_part
+from harness.grading.cases import frozen_cases
 from harness.properties.check import Check
 from harness.properties.context import Rules, Violation
 from harness.properties.expectations.oracle_cache import OracleCache
@@ -43,9 +43,9 @@ class KillFinder:
 
     def __init__(self, references: ReferencePool) -> None:
         self._family, self._references = references.family, references
-        folder = built_in_folder(self._family.name)
-        self._frozen = FrozenCases(self._family, folder.cases) if folder else None
-        self._rules = folder.rules if folder else Rules()
+        part = reference_part(self._family.name)
+        self._frozen = frozen_cases(part) if part else None
+        self._rules = part.rules if part else Rules()
         self._oracle = OracleCache(self._family.formula)
         self._oracle.keeping = True
         self._cases: dict[tuple[CallSpec, str, str, int], list[Case]] = {}

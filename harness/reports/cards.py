@@ -69,19 +69,27 @@ def amount(share: float) -> str:
     return text[:-2] + text[-2:].rstrip("0")
 
 
-def deductions(code: CodeResult) -> list[tuple[str, str]]:
+def deductions(code: CodeResult, whose: str = "code") -> list[tuple[str, str]]:
     """The rows of the sum that gives the code's score. Empty if nothing was deducted."""
     charged = [cause for cause in code.causes if cause.deduction is not None]
     if not charged:
         return []
     rows = [(f"-{amount(cause.deduction or 0)}", _name(cause)) for cause in charged]
     floored = sum(cause.deduction or 0 for cause in charged) > 1.00001
-    total = "the code's score" + ", which is never below 0" * floored
+    total = f"the {whose}'s score" + ", which is never below 0" * floored
     return [("1.00", "to start with"), *rows, (amount(code.score), total)]
 
 
 def _name(cause: Cause) -> str:
     return cause.title if cause.id == cause.check or not cause.stage else f"{cause.id}: {cause.title}"
+
+
+def part_sum(report: ReportData) -> list[tuple[str, str]]:
+    """The rows of the weighted mean that gives the code's score. Empty unless there are several parts."""
+    if len(report.parts) < 2 or not report.code:
+        return []
+    rows = [(amount(part.score), f"{part.name} (weight {part.weight:g})") for part in report.parts]
+    return [*rows, (amount(report.code.score), "the code's score, which is their weighted mean")]
 
 
 def points(report: ReportData) -> str:

@@ -11,6 +11,7 @@ from markupsafe import Markup
 from harness.reports import cards, words
 from harness.reports.class_tally import ClassEntry, ClassTally
 from harness.reports.model import CAUGHT, HeatMap, MutationResult, Number, ReportData
+from harness.reports.parts import by_part
 
 VISIBLE_GAP = 1e-3  # between two weights; a smaller one does not show in a heat map's digits
 
@@ -67,7 +68,7 @@ def _templates() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.globals.update(
-        words=words, cards=cards, heat_maps=_heat_maps, killers=_killers, CAUGHT=CAUGHT
+        by_part=by_part, words=words, cards=cards, heat_maps=_heat_maps, killers=_killers, CAUGHT=CAUGHT
     )
     environment.filters["score"] = "{:.2f}".format
     return environment

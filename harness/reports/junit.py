@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 from harness.reports import words
 from harness.reports.model import CheckResult, MutationResult, ReportData
+from harness.reports.parts import by_part
 from harness.reports.text import check_text
 
 Kind = Literal["failure", "error", "skipped"]
@@ -29,9 +30,11 @@ class _Case(NamedTuple):
 
 def report_junit(report: ReportData) -> str:
     root = ElementTree.Element("testsuites")
-    if report.checks:
-        untested = [_Case("not tested", "skipped", line) for line in report.not_tested]
-        _add_suite(root, report, "code", [*(_check(report, check) for check in report.checks), *untested])
+    for part, view in by_part(report) if report.checks else ():
+        cases = [_check(view, check) for check in view.checks]
+        cases += [_Case("not tested", "skipped", line) for line in view.not_tested]
+        cases += [_Case(name, "skipped", "waived by the binding") for name in view.waived]
+        _add_suite(root, view, f"code.{part.name}" if part else "code", cases)
     if report.mutation:
         _add_suite(root, report, "tests", list(_mutation(report.mutation)))
     return _document(root)

@@ -68,6 +68,7 @@ class CheckResult(msgspec.Struct, omit_defaults=True):
     pitfalls: list[str] = []  # ids in the report's diagnosis
     blocked_by: str = ""
     saved: str = ""  # the counterexample's file
+    part: str = ""  # of an assignment that has several
 
 
 class Pitfall(msgspec.Struct):
@@ -78,6 +79,7 @@ class Pitfall(msgspec.Struct):
     symptom: str = ""
     hint: str = ""
     private: bool = False  # an instructor's own
+    part: str = ""
 
 
 class MutantResult(msgspec.Struct):
@@ -129,6 +131,7 @@ class Cause(msgspec.Struct):
     lines: list[Location] = []  # the few that compute that stage; none if that is in doubt
     also: list[str] = []  # other checks of that stage that fail for no known reason
     detail: str = ""  # why it costs what it does, where that is not the usual
+    part: str = ""
 
 
 class CodeResult(msgspec.Struct):
@@ -138,6 +141,20 @@ class CodeResult(msgspec.Struct):
     passed: bool
     scoring: Scoring = "checks"
     causes: list[Cause] = []
+
+
+class PartResult(msgspec.Struct):
+    """One part of an assignment. Its checks, causes and pitfalls are in the report's own lists."""
+
+    name: str
+    score: float
+    passed: bool
+    weight: float = 1.0
+    family: str = ""
+    diagnosis: list[str] = []  # ids
+    notes: list[str] = []
+    waived: list[str] = []
+    stand_ins: list[str] = []  # earlier parts for which the instructor's version was used
 
 
 class ReportData(msgspec.Struct, kw_only=True):
@@ -150,11 +167,12 @@ class ReportData(msgspec.Struct, kw_only=True):
     diagnosis: list[Pitfall] = []
     mutation: MutationResult | None = None
     code: CodeResult | None = None
+    parts: list[PartResult] = []  # whose weighted mean is the code's score
     command: Literal["grade", "fuzz", "replay"] = "grade"
     subject: str = ""
     title: str = ""  # of the assignment
     max_points: float | None = None
-    weights: dict[str, float] = {}  # the share of each part in the score
+    weights: dict[str, float] = {}  # the shares of the code and the tests in the score
     family: str = ""
     flavour: str = ""
     version: str = ""

@@ -7,25 +7,43 @@ import click
 
 from harness.reports import cards, words
 from harness.reports.model import UNCOUNTED, CheckResult, Example, MutationResult, ReportData
+from harness.reports.parts import by_part
 
 WIDTH = 100
 _COLOURS = {"PASSED": "green", "HAZARD": "yellow"}
 
 
 def report_text(report: ReportData, colour: bool = False) -> str:
-    lines = [f"{report.subject}: {report.family} attention, {report.flavour}"]
-    lines += [line for note in report.notes for line in _wrapped(f"Note: {words.sentence(note)}", "")]
-    if report.code and (rows := cards.deductions(report.code)):
-        lines += ["", *_table([(f"{value:>5}", name) for value, name in rows], "  ")]
-    for card in cards.cards_of(report):
-        lines += ["", *_card(card)]
-    if report.checks and report.command != "replay":
-        lines += ["", *_tally(report)]
+    lines = [f"{report.subject}: {words.topic(report)}", *_notes(report)]
+    for part, view in by_part(report):
+        if part:
+            heading = f"Part {part.name}: {'passed' if part.passed else 'failed'}"
+            lines += ["", heading, "-" * len(heading), *_notes(view)]
+        lines += _code(view, "part" if part else "code")
+    if rows := cards.part_sum(report):
+        lines += ["", "Parts:", *_sum(rows)]
     if report.mutation:
         lines += ["", *_mutation(report.mutation)]
     notices = (words.protection_notice(report), words.review_notice(report), _total(report))
     lines += ["", *(line for notice in notices for line in _wrapped(notice, "")), _closing(report)]
     return "".join(_styled(line, colour) + "\n" for line in words.plain("\n".join(lines)).split("\n"))
+
+
+def _notes(report: ReportData) -> list[str]:
+    return [line for note in report.notes for line in _wrapped(f"Note: {words.sentence(note)}", "")]
+
+
+def _sum(rows: list[tuple[str, str]]) -> Iterator[str]:
+    return _table([(f"{value:>5}", name) for value, name in rows], "  ")
+
+
+def _code(report: ReportData, whose: str) -> Iterator[str]:
+    if report.code and (rows := cards.deductions(report.code, whose)):
+        yield from ("", *_sum(rows))
+    for card in cards.cards_of(report):
+        yield from ("", *_card(card))
+    if report.checks and report.command != "replay":
+        yield from ("", *_tally(report))
 
 
 def check_text(report: ReportData, check: CheckResult) -> str:
@@ -91,7 +109,7 @@ def _tally(report: ReportData) -> Iterator[str]:
     counted = sum(check.status not in UNCOUNTED for check in report.checks)
     trials = sum(check.trials for check in report.checks)
     ending = f", score {report.code.score:.2f}" if report.code else f" in {trials:,} trials"
-    yield f"Code: {len(passed)} of {counted} checks passed{ending}."
+    yield f"Code: {words.tally(report)}{ending}."
     if passed and len(passed) < counted:
         yield from _wrapped(f"Passed: {', '.join(passed)}.")
     reasons: dict[tuple[str, str], list[str]] = {}
@@ -103,6 +121,7 @@ def _tally(report: ReportData) -> Iterator[str]:
         yield from _wrapped(f"{heading}: {', '.join(ids)} ({reason}).", "  ", "    ")
     for line in report.not_tested:
         yield from _wrapped(f"Not tested: {line}.", "  ", "    ")
+    yield from _wrapped(words.waived_notice(report), "  ", "    ")
 
 
 def _mutation(mutation: MutationResult) -> Iterator[str]:

@@ -5,6 +5,7 @@ import unicodedata
 import numpy as np
 
 from harness.reports.model import (
+    UNCOUNTED,
     CheckResult,
     Example,
     Grid,
@@ -73,6 +74,21 @@ def review_notice(report: ReportData) -> str:
     if not report.review:
         return ""
     return f"This score needs review, since the grader may be to blame. {sentence(report.review)}"
+
+
+def topic(report: ReportData) -> str:
+    """What was judged, and in which framework."""
+    what = f"{len(report.parts)} parts" if len(report.parts) > 1 else f"{report.family} attention"
+    return f"{what}, {report.flavour}"
+
+
+def tally(report: ReportData) -> str:
+    counted = [check.status for check in report.checks if check.status not in UNCOUNTED]
+    return f"{counted.count('passed')} of {len(counted)} checks passed"
+
+
+def waived_notice(report: ReportData) -> str:
+    return f"Waived: {', '.join(report.waived)}." if report.waived else ""
 
 
 def verdict(report: ReportData) -> str:

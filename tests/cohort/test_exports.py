@@ -65,7 +65,7 @@ def read(tmp_path):
 
     def both(files, path=""):
         found = {}
-        with open_export(write(tmp_path / "in", files) / path, Assignment().folder.layout) as export:
+        with open_export(write(tmp_path / "in", files) / path, Assignment().folder.parts[0].layout) as export:
             hand_ins = export.hand_ins
             for number, hand_in in enumerate(hand_ins):
                 try:

@@ -24,7 +24,7 @@ def code(names):
 def read(tmp_path):
     def export(files, platform=None, path=""):
         source = write(tmp_path / "in", files) / path
-        with open_export(source, Assignment().folder.layout, platform=platform) as found:
+        with open_export(source, Assignment().folder.parts[0].layout, platform=platform) as found:
             return found
 
     return export

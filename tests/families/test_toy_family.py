@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 import pytest
-from support import FIXTURES, ROOT, edited, write
+from support import FIXTURES, edited, write
 
 from harness.grading.dependencies import package_files
 
@@ -39,8 +39,6 @@ def harness(tmp_path_factory):
         command = [sys.executable, *arguments]
         return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
 
-    drawn = python(lib, ROOT / "scripts" / "draw_cases.py", "harness/assignments/pooling")
-    assert drawn.returncode == 0, drawn.stderr
     return lambda folder, *arguments: python(folder, "-m", "harness", *arguments)
 
 

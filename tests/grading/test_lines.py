@@ -12,8 +12,8 @@ from harness.mutants.catalogue import load_catalogue
 from harness.mutants.mutant import Edit, Mutant
 from harness.reports.model import Cause, CheckResult
 
-FOLDER = Assignment().folder
-CATALOGUE = load_catalogue(FOLDER.family)
+PART = Assignment().folder.parts[0]
+CATALOGUE = load_catalogue(PART.family)
 PLAIN = (RIGHT / "torch_plain.py").read_text()
 FILL = 'e = e.masked_fill(~keep, float("-inf"))'
 SOFTMAX = "torch.softmax(e.masked_fill(empty, 0.0), dim=1)"
@@ -23,9 +23,9 @@ FINITE = edited(PLAIN, ('float("-inf")', "-1e9"))
 def lines(folder, files, pitfall=None, stage="", check="", message="", status="failed"):
     files = {"additive.py": files} if isinstance(files, str) else files
     pitfall = CATALOGUE[pitfall] if isinstance(pitfall, str) else pitfall
-    with open_submission(handins.write(folder, files), FOLDER.layout) as submission:
+    with open_submission(handins.write(folder, files), PART.layout) as submission:
         result = CheckResult(check, status, 1, message)
-        return lines_at_fault(submission, FOLDER.spec, Cause("", "", check, stage), pitfall, result)
+        return lines_at_fault(submission, PART.spec, Cause("", "", check, stage), pitfall, result)
 
 
 def code(*arguments, **keywords):

@@ -106,7 +106,9 @@ def test_the_share_of_checks_is_as_released_except_for_no_attention(grade, setti
 
 
 def test_an_assignment_that_asks_only_for_the_mask_needs_no_attention(grade, grader):
-    off = "\n".join(f"{check.id} = 0" for check in grader.family.graded if check.id != "length-mask")
+    off = "\n".join(
+        f"{check.id} = 0" for check in grader.folder.parts[0].family.graded if check.id != "length-mask"
+    )
     assert grade(torch_with((RETURN, "return None")), f"[checks]\n{off}").score == 1
 
 
@@ -136,7 +138,7 @@ def test_deductions_go_by_id_then_by_the_assignments_tier(grade):
     ],
 )
 def test_a_cheap_fault_does_not_hide_a_costly_one(grade, grader, pair):
-    catalogue = load_catalogue(grader.family)
+    catalogue = load_catalogue(grader.folder.parts[0].family)
     variants = [catalogue[name].variants[0] for name in pair]
     report = grade(catalogue.mutated(variants, "tinyllm").source)
     assert 0.6 <= report.score <= 0.7, str(report)  # the second alone gets 0.75

@@ -8,7 +8,7 @@ from handins import write
 from harness.grading.assignment import Assignment
 from harness.grading.intake.submission import open_submission
 
-LAYOUT = Assignment().folder.layout
+LAYOUT = Assignment().folder.parts[0].layout
 
 
 @pytest.fixture

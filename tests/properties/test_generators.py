@@ -1,22 +1,20 @@
 """The inputs reach the cases that show faults, and never the ones that would accuse right code."""
 
 import shutil
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import ROOT
 
 from harness.calling.backends import FRAMEWORKS
 from harness.calling.binding import Binding
 from harness.calling.call_spec import capabilities_of
 from harness.calling.layout import ArrayLayout
 from harness.calling.parsing import parse_binding
-from harness.engine.frozen_cases import FrozenCases
-from harness.grading.assignment_folder import built_in_folder
+from harness.grading.assignment import load_assignment
+from harness.grading.assignment_folder import reference_part
+from harness.grading.cases import frozen_cases, store_cases
 from harness.properties.checks.values import formula
 from harness.properties.families import family_names, load_family
 from harness.properties.inputs.choosing import MAX_ELEMENTS
@@ -26,8 +24,8 @@ from harness.spec.precision import SINGLE
 
 ADDITIVE = load_family("additive")
 CAPABILITIES = ADDITIVE.references["tinyllm"].capabilities
-FOLDER = built_in_folder("additive")
-FROZEN = FrozenCases(ADDITIVE, FOLDER.cases)
+PART = reference_part("additive")
+FROZEN = frozen_cases(PART)
 CORPUS = FROZEN.recipes
 CHECKS = {check.id: check for check in ADDITIVE.graded}
 
@@ -37,13 +35,12 @@ def cases_of(check_id):
 
 
 def test_drawing_the_cases_again_keeps_those_that_are_stored(tmp_path):
-    copy = shutil.copytree(FOLDER.cases.parent, tmp_path / "copy")
-    subprocess.run([sys.executable, ROOT / "scripts" / "draw_cases.py", copy], check=True)
-    assert (copy / FOLDER.cases.name).read_bytes() == FOLDER.cases.read_bytes()
+    copy = shutil.copytree(PART.cases.parent, tmp_path / "copy")
+    assert store_cases(load_assignment(copy)) == []
+    assert (copy / PART.cases.name).read_bytes() == PART.cases.read_bytes()
 
 
 def test_the_corpus_is_up_to_date():
-    """If not, run scripts/draw_cases.py."""
     assert {name: len(recipes) for name, recipes in CORPUS.items()} == {
         n: check.trials for n, check in CHECKS.items()
     }

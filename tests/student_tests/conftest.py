@@ -53,7 +53,7 @@ def grade(suite_server, catalogue, tmp_path):
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 (folder / name).write_text(dedent(text), encoding="utf-8")
         chosen = replace(catalogue, mutants=tuple(map(catalogue.__getitem__, only))) if only else catalogue
-        with open_submission(folder, Assignment().folder.layout, flavour) as submission:
+        with open_submission(folder, Assignment().folder.parts[0].layout, flavour) as submission:
             return grade_suite(submission, Assignment(**settings), chosen, server)
 
     return grade

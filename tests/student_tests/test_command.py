@@ -20,7 +20,7 @@ def test_both_parts_are_graded_by_default(tmp_path):
 
 
 def test_the_rewrites_are_right(tmp_path):
-    rewrites = sorted(Assignment().folder.rewrites.glob("*.py"))
+    rewrites = sorted(Assignment().folder.rewrites[0].glob("*.py"))
     assert len(rewrites) >= 4
     with Grader(GradingSettings(Assignment(), "code")) as grader:
         for rewrite in rewrites:

@@ -120,7 +120,7 @@ def test_a_mutant_that_cannot_load_is_never_a_kill(catalogue, suite_server, edit
     broken = Mutant("broken", "cannot load", (Edit("class ", edit),))
     catalogue = replace(catalogue, mutants=(broken,), files={"broken": Path("broken.toml")})
     with (
-        open_submission(FIXTURES / "tinyllm", Assignment().folder.layout) as submission,
+        open_submission(FIXTURES / "tinyllm", Assignment().folder.parts[0].layout) as submission,
         pytest.raises(error),
     ):
         grade_suite(submission, Assignment(), catalogue, suite_server)

@@ -136,7 +136,7 @@ def test_it(watch):
 
 
 def test_the_operations_of_the_public_right_versions_are_no_use_to_a_suite(grade, catalogue):
-    rewrites = Assignment().folder.rewrites.glob("tinyllm_*.py")
+    rewrites = Assignment().folder.rewrites[0].glob("tinyllm_*.py")
     public = [catalogue.references["tinyllm"].source, *(file.read_text() for file in rewrites)]
     mutation = grade(f"PUBLIC = {public!r}\n{WATCHERS}", only=ONLY)
     assert (mutation.killed, [dropped.reason for dropped in mutation.dropped]) == (0, ["wrong"] * 2)

@@ -1,33 +1,36 @@
-"""Grades the code of one submission."""
+"""Grades one part of a submission's code."""
 
 import linecache
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
 
 from harness.base.errors import HarnessError
-from harness.calling.backends import FRAMEWORKS
-from harness.calling.call_spec import CallSpec, capabilities_of
+from harness.calling.call_spec import CallSpec
+from harness.calling.loading import CodeLocation
+from harness.calling.messages import Load
 from harness.calling.subject import CodeError
 from harness.engine.causes import Locate
 from harness.engine.findings import Findings, describe_event, findings_of
-from harness.engine.frozen_cases import FrozenCases
 from harness.engine.references import ReferencePool
-from harness.engine.remote_subject import RemoteSubject
+from harness.engine.remote_subject import RemoteSubject, SubjectWorker
 from harness.engine.runner import CheckOutcome, Runner
 from harness.grading.assignment import Assignment
+from harness.grading.cases import frozen_cases
 from harness.grading.code.attending import attends
 from harness.grading.code.parameter_map import adapted_spec, how_adapted
 from harness.grading.code.scoring import causes_of, grades_the_outputs, no_attention, scored
-from harness.grading.intake.submission import Submission
+from harness.grading.intake.submission import Submission, restoring
+from harness.grading.part import Part
 from harness.mutants.catalogue import BUILT_IN, Catalogue
 from harness.properties.context import Rules
 from harness.properties.fault_stages import OUTPUTS
-from harness.reports.model import Cause, CheckResult, Location
-from harness.reports.report import Report
+from harness.reports.model import Cause, CheckResult, CodeResult, Location
 from harness.sandbox.ending import WorkerEnded
 from harness.sandbox.server import Server
 from harness.spec import Array, Case, Feature, Key
@@ -35,39 +38,68 @@ from harness.spec import Array, Case, Feature, Key
 IMPORT_CLAIM = "The module can be imported."
 
 
+@dataclass
+class PartGrade:
+    """How one part of a submission's code fared."""
+
+    code: CodeResult
+    findings: Findings
+    notes: list[str] = field(default_factory=list)
+    stand_ins: list[str] = field(default_factory=list)
+
+
 class CodeGrader:
-    """Runs an assignment's checks on one submission after another. Right code needs no catalogue."""
+    """Runs one part's checks on one submission after another. Right code needs no catalogue."""
 
-    def __init__(
-        self, assignment: Assignment, corpus: FrozenCases, catalogue: Callable[[], Catalogue], server: Server
-    ) -> None:
-        self._assignment, self._corpus, self._catalogue, self._server = assignment, corpus, catalogue, server
-        self._checks = [c for c in assignment.folder.family.graded if assignment.checks.get(c.id, 1)]
+    def __init__(self, assignment: Assignment, part: Part, server: Server, ref_deps: bool) -> None:
+        self._assignment, self.part, self._server, self._ref_deps = assignment, part, server, ref_deps
+        self.corpus = frozen_cases(part, assignment.seed)
+        self._checks = [check for check in part.checks if assignment.checks.get(check.id, 1)]
 
-    def grade(
-        self, submission: Submission, runner: Runner, subject: RemoteSubject, report: Report
-    ) -> dict[str, Case]:
-        """Fills in the report's code part, and returns the counterexamples by check."""
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return self._assignment.catalogue(self.part)
+
+    @contextmanager
+    def running(self, submission: Submission) -> Iterator[tuple[Runner, RemoteSubject]]:
+        """The submission's code, in a confined worker. It may write beside its own files."""
+        path, part = tuple(map(str, submission.import_roots)), self.part
+        start_in = str(submission.start_in or "")
+        location = CodeLocation(
+            submission.module_name, path=path, bundled_first=self._ref_deps, start_in=start_in
+        )
+        load = Load(location, submission.flavour, part.spec, part.family.subject_class_for(part.spec), True)
+        capabilities = part.capabilities(submission.flavour)
+        with (
+            restoring(submission),
+            SubjectWorker(self._server, self._assignment.limits, writable=[submission.root]) as worker,
+        ):
+            subject = worker.subject(load)
+            yield Runner.bounded(self.corpus.oracle, capabilities, subject, part.rules), subject
+
+    def grade(self, submission: Submission) -> PartGrade:
         locate = partial(locate_in, submission)
-        stopped: CodeError | WorkerEnded | None
-        try:
-            stopped = subject.load() if submission.entry else CodeError("returned", submission.problem)
-        except WorkerEnded as ended:
-            stopped = ended
         causes: list[Cause] = []
-        if stopped:
-            findings = self._nothing_ran(runner, stopped, locate)
-            fatal: Cause | None = Cause("import", "the module cannot be imported", "import", deduction=1.0)
-        else:
-            findings, causes, fatal = self._run_checks(runner, subject, locate, report.notes)
+        notes: list[str] = []
+        stopped: CodeError | WorkerEnded | None
+        with self.running(submission) as (runner, subject):
+            try:
+                stopped = subject.load() if submission.entry else CodeError("returned", submission.problem)
+            except WorkerEnded as ended:
+                stopped = ended
+            if stopped:
+                findings = self._nothing_ran(runner, stopped, locate)
+                fatal: Cause | None = Cause(
+                    "import", "the module cannot be imported", "import", deduction=1.0
+                )
+            else:
+                findings, causes, fatal = self._run_checks(runner, subject, locate, notes)
         for result in findings.checks:
             result.weight = self._assignment.checks.get(result.id, 1.0)
-        report.code = scored(findings.checks, causes, self._assignment, fatal)
+        code = scored(findings.checks, causes, self._assignment, fatal)
         if not stopped:
-            self._add_lines(submission, subject.code.spec, report.code.causes, findings)
-        report.checks, report.diagnosis = findings.checks, findings.diagnosis
-        report.fingerprint = findings.fingerprint
-        return findings.counterexamples
+            self._add_lines(submission, subject.code.spec, code.causes, findings)
+        return PartGrade(code, findings, notes)
 
     def _add_lines(
         self, submission: Submission, spec: CallSpec, causes: list[Cause], findings: Findings
@@ -77,36 +109,36 @@ class CodeGrader:
         for cause in (each for each in causes if each.check):
             from harness.grading.code.lines import lines_at_fault  # right code need not wait for it
 
-            pitfall = self._catalogue()[cause.id] if cause.id in named else None
+            pitfall = self.catalogue[cause.id] if cause.id in named else None
             cause.lines = lines_at_fault(submission, spec, cause, pitfall, checks[cause.check])
 
     def _run_checks(
         self, runner: Runner, subject: RemoteSubject, locate: Locate, notes: list[str]
     ) -> tuple[Findings, list[Cause], Cause | None]:
         """The findings, their causes, and the one that leaves no credit, if there is one."""
-        outcomes, contract = self._corpus.run_checks(runner, self._checks), subject.code.spec
+        outcomes, contract = self.corpus.run_checks(runner, self._checks), subject.code.spec
         if not any(outcome.went_wrong for outcome in outcomes) and not _may_not_attend(outcomes):
             return findings_of(runner, None, outcomes, locate), [], None
         # A parameter that cannot be found is an error of this kind.
         misfit = any(v.error and v.error.kind == "returned" for each in outcomes for _, v in each.failures)
-        spec = adapted_spec(subject, contract) if misfit else contract
+        spec = adapted_spec(subject, contract) if misfit and contract.contract else contract
         adapted = runner if spec is contract else self._runner_for(spec, subject, runner.rules)
         rerun = spec is not contract and spec.has_oracle and self._assignment.scoring_rule == "causes"
         if rerun:
-            runner, outcomes = adapted, self._corpus.run_checks(adapted, self._checks)
+            runner, outcomes = adapted, self.corpus.run_checks(adapted, self._checks)
             notes.append(how_adapted(contract, spec))
         is_attention = not _may_not_attend(outcomes) or self._attends(adapted, spec, outcomes)
         findings = self._diagnosed(runner, subject, outcomes, locate, name_pitfalls=is_attention)
         if rerun:
             # A replay calls the code by the contract, and so can only construct it.
             findings.counterexamples = {n: c for n, c in findings.counterexamples.items() if not c.arrays}
-        causes = causes_of(outcomes, self._catalogue(), self._assignment)
+        causes = causes_of(outcomes, self.catalogue, self._assignment)
         return findings, causes, None if is_attention else no_attention(outcomes)
 
     def _runner_for(self, spec: CallSpec, subject: RemoteSubject, rules: Rules) -> Runner:
-        capabilities = capabilities_of(spec, FRAMEWORKS[subject.code.framework])
+        capabilities = self.part.capabilities(subject.code.framework, spec)
         same_code = subject.worker.subject(replace(subject.code, spec=spec))
-        return Runner.bounded(self._corpus.oracle, capabilities, same_code, rules)
+        return Runner.bounded(self.corpus.oracle, capabilities, same_code, rules)
 
     def _diagnosed(
         self,
@@ -116,10 +148,11 @@ class CodeGrader:
         locate: Locate,
         name_pitfalls: bool,
     ) -> Findings:
-        catalogue = self._catalogue()
+        catalogue = self.catalogue
         absent = subject.code.spec.parameters.keys() - runner.capabilities.arrays
         with ReferencePool(catalogue, self._server, absent) as references:
-            _rule_out_our_fault(runner, references, runner.capabilities.framework, outcomes)
+            if self._assignment.folder.uses_references:  # else the solution has passed on these cases
+                _rule_out_our_fault(runner, references, runner.capabilities.framework, outcomes)
             pool = references if name_pitfalls else None
             findings = findings_of(runner, pool, outcomes, locate, subject.worker.close)
         for pitfall in findings.diagnosis:
@@ -130,7 +163,7 @@ class CodeGrader:
         ran = [case for outcome in outcomes if outcome.check.id == "shapes" for case in outcome.passes]
         if not ran and any(outcome.ended for outcome in outcomes if grades_the_outputs(outcome.check.id)):
             return False  # another call would only hang or die again
-        stages = (stage for stage in self._assignment.folder.family.stages if stage.name == OUTPUTS.name)
+        stages = (stage for stage in self.part.family.stages if stage.name == OUTPUTS.name)
         cases = [case for stage in stages for case in stage.cases(runner.capabilities)]
         try:
             return attends(runner.subject, spec, cases + ran, partial(_is_about_right, runner))

@@ -80,8 +80,10 @@ def _result(job: GradingJob, grader: Grader) -> StoredResult:
         assert job.known is not None
         return job.known
     try:
-        with grader.open(job.path) as submission:
-            key = hashlib.sha256(f"{job.settings_digest} {submission.digest}".encode()).hexdigest()
+        with grader.open_parts(job.path) as copies:
+            digests = " ".join(each.digest for each in copies.values())
+            submission = min(copies.values(), key=lambda each: not each.entry)
+            key = hashlib.sha256(f"{job.settings_digest} {digests}".encode()).hexdigest()
     except UsageError as error:
         return StoredResult.zero(job.name, "unreadable", str(error))
     if job.known and job.known.key == key and job.known.report and not job.known.report.review:

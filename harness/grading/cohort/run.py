@@ -19,6 +19,7 @@ from harness.grading.cohort.store import MARKER_FILE, ResultStore, feedback_file
 from harness.grading.cohort.unpacking import unpack
 from harness.grading.cohort.worksheet import Worksheet, check_matches, read_worksheet
 from harness.grading.settings import GradingSettings
+from harness.grading.solution_check import require_right_solution
 from harness.reports.class_tally import ClassEntry
 from harness.reports.html import class_page
 from harness.reports.words import protection_notice
@@ -60,9 +61,10 @@ def grade_class(
     out, source = out.resolve(), path.resolve()
     if source == out or any(source.is_relative_to(out / name) for name in ("feedback", "results")):
         raise UsageError(f"The results would mix with the submissions. Try --out {path / 'grades'}.")
+    require_right_solution(settings)
     earlier_outputs = [marker.parent for marker in source.glob(f"*/{MARKER_FILE}")]
     skipped = [out, *earlier_outputs, *(other.resolve() for other in not_submissions)]
-    with open_export(path, settings.assignment.folder.layout, skipped, platform) as export:
+    with open_export(path, settings.assignment.folder.parts[0].layout, skipped, platform) as export:
         hand_ins = export.hand_ins
         worksheet = read_worksheet(worksheet_file, hand_ins) if worksheet_file else None
         summary = ClassSummary(len(hand_ins), notices=set(export.notices), left_out=export.left_out)

@@ -21,6 +21,7 @@ from harness.grading.intake.names import printable
 from harness.grading.intake.notebooks import expand_notebooks
 from harness.grading.intake.suite import SuiteFiles, find_suite
 from harness.grading.intake.tree import CellLine, FileTree
+from harness.sandbox.removing import remove
 
 _BAD_NAME = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ)
 
@@ -139,3 +140,17 @@ def _digest(tree: FileTree, remarks: tuple[str, ...]) -> str:
         digest.update(ascii((str(path), file.shown, file.cell_lines, len(file.data))).encode())
         digest.update(file.data)
     return digest.hexdigest()
+
+
+@contextmanager
+def restoring(submission: Submission) -> Iterator[None]:
+    """Undoes what the code does to the files that were handed in, before the tests read them."""
+    originals = {path: path.read_bytes() for path in submission.origins}
+    yield
+    if not submission.root.is_dir():
+        raise HarnessError("The working copy of the submission was removed from the temporary folder.")
+    for path, data in originals.items():
+        if not path.is_file() or path.read_bytes() != data:
+            remove(path)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(data)

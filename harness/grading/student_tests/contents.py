@@ -32,7 +32,7 @@ def own_sources(submission: Submission) -> dict[PurePosixPath, bytes]:
 
 
 def suite_setup(submission: Submission, assignment: Assignment, reference: str) -> SuiteSetup:
-    suite, layout = submission.suite, assignment.folder.layout
+    suite, layout = submission.suite, assignment.folder.parts[0].layout
     on_engine = submission.flavour == layout.engine
     names = [*([layout.course_module] if on_engine else []), layout.module, submission.module_name]
     allowed = dict.fromkeys([layout.course_module, *assignment.importable])

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from statistics import mode
 from typing import NamedTuple
 
-from harness.grading.assignment import Assignment, Feedback
+from harness.grading.assignment import Assignment
+from harness.grading.assignment_keys import Feedback
 from harness.grading.intake.submission import Submission
 from harness.grading.student_tests.messages import ErrorAt
 from harness.grading.student_tests.run_mutants import MutantVerdict

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from harness.base.closing import Closing
-from harness.grading.assignment import GivenToTests
+from harness.grading.assignment_keys import GivenToTests
 
 
 class GivenFiles(Closing):

@@ -28,7 +28,9 @@ def grade_suite(
     """`catalogue` has its files' own tiers: the assignment's are applied here."""
     reference = catalogue.references[submission.flavour].source
     targets = _targets(catalogue, assignment, submission.flavour)
-    files = sorted(assignment.folder.rewrites.glob(f"{submission.flavour}_*.py"))
+    files = [
+        file for top in assignment.folder.rewrites for file in sorted(top.glob(f"{submission.flavour}_*.py"))
+    ]
     rewrites = [file.read_text("utf-8") for file in files]
     verdicts: dict[str, MutantVerdict] = {}
     suite = None

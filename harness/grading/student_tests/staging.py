@@ -44,7 +44,7 @@ class Staging(Closing):
         self._setup = suite_setup(submission, assignment, reference)
         self.files = list(self._setup.files)
         with _as_our_fault():
-            self._contents = suite_contents(submission, assignment.folder.layout)
+            self._contents = suite_contents(submission, assignment.folder.parts[0].layout)
             self._own_sources = own_sources(submission)
             self._given = GivenFiles(assignment.tests)
         # The order of the mutants: the same for the same suite, and unknown without the assignment's seed.

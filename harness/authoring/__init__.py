@@ -1,0 +1,1 @@
+"""What an instructor does before anyone is graded: draft an assignment, and check it."""

@@ -1,0 +1,73 @@
+"""An instructor's right code, laid out as a submission is."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from harness.assignments import BUILT_IN
+from harness.base.errors import UsageError
+from harness.base.text import decode_source, read_bytes
+from harness.calling.backends import BUNDLED, FRAMEWORKS, PLAIN
+from harness.grading.intake.imports import imported_files, imports_of
+
+MAX_FILES = 2000
+MAX_FILE_BYTES = 20_000_000
+_TOP = PurePosixPath()
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """Its files, by their paths in a submission. Python source is UTF-8, whatever it was saved as."""
+
+    path: Path  # a folder, or its one file
+    files: Mapping[PurePosixPath, bytes]
+
+    @property
+    def root(self) -> Path:
+        return self.path if self.path.is_dir() else self.path.parent
+
+    @property
+    def private(self) -> bool:
+        """The built-in ones come with every installation."""
+        return not self.path.is_relative_to(BUILT_IN)
+
+    @property
+    def sources(self) -> dict[PurePosixPath, str]:
+        return {path: data.decode() for path, data in self.files.items() if path.suffix == ".py"}
+
+    def flavour_of(self, file: PurePosixPath) -> str:
+        """The library that a file is written on, itself or through the files that it imports."""
+        sources = self.sources
+        own = imported_files([file], [_TOP, *file.parents], sources.get).files
+        tops = {found.top for path in own for found in imports_of(sources[path]) if found.required}
+        return next((name for name in (*BUNDLED, *FRAMEWORKS) if name in {*tops, *file.parts}), PLAIN.name)
+
+
+def read_solution(path: Path) -> Solution:
+    if not path.exists():
+        raise UsageError(f"`solution` names {path}, which does not exist. Paths start at this file.")
+    found = {PurePosixPath(path.name): path} if path.is_file() else files_in(path)
+    files = {}
+    for name, file in found.items():
+        data = read_bytes(file, MAX_FILE_BYTES)
+        files[name] = decode_source(data).encode() if name.suffix == ".py" else data
+    if not any(name.suffix == ".py" for name in files):
+        raise UsageError(f"`solution` names {path}, which holds no .py file. Name your code's folder.")
+    return Solution(path, files)
+
+
+def files_in(folder: Path) -> dict[PurePosixPath, Path]:
+    """Less what tools leave there: hidden files, caches and virtual environments."""
+    found: dict[PurePosixPath, Path] = {}
+    folders = [folder]
+    for parent in folders:
+        for path in sorted(parent.iterdir()):
+            if path.name.startswith(".") or path.name == "__pycache__" or (path / "pyvenv.cfg").exists():
+                continue
+            if path.is_file():
+                found[PurePosixPath(path.relative_to(folder).as_posix())] = path
+            elif path.is_dir():
+                folders.append(path)
+        if len(found) + len(folders) > MAX_FILES:
+            raise UsageError(f"{folder} holds more than {MAX_FILES:,} files. Keep only what the code needs.")
+    return found

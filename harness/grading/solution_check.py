@@ -1,0 +1,68 @@
+"""Makes sure that an assignment's own solution passes, before any student is graded by it."""
+
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from harness.base.errors import UsageError
+from harness.base.installation import cache_folder
+from harness.base.saving import save
+from harness.grading.grader import Grader
+from harness.grading.settings import GradingSettings
+from harness.grading.solution import Solution
+from harness.reports import cards, words
+from harness.reports.parts import by_part
+from harness.reports.report import Report
+from harness.reports.text import check_text
+from harness.sandbox.server import Server
+
+MAX_SHOWN = 3  # failures of one part
+
+
+def require_right_solution(settings: GradingSettings, server: Server | None = None) -> None:
+    """Raises UsageError with the cause. A pass is remembered until something that it depends on changes."""
+    solution = settings.assignment.folder.solution
+    if not solution or not solution.private:
+        return
+    settings = replace(settings, only="code", require_confinement=False)
+    passed_before = cache_folder() / f"solution-{settings.digest()[:32]}"
+    if passed_before.exists():
+        return
+    with Grader(settings, server) as grader:
+        require_passing(grade_solution(grader, solution), settings.assignment.file)
+    with suppress(UsageError):
+        save(passed_before, "")
+
+
+def grade_solution(grader: Grader, solution: Solution) -> Report:
+    """Its own files and no others, even where it is one file among many."""
+    with tempfile.TemporaryDirectory(prefix="harness-solution-") as temporary:
+        folder = Path(temporary, "solution")
+        for name, data in solution.files.items():
+            save(folder / name, data)
+        return grader.grade(folder)
+
+
+def require_passing(report: Report, assignment_file: str) -> None:
+    sections = []
+    for result, (_, view) in zip(report.parts, by_part(report), strict=True):
+        failures = [
+            card.check for card in cards.cards_of(view) if card.check and card.check.status != "hazard"
+        ]
+        if not result.passed:
+            shown = "\n".join(check_text(view, check) for check in failures[:MAX_SHOWN])
+            sections.append(f"Part {result.name}:\n{shown}")
+    if sections:
+        raise UsageError(
+            "\n\n".join(
+                [
+                    f"{assignment_file}: the solution fails its own checks, so no one was graded.",
+                    *sections,
+                    *filter(None, [report.review and words.sentence(report.review)]),
+                    "Correct the solution, or the binding if it does not describe it. For a check that the "
+                    'course does not ask for, put `checks = { NAME = "waived" }` in the binding.',
+                ]
+            )
+        )
