@@ -12,7 +12,7 @@ from typing import Any, Literal
 from harness.base.errors import UsageError
 from harness.fuzzing.counterexample import parse_counterexample, read_counterexample
 from harness.fuzzing.replay import replay_on
-from harness.fuzzing.run import FuzzSettings, fuzz_target, fuzzed
+from harness.fuzzing.run import FuzzSettings, fuzz_target
 from harness.fuzzing.target import read_target
 from harness.grading.assignment import load_assignment
 from harness.grading.grader import Grader
@@ -93,7 +93,7 @@ def as_test(
     text, home = _spelt(target), Path(sys._getframe(1).f_globals.get("__file__", "")).resolve().parent
     beside = (home / text).is_file() or (home / text.rpartition(":")[0]).is_file()
     found = read_target(str(home / text) if beside else text, family)
-    checks = fuzzed(found.family, by_contract=not found.spec)
+    checks = found.family.checks_for(found.spec, graded=False) if found.spec else found.family.fuzzed
 
     @cache
     def result() -> Report | UsageError:

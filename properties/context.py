@@ -26,6 +26,8 @@ class Violation(Exception):
     error: CodeError | None = None  # set when the code gave nothing to compare
     hazard: bool = False
     explained_by: str = ""  # a check whose failure would explain this one, though not every one of its check
+    when: str = ""  # goes before the error's own message
+    hint: str = ""  # for an error, which the check's own hint seldom suits
 
 
 class Inconclusive(Exception):

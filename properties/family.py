@@ -1,22 +1,22 @@
 """Everything about one kind of attention, gathered for the engine."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from operator import not_
 
 from harness.calling.binding import Binding
 from harness.calling.call_spec import CallSpec
 from harness.calling.subject import Subject
-from harness.properties.check import Check, Severity
+from harness.properties.check import Check
+from harness.properties.checks.declared import DECLARED
 from harness.properties.inputs.cases import CaseBuilder
 from harness.properties.inputs.drawing import draw_recipes
 from harness.properties.reference import Reference
+from harness.properties.severity import with_severities
 from harness.properties.stage import Stage
 from harness.spec import Capabilities, Case, Feature
 from harness.spec.formula import Formula
-
-_SEVERITIES: dict[str, Severity] = {"error": "required", "hazard": "hazard", "waived": "off"}
 
 
 @dataclass(frozen=True)
@@ -71,11 +71,17 @@ class Family:
         """With the severities that the binding sets. Only a contract is graded by a standard of its own."""
         if spec.contract:
             return self.graded if graded else self.fuzzed
-        checks = []
-        for check in (check for check in self.fuzzed if Feature.CONTRACT not in check.needs):
-            severity = _SEVERITIES.get(spec.binding.checks.get(check.id, ""), check.fuzzing)
-            checks.append(replace(check, grading=severity, fuzzing=severity))
-        return [check for check in checks if check.fuzzing != "off"]
+        return [check for check in self._set_by(spec.binding) if check.fuzzing != "off"]
+
+    def waived_by(self, spec: CallSpec) -> list[str]:
+        """The ids of the checks that the binding leaves out."""
+        return [check.id for check in self._set_by(spec.binding) if check.fuzzing == "off"]
+
+    def _set_by(self, binding: Binding) -> list[Check]:
+        """Raises BindingError if it names a check that it does not have."""
+        possible = (check for check in (*self.fuzzed, *DECLARED) if Feature.CONTRACT not in check.needs)
+        asked = [check for check in possible if not check.asked_by or getattr(binding, check.asked_by)]
+        return with_severities(asked, binding.checks)
 
     def sample(self, check: Check, capabilities: Capabilities, count: int, seed: int = 0) -> list[Case]:
         """Cases for a check, of each kind in turn."""

@@ -29,7 +29,7 @@ MASKING = FaultStage(
 VALIDATION = FaultStage(
     "validation",
     "unusual or invalid input is not handled as the contract says",
-    ("validation", "unusual-input"),
+    ("validation", "unusual-input", "refuses"),
     reads=_FORWARD,
     disturbed_by=("masking", "outputs", "length_mask"),
     minor=True,
@@ -67,6 +67,20 @@ _STAGES = (
         ("proj-equality", "proj-used", "proj-gradients"),
         reads=(*_FORWARD, "gradients"),
         disturbed_by=("state",),
+    ),
+    FaultStage(
+        "optional",
+        "a call without an optional argument goes wrong",
+        ("optional",),
+        reads=(*_FORWARD, "gradients"),
+        disturbed_by=(*_FORWARD, "gradients"),
+    ),
+    FaultStage(
+        "methods",
+        "a method that is called by itself gives a wrong result",
+        ("methods",),
+        reads=_FORWARD,
+        disturbed_by=_FORWARD,
     ),
     VALIDATION,
 )

@@ -1,7 +1,7 @@
 """What a subject can be asked: the arrays it takes, the outputs it gives, the sizes and options it allows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Self
 
@@ -9,6 +9,8 @@ from harness.base.expressions import evaluate, names_in
 from harness.spec.case import Case, Gradient, Key, Scalar
 from harness.spec.precision import HALF_DTYPES
 from harness.spec.signature import Signature
+
+Names = tuple[str, ...]
 
 
 class Feature(Enum):
@@ -23,12 +25,24 @@ class Feature(Enum):
     CONSTANTS_BY_ROW = "the code takes the same positions for every row"
     WEIGHTS = "the code does not return its weights"
     CONTEXT = "the code does not return its context"
-    GRADIENTS = "the binding gives the code no backward pass: see its key `backward`"
+    GRADIENTS = "the binding gives the code no backward pass: see its keys `backward` and `gradients`"
     AUTOGRAD = "this needs an autograd engine"
     FLOAT64 = "the code is not run in float64"
     HALF = "the code is not run in half precision"
     CONTRACT = "the code does not follow an assignment's contract"
     USES_RNG = "the code may seed itself as it likes"
+
+
+@dataclass(frozen=True)
+class Demands:
+    """What a binding asks of the code beyond the formula, and what it lets off."""
+
+    constant: frozenset[str] = frozenset()  # outputs that carry no gradient
+    uncounted: frozenset[str] = frozenset()  # inputs and parameters whose gradients are not judged
+    optional: Mapping[str, Names] = field(default_factory=dict)  # arguments, with what each passes
+    methods: Mapping[str, Names] = field(default_factory=dict)  # further methods, with what each takes
+    refusals: tuple[tuple[str, Names], ...] = ()  # inputs, described, with the exceptions that will do
+    padded_queries: bool = True  # whether the results at them are judged
 
 
 @dataclass(frozen=True)
@@ -45,13 +59,21 @@ class Capabilities:
     dtypes: tuple[str, ...]  # most checks run in the first
     pair_axes: frozenset[str]  # along which the pair mask and the bias may vary
     labels: Mapping[str, str]  # the code's own names for the parameters
+    demands: Demands = Demands()
 
     def __contains__(self, feature: Feature) -> bool:
         return feature in self.features
 
     @property
     def differentiable(self) -> list[str]:
-        return [name for name in (*self.signature.inputs, *self.signature.parameters) if name in self.arrays]
+        """The inputs and parameters whose gradients are judged."""
+        counted = self.arrays - self.demands.uncounted
+        return [name for name in (*self.signature.inputs, *self.signature.parameters) if name in counted]
+
+    @property
+    def fed(self) -> list[str]:
+        """The outputs that a gradient is fed into."""
+        return [name for name in self.outputs if name not in self.demands.constant]
 
     def gradient_keys(self, case: Case) -> list[Gradient]:
         return list(map(Gradient, self.differentiable)) if case.upstream else []

@@ -19,6 +19,28 @@ class Step(msgspec.Struct, forbid_unknown_fields=True):
     returns: list[str] = []
 
 
+class LayerBackward(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """A backward pass that relies on what the forward call remembered."""
+
+    method: str = "backward"
+    call: list[Any] | None = None  # by default, the gradient of each result
+    returns: list[str] = []  # the arrays whose gradients it returns, in order
+    attributes: dict[str, str] = {}  # where it leaves those of the others
+
+
+class Refusal(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
+    """An input for which the code must raise."""
+
+    init: dict[str, Any] | list[Any] | None = None  # in place of the binding's
+    call: list[str] = []  # each in place of the argument of that name
+    raises: str | list[str] = "Exception"
+
+    def __str__(self) -> str:
+        init = [f"{k}={v}" for k, v in self.init.items()] if isinstance(self.init, dict) else self.init
+        built = [] if init is None else [f"a module built with ({', '.join(map(str, init))})"]
+        return " and ".join(built + [f"a call with {', '.join(self.call)}"] * bool(self.call))
+
+
 class Binding(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     """The keys of a binding file, which docs/bindings.md explains."""
 
@@ -27,9 +49,12 @@ class Binding(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     format: Annotated[int, msgspec.Meta(ge=1)] = FORMAT
     family: str = ""
     returns: list[str] = []
-    init: dict[str, Any] | None = None
+    init: dict[str, Any] | list[Any] | None = None
     method: str = ""
+    setters: dict[str, Any] = {}  # methods, each with the parameters that it takes
     before: list[Step] = []
+    after: list[Step] = []
+    methods: list[Step] = []  # each is checked by itself
     attributes: dict[str, str] = {}  # results left on the module
     inputs_of: dict[str, str] = {}  # results that are fed to one of its layers
     parameters: dict[str, str] = {}
@@ -39,10 +64,20 @@ class Binding(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     fill: float | Literal["min"] | None = None  # of an additive mask; -inf by default
     dtypes: list[Dtype] = []
     framework: FrameworkName | None = None
-    backward: str | bool = ""  # for numpy, what returns the gradients; false for forward-only code
+    backward: str | bool | LayerBackward = ""  # if it is written by hand; false for forward-only code
+    gradients: list[str] | Literal["all", "inputs", "none"] = "all"  # those that count
+    optional: list[str] = []  # arguments that may be None, and biases that a module may lack
+    constant: list[str] = []  # results that carry no gradient
+    refuses: list[Refusal] = []
+    padded_queries: Literal["judged", "unjudged"] = "judged"
     supplied: list[str] = []  # the course's helper files, for a submission that lacks them
     checks: dict[str, Literal["error", "hazard", "waived"]] = {}
     confirm: list[str] = []  # a draft's guesses; nothing runs until the user has deleted them
+
+    @property
+    def name(self) -> str:
+        """Of the class or function."""
+        return self.target.rpartition(":")[2]
 
 
 class Contract(msgspec.Struct, forbid_unknown_fields=True):

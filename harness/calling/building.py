@@ -9,7 +9,8 @@ from typing import Any
 from harness.base.errors import UsageError, nearest
 from harness.base.expressions import evaluate
 from harness.calling.binding import Binding
-from harness.calling.errors import BindingError
+from harness.calling.errors import BindingError, ConstructorRaised
+from harness.calling.misfits import expected_constructor, init_entries, why_not
 from harness.calling.paths import lookup
 
 
@@ -17,38 +18,19 @@ def build(binding: Binding, target: Any, scope: Mapping[str, Any]) -> Any:
     """A class or a factory is called with `init`. A function or an instance is used as it is."""
     if binding.init is None and not isinstance(target, type):
         return target if inspect.isroutine(target) else copy.deepcopy(target)
-    arguments = {name: _value(value, target, scope) for name, value in (binding.init or {}).items()}
+    values = [(keyword, _value(value, target, scope)) for keyword, value in init_entries(binding.init)]
+    positional, keywords = [v for keyword, v in values if not keyword], {k: v for k, v in values if k}
     try:
-        return target(**arguments)
+        return target(*positional, **keywords)
     except Exception as error:
-        explain_misfit("init", target, [], arguments)
-        words = [value for value in arguments.values() if isinstance(value, str)]
+        if reason := why_not(target, positional, keywords):
+            raise BindingError("init", reason, expected_constructor(binding)) from None
+        words = [value for _, value in values if isinstance(value, str)]
         advice = (
-            f" `{words[0]}` is not a size, so it went in as text. {nearest(words[0], scope)}" if words else ""
+            f"`{words[0]}` is not a size, so it went in as text. {nearest(words[0], scope)}" if words else ""
         )
-        shown = ", ".join(f"{name}={value!r}" for name, value in arguments.items())
-        raise BindingError(
-            "init",
-            f"constructing with ({shown}) raised {type(error).__name__}: {error}.{advice} "
-            "If the module needs certain sizes, say so under [sizes].",
-        ) from None
-
-
-def explain_misfit(key: str, function: Any, positional: list[Any], keywords: Mapping[str, Any]) -> None:
-    """After a call failed: blame the binding if the arguments do not fit the signature."""
-    try:
-        called = function if isinstance(function, type) else getattr(function, "forward", function)
-        signature = inspect.signature(called)
-    except (TypeError, ValueError):
-        return
-    names = signature.parameters
-    if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in names.values()):
-        for name in (name for name in keywords if name not in names):
-            raise BindingError(key, f"the code takes no argument `{name}`. {nearest(name, names)}") from None
-    try:
-        signature.bind(*positional, **keywords)
-    except TypeError as error:
-        raise BindingError(key, f"{error}. The code takes ({', '.join(names)}).") from None
+        shown = ", ".join(f"{keyword}=" * bool(keyword) + repr(value) for keyword, value in values)
+        raise ConstructorRaised(f"{binding.name}({shown})", advice) from error
 
 
 def _value(value: Any, target: Any, scope: Mapping[str, Any]) -> Any:
@@ -65,6 +47,8 @@ def _value(value: Any, target: Any, scope: Mapping[str, Any]) -> Any:
         return table
     module, _, name = str(value["new"]).rpartition(":")
     try:
-        return lookup(import_module(module or target.__module__), name)(**table)
+        if (kind := lookup(import_module(module or target.__module__), name)) is None:
+            raise LookupError(f'there is no `{name}`. For a plain object, write "types:SimpleNamespace"')
+        return kind(**table)
     except Exception as error:
         raise BindingError("init", f"cannot build {value['new']}: {type(error).__name__}: {error}") from None

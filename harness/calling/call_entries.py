@@ -1,6 +1,7 @@
 """Reads the entries of `call` and `returns`, such as `mask=pad_mask:S,B as float`."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, Literal, get_args
 
 import msgspec
@@ -38,8 +39,23 @@ class ValueEntry(msgspec.Struct, frozen=True, tag=True):
     value: Any
     keyword: str = ""
 
+    @property
+    def attribute(self) -> str:
+        """The dotted name of a part of the module, if it is written as `self.NAME`."""
+        return self.value[5:] if isinstance(self.value, str) and self.value.startswith("self.") else ""
+
 
 Entry = ArrayEntry | ValueEntry
+
+
+def split_keyword(entry: str) -> tuple[str, str]:
+    """The keyword, which may be empty, and the rest."""
+    return (match[1], match[2].strip()) if (match := _KEYWORD.fullmatch(entry)) else ("", entry)
+
+
+def split_array(text: str) -> tuple[str, str, str] | None:
+    """The name, the axes and the cast, if it describes an array."""
+    return (match[1], match[2], match[3] or "") if (match := _ARRAY.fullmatch(text)) else None
 
 
 class EntryParser:
@@ -49,12 +65,12 @@ class EntryParser:
         self.signature = signature
         self.fixed = fixed
 
-    def argument(self, key: str, entry: Any) -> Entry:
+    def argument(self, key: str, entry: Any, further: Iterable[str] = ()) -> Entry:
         if not isinstance(entry, str):
             return ValueEntry(entry)
-        keyword, text = match.groups() if (match := _KEYWORD.fullmatch(entry)) else ("", entry)
+        keyword, text = split_keyword(entry)
         signature = self.signature
-        arrays = [*signature.inputs, *signature.parameters, *signature.constants]
+        arrays = [*signature.inputs, *signature.parameters, *signature.constants, *further]
         valid = [name for name in arrays if name not in (MASK, PAIR_MASK)]
         valid += MASK_FORMS if MASK in arrays else ()
         return self._parse(key, "lengths:B" if text.strip() == "lengths" else text, valid, keyword)
@@ -64,7 +80,7 @@ class EntryParser:
         return self._parse(key, entry, [*outputs, *(WEIGHT_FORMS if WEIGHTS in outputs else ())])
 
     def step(self, key: str, entry: str) -> Entry:
-        return self._parse(key, entry, [*self.signature.steps])
+        return self._parse(key, entry, [*self.signature.steps, *self.signature.outputs])
 
     def tie(self, axis: str, other: str) -> None:
         axis, other = self._root(axis), self._root(other)
@@ -80,9 +96,9 @@ class EntryParser:
 
     def _parse(self, key: str, text: str, valid: list[str], keyword: str = "") -> Entry:
         """`valid` are the arrays that it may name."""
-        if not (match := _ARRAY.fullmatch(text)):
+        if not (parts := split_array(text)):
             return ValueEntry(text.strip(), keyword)
-        name, written, cast = match.groups(default="")
+        name, written, cast = parts
         if name not in valid:
             raise BindingError(key, f"{text!r} names `{name}`, which is unknown. {nearest(name, valid)}")
         casts: dict[str, Cast] = {each: each for each in get_args(Cast)}

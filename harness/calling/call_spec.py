@@ -11,10 +11,20 @@ from msgspec import structs
 from harness.base.expressions import evaluate, names_in
 from harness.calling.backends import Framework
 from harness.calling.binding import Binding, Contract
-from harness.calling.call_entries import MASK_FORMS, WEIGHT_FORMS, ArrayEntry, Entry, ValueEntry
+from harness.calling.call_entries import (
+    MASK_FORMS,
+    WEIGHT_FORMS,
+    ArrayEntry,
+    Entry,
+    ValueEntry,
+    split_keyword,
+)
 from harness.calling.paths import ModulePath
 from harness.spec import Capabilities, Feature, Scalar
+from harness.spec.capabilities import Demands
 from harness.spec.signature import BATCH, BIAS, MASK, PAIR_MASK, QUERIES, WEIGHTS, Signature
+
+SETTERS = "setters"
 
 
 @dataclass(frozen=True)
@@ -27,6 +37,15 @@ class Call:
     results: tuple[Entry, ...]
 
 
+@dataclass(frozen=True)
+class BackwardCall:
+    """The call of a layer's backward pass, and where its gradients are found."""
+
+    call: Call
+    returns: tuple[str, ...]
+    attributes: dict[str, ModulePath]
+
+
 @dataclass(frozen=True, eq=False)
 class CallSpec:
     """All that a subject needs in order to call the code. It is sent to the worker as it is."""
@@ -34,22 +53,29 @@ class CallSpec:
     binding: Binding  # for the keys that need no parsing
     signature: Signature
     fixed: dict[str, int | str]  # sizes, with the ties that the entries imply
-    before: list[Call]
+    before: list[Call]  # the setters first
     main: Call
     attributes: list[tuple[ModulePath, Entry]]
     inputs_of: list[tuple[ModulePath, Entry]]
     parameters: dict[str, ModulePath]
     contract: Contract | None = None
-    methods: dict[str, Call] = field(default_factory=dict)  # of the contract
+    methods: dict[str, Call] = field(default_factory=dict)  # that are checked by themselves
     options: dict[str, tuple[Scalar, ...]] = field(default_factory=dict)  # the values to try
+    after: list[Call] = field(default_factory=list)
+    backward: BackwardCall | None = None
+
+    @property
+    def calls(self) -> list[Call]:
+        """Those of one forward pass, in order."""
+        return [*self.before, self.main, *self.after]
 
     @cached_property
     def arrays(self) -> list[ArrayEntry]:
-        return [e for call in (*self.before, self.main) for e in call.arguments if isinstance(e, ArrayEntry)]
+        return [e for call in self.calls for e in call.arguments if isinstance(e, ArrayEntry)]
 
     @cached_property
     def results(self) -> list[Entry]:
-        returned = [entry for call in (*self.before, self.main) for entry in call.results]
+        returned = [entry for call in self.calls for entry in call.results]
         return returned + [entry for _, entry in self.attributes + self.inputs_of]
 
     @cached_property
@@ -68,7 +94,42 @@ class CallSpec:
     @cached_property
     def built_from(self) -> set[str]:
         """The names on which the constructor's arguments depend."""
-        return {name for text in _strings(self.binding.init) for name in names_in(text) or ()}
+        init = self.binding.init
+        if isinstance(init, list):
+            init = [split_keyword(entry)[1] if isinstance(entry, str) else entry for entry in init]
+        return {name for text in _strings(init) for name in names_in(text) or ()}
+
+    @cached_property
+    def constant(self) -> set[str]:
+        """The outputs that carry no gradient."""
+        return {WEIGHTS if name in WEIGHT_FORMS else name for name in self.binding.constant}
+
+    @cached_property
+    def counted(self) -> set[str]:
+        """The inputs and parameters whose gradients are judged."""
+        signature, chosen = self.signature, self.binding.gradients
+        if isinstance(chosen, list):
+            return self.given.intersection(chosen)
+        names = {"all": [*signature.inputs, *signature.parameters], "inputs": [*signature.inputs], "none": []}
+        if self.backward:
+            reached = {*self.backward.returns, *self.backward.attributes}
+        elif self.binding.backward:
+            reached = self.given
+        else:  # autograd does not follow a setter into the module
+            passed = (entry for call in self.calls if call.key != SETTERS for entry in call.arguments)
+            reached = {*self.parameters, *(entry.name for entry in passed if isinstance(entry, ArrayEntry))}
+        return reached.intersection(names[chosen], self.given)
+
+    @cached_property
+    def optional(self) -> dict[Entry, str]:
+        """The arguments that may be None, each with a name that tells it from the others."""
+        listed = self.binding.optional
+        entries = [e for call in self.calls for e in call.arguments if {e.keyword, name_of(e)} & {*listed}]
+        names = [entry.keyword or name_of(entry) for entry in entries]
+        return {
+            e: f"{name}[{e.layout.written}]" if names.count(name) > 1 and isinstance(e, ArrayEntry) else name
+            for e, name in zip(entries, names, strict=True)
+        }
 
     @cached_property
     def needed(self) -> set[str]:
@@ -87,7 +148,7 @@ class CallSpec:
         return replace(self, parameters=parameters, binding=structs.replace(self.binding, parameters=labels))
 
     def is_differentiable(self, entry: ArrayEntry) -> bool:
-        return entry.name in self.signature.inputs or entry.name in self.signature.parameters
+        return entry.name not in self.signature.constants and entry.name not in MASK_FORMS
 
     def masks_in(self, entry: ArrayEntry) -> tuple[str, ...]:
         """Which of the case's masks an argument holds. Padding goes in with pairs if it has no other way."""
@@ -96,6 +157,13 @@ class CallSpec:
         apart = any(other.name in MASK_FORMS and QUERIES not in other.factors for other in self.arrays)
         return (PAIR_MASK,) if apart or BATCH not in entry.factors else (MASK, PAIR_MASK)
 
+    def held_by(self, entry: Entry) -> tuple[str, ...]:
+        """The arrays of a case, or the option, that an argument passes."""
+        if not isinstance(entry, ArrayEntry) or entry.name not in MASK_FORMS:
+            return (name_of(entry),)
+        masks = self.masks_in(entry)
+        return (*masks, BIAS) if PAIR_MASK in masks and BIAS not in self.given else masks
+
     def _may_hold(self, condition: str) -> bool:
         choices = {
             name: self.options.get(name, [name in self.given or name in self.outputs])
@@ -103,6 +171,10 @@ class CallSpec:
         }
         scopes = (dict(zip(choices, values, strict=True)) for values in product(*choices.values()))
         return any(evaluate(condition, scope) for scope in scopes)
+
+
+def name_of(entry: Entry) -> str:
+    return entry.name if isinstance(entry, ArrayEntry) else str(entry.value)
 
 
 def _strings(value: Any) -> Iterator[str]:
@@ -122,7 +194,8 @@ def capabilities_of(spec: CallSpec, framework: Framework) -> Capabilities:
     arrays = spec.given.union(*masks.values()).difference(MASK_FORMS, contract.optional if contract else ())
     if any(entry.name in ("additive_mask", "torch_mask") for entry in pairs):
         arrays.add(BIAS)
-    autograd = framework.autograd and binding.backward is not False
+    has_gradients = bool(spec.counted and spec.outputs.keys() - spec.constant)
+    autograd = has_gradients and framework.autograd and binding.backward is not False and not spec.backward
     constants = [entry for entry in spec.arrays if entry.name in signature.constants]
     features = {
         Feature.ORACLE: spec.has_oracle,
@@ -134,7 +207,7 @@ def capabilities_of(spec: CallSpec, framework: Framework) -> Capabilities:
         Feature.CONSTANTS_BY_ROW: all(BATCH in entry.factors for entry in constants),
         Feature.WEIGHTS: WEIGHTS in spec.outputs,
         Feature.CONTEXT: "context" in spec.outputs,
-        Feature.GRADIENTS: autograd or binding.backward,
+        Feature.GRADIENTS: autograd or (has_gradients and binding.backward),
         Feature.AUTOGRAD: autograd,
         Feature.CONTRACT: contract,
         Feature.USES_RNG: contract and framework.name not in contract.ignores_rng,
@@ -151,4 +224,20 @@ def capabilities_of(spec: CallSpec, framework: Framework) -> Capabilities:
         dtypes=(),
         pair_axes=frozenset(set.intersection(*varying) if varying else ()),
         labels=binding.parameters,
+        demands=_demands_of(spec),
     ).in_dtypes(dtypes)
+
+
+def _demands_of(spec: CallSpec) -> Demands:
+    binding, differentiable = spec.binding, {*spec.signature.inputs, *spec.signature.parameters}
+    return Demands(
+        constant=frozenset(spec.constant),
+        uncounted=frozenset(differentiable & spec.given - spec.counted),
+        optional={label: spec.held_by(entry) for entry, label in spec.optional.items()},
+        methods={label: tuple(map(name_of, call.arguments)) for label, call in spec.methods.items()},
+        refusals=tuple(
+            (str(each), (each.raises,) if isinstance(each.raises, str) else tuple(each.raises))
+            for each in binding.refuses
+        ),
+        padded_queries=binding.padded_queries == "judged",
+    )

@@ -19,8 +19,9 @@ class ChunkedSubject(LocalSubject):
     """Code with a KV cache. In `call`, S and the variables describe a chunk, and elsewhere the sequence."""
 
     def answer(self, case: Case, request: Request) -> Observation:
-        assert isinstance(request, Forward)
         case = case.with_arrays({"positions": np.arange(case.sizes[SOURCE])[None]})
+        if not isinstance(request, Forward):
+            return super().answer(case, request)
         self._strided = bool(request.strided)
         reuse = request.reuse and self._can_start_again
         return super().answer(case, msgspec.structs.replace(request, reuse=reuse))
@@ -58,7 +59,7 @@ class ChunkedSubject(LocalSubject):
         main = self.spec.main
         passed = [entry.value for entry in main.arguments if isinstance(entry, ValueEntry)]
         carried = any(isinstance(entry, ValueEntry) and entry.value in passed for entry in main.results)
-        return carried or any(not call.results for call in self.spec.before)
+        return carried or any(call.key == "before" and not call.results for call in self.spec.before)
 
     def _chunk(self, case: Case, start: int, end: int) -> dict[str, Any]:
         behind = np.arange(start, end)[:, None] - np.arange(end)

@@ -1,12 +1,21 @@
-"""The ways in which a call goes wrong without the code raising anything itself."""
+"""The ways in which a call goes wrong, besides an exception in the code that was called."""
 
 
 class BindingError(Exception):
     """The binding does not describe the code. `key` is the binding's key that is at fault."""
 
-    def __init__(self, key: str, message: str) -> None:
-        super().__init__(f"`{key}`: {message}")
+    def __init__(self, key: str, message: str, expected: str = "") -> None:
+        """`expected` shows how the code was to be called, for a student who cannot change the binding."""
+        super().__init__(f"`{key}`: {message}" + f" Expected: {expected}." * bool(expected))
         self.key, self.message = key, message
+
+
+class ConstructorRaised(Exception):
+    """The code's own constructor raised `__cause__`. `call` shows what it was given."""
+
+    def __init__(self, call: str, advice: str) -> None:
+        super().__init__(call)
+        self.call, self.advice = call, advice  # on what in the binding may have led to it
 
 
 class WrongReturn(Exception):

@@ -1,13 +1,18 @@
 """Collects the gradients of a call, from autograd or from a backward pass that was written by hand."""
 
 from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from harness.calling.backends.numpy_backend import Backend, described
 from harness.calling.call_entries import ArrayEntry
 from harness.calling.call_spec import CallSpec
-from harness.calling.errors import BindingError, WrongReturn
+from harness.calling.errors import BindingError, WrongReturn, WrongShape
 from harness.calling.parameters import Parameters, is_bias
+from harness.calling.paths import ModulePath, lookup, put
 from harness.calling.tensors import Tensors
 from harness.spec import Array, Case
 
@@ -20,22 +25,23 @@ def from_autograd(
     taken = {key: backend.gradient(name, tensor) for key, (name, tensor) in distinct.items()}
     theirs = {name: taken[id(tensor)] for name, tensor in parameters.held.items()}
     # A weight that the oracle was not told of is no fault of the code, unless a contract lists them all.
-    for name in parameters.unmapped if spec.has_oracle and not spec.contract else ():
+    all_are_mapped = spec.has_oracle and not spec.contract and not spec.binding.setters
+    for name in parameters.unmapped if all_are_mapped else ():
         if not is_bias(name) and theirs[name] is not None:
             raise BindingError(
                 "parameters",
                 f"the outputs depend on `{name}`, which is not mapped. Map it; or, if it belongs to a "
                 "later layer, take the result before that layer with `inputs_of`; or map nothing.",
             )
-    passed = (entry for entry in tensors if tensors[entry] is not None and spec.is_differentiable(entry))
+    passed = (entry for entry in tensors if tensors[entry] is not None and entry.name in spec.counted)
     leaves = {entry: backend.gradient(entry.name, tensors[entry]) for entry in passed}
     return _summed(case, leaves) | parameters.gradients(case, theirs)
 
 
-def from_returned(
+def from_dict(
     spec: CallSpec, backend: Backend, parameters: Parameters, case: Case, returned: Any
 ) -> dict[str, Array]:
-    """Reads them from what a handwritten backward pass returned."""
+    """Reads them from the dict that a handwritten backward pass returned."""
     if not isinstance(returned, Mapping):
         raise WrongReturn(f"backward returned {described(returned)}, and should return a dict")
     found = {n: backend.array(f"the gradient of {n}", g) for n, g in returned.items() if g is not None}
@@ -43,8 +49,58 @@ def from_returned(
         if name in found and found[name].shape != parameter.shape:
             shapes = f"{list(found[name].shape)}, and should be {list(parameter.shape)}"
             raise WrongReturn(f"the gradient of {name} has shape {shapes}")
-    passed = (e for e in spec.arrays if e in spec.main.arguments and spec.is_differentiable(e))
-    return _summed(case, {e: found.get(e.name) for e in passed}) | parameters.gradients(case, found)
+    passed = (e for e in spec.arrays if e in spec.main.arguments or e.name in spec.signature.parameters)
+    leaves = {entry: found.get(entry.name) for entry in passed if spec.is_differentiable(entry)}
+    return _summed(case, leaves) | parameters.gradients(case, found)
+
+
+def from_layer(spec: CallSpec, backend: Backend, module: Any, case: Case, returned: Any) -> dict[str, Array]:
+    """Reads them from what a layer's backward pass returned, and from the attributes that it set."""
+    assert spec.backward
+    order = spec.backward.returns
+    if isinstance(returned, Mapping):
+        returned = [returned.get(name) for name in order]
+    values = returned if isinstance(returned, tuple | list) else [returned]
+    if len(values) < len(order):
+        wanted = f"the gradients of ({', '.join(order)})"
+        raise WrongReturn(f"backward returned {described(returned)}, and should return {wanted}")
+    found: list[tuple[str, Any, ModulePath | None]] = [
+        (name, value, None) for name, value in zip(order, values, strict=False)
+    ]
+    found += [(name, lookup(module, path.name), path) for name, path in spec.backward.attributes.items()]
+    gradients: dict[str, Array] = {}
+    unused = list(spec.arrays)
+    for name, value, path in (each for each in found if each[0] in spec.counted):
+        label = f"the gradient of {name}" + (f", in `{path.name}`," if path else "")
+        if entry := next((entry for entry in unused if entry.name == name), None):
+            unused.remove(entry)
+        if value is None and not path:
+            continue
+        array = backend.plain_array(label, value)
+        if path and (path.index or path.transposed):
+            ours = _reshaped(label, path.view(array, case.sizes), case.arrays[name].shape)
+        elif name in spec.parameters:
+            place = replace(spec.parameters[name], name=path.name) if path else spec.parameters[name]
+            ours = _reshaped(label, place.view(array, case.sizes), case.arrays[name].shape)
+        else:
+            layout = (entry or next(each for each in spec.arrays if each.name == name)).layout
+            if name in spec.signature.parameters:
+                array = _reshaped(label, array, layout.shape(case.sizes))
+            ours = layout.to_ours(label, array, case.sizes)
+        gradients[name] = gradients[name] + ours if name in gradients else ours
+    for _, value, path in found:
+        # As an optimiser would, since some layers add each gradient to the last.
+        if path and isinstance(value, np.ndarray):
+            with suppress(AttributeError):  # a property
+                put(module, path.name, np.zeros_like(value))
+    return gradients
+
+
+def _reshaped(label: str, array: Array, shape: tuple[int, ...]) -> Array:
+    """A parameter's gradient may have unit axes, or lack them."""
+    if array.squeeze().shape != tuple(size for size in shape if size != 1):
+        raise WrongShape(f"{label} has shape {list(array.shape)}, and should be {list(shape)}")
+    return array.reshape(shape)
 
 
 def _summed(case: Case, leaves: Mapping[ArrayEntry, Array | None]) -> dict[str, Array]:

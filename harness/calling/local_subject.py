@@ -2,24 +2,46 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack, nullcontext
+from dataclasses import replace
+from functools import partial
+from inspect import isroutine
 from typing import Any
+
+from msgspec import structs
 
 from harness.base.errors import UsageError, nearest
 from harness.base.expressions import evaluate
 from harness.calling import gradients
 from harness.calling.backends import FRAMEWORKS
 from harness.calling.backends.numpy_backend import Backend, described
-from harness.calling.building import build, explain_misfit
+from harness.calling.binding import Binding, Refusal
+from harness.calling.building import build
 from harness.calling.call_entries import WEIGHT_FORMS, ArrayEntry, Entry, ValueEntry
-from harness.calling.call_spec import Call, CallSpec
+from harness.calling.call_spec import SETTERS, Call, CallSpec, name_of
+from harness.calling.encodings.masks import argument
 from harness.calling.errors import BindingError, WrongReturn
+from harness.calling.misfits import expected_call, expected_constructor, why_not
 from harness.calling.parameters import Parameters
 from harness.calling.paths import lookup
-from harness.calling.subject import ONE_CALL, CodeError, Forward, Observation, Request, results_of
+from harness.calling.refusals import spoilt_call
+from harness.calling.subject import (
+    ONE_CALL,
+    CodeError,
+    Forward,
+    Method,
+    Observation,
+    Refused,
+    Request,
+    results_of,
+)
 from harness.calling.tensors import TensorMaker, Tensors
 from harness.spec import SOURCE, WEIGHTS, Array, Case
 
 Arguments = tuple[list[Any], dict[str, Any]]  # by position, and by keyword
+_LAYER_STYLE = (
+    " If it takes only the gradient of the result, as a layer's does, the binding must say what it returns: "
+    'backward = { returns = ["query", "keys", "values"] }.'
+)
 
 
 class LocalSubject:
@@ -29,7 +51,9 @@ class LocalSubject:
         self.spec, self.backend, self.namespace = spec, backend, namespace
         self.tensors = TensorMaker(spec, backend)
         self.module: Any = None
-        self._built_from: dict[str, Any] = {}
+        self._built_from: dict[str, Any] | None = None
+        self._latest: dict[str, Any] = {}  # the scope and the results of the latest forward pass
+        self._left_out: list[Entry] = []
 
     def run(self, case: Case, request: Request = ONE_CALL) -> Observation:
         try:
@@ -38,23 +62,27 @@ class LocalSubject:
             return Observation(error=CodeError.of(error))
 
     def answer(self, case: Case, request: Request) -> Observation:
-        assert isinstance(request, Forward), "only a contract has other requests"
         spec, backend = self.spec, self.backend
+        if isinstance(request, Method):
+            return self._by_itself(case, spec.methods[request.name])
+        if isinstance(request, Refused):
+            return self._refused(case, spec.binding.refuses[request.index])
+        assert isinstance(request, Forward), "only a contract has other requests"
         # A module is good only for the sizes and options that its constructor was given.
         built_from = {name: value for name, value in self.scope(case).items() if name in spec.built_from}
         if not request.reuse or built_from != self._built_from:
-            self.module, self._built_from = self.new_module(case), built_from
-            self.parameters = Parameters(spec, backend, self.module)
+            self._start(case)
+            self._built_from = built_from
         self.parameters.load(case, request.parameter_scale)
         tensors = self.tensors.arguments(case, request)
         with backend.inference() if request.inference else nullcontext():
             outputs = self.forward(case, request, tensors)
 
-        upstream, autograd = self.tensors.upstream(case, request), FRAMEWORKS[backend.name].autograd
+        upstream = self.tensors.upstream(case, request)
+        autograd = FRAMEWORKS[backend.name].autograd and not spec.backward
         found: dict[str, Array] = {}
         if case.upstream and not autograd:  # at once: it may rely on what the latest forward call left behind
-            returned = self.call_backward(case, tensors, upstream)
-            found = gradients.from_returned(spec, backend, self.parameters, case, returned)
+            found = self._gradients_by_hand(case, tensors, upstream)
         if request.interrupted:
             other = case.with_arrays({n: -a for n, a in case.arrays.items() if n in spec.signature.inputs})
             self.forward(other, request, self.tensors.arguments(other))
@@ -63,14 +91,10 @@ class LocalSubject:
             backend.backward([outputs[name] for name in upstream], list(upstream.values()))
             found = gradients.from_autograd(spec, backend, self.parameters, case, tensors)
         changed = self.tensors.changed(case, tensors, upstream) if request.watch else {}
-        return Observation(results_of(results, found), changed)
+        return Observation(results_of(results, {n: found[n] for n in found if n in spec.counted}), changed)
 
     def new_module(self, case: Case) -> Any:
-        name = self.spec.binding.target.rpartition(":")[2]
-        if (target := lookup(self.namespace, name)) is None:
-            defined = [name for name, value in vars(self.namespace).items() if callable(value)]
-            raise BindingError("target", f"there is no `{name}`. {nearest(name, defined)}")
-        self.module = build(self.spec.binding, target, self.scope(case))
+        self.module = self._constructed(self.spec.binding, case)
         if self.backend.prepare(self.module, case.dtype) or self.spec.binding.lazy:
             self.forward(case, ONE_CALL, self.tensors.arguments(case))
         if callable(getattr(self.module, "eval", None)):
@@ -88,9 +112,15 @@ class LocalSubject:
         """The outputs, in the code's own layout and array type."""
         scope = self.scope(case) | dict.fromkeys(self.spec.carried)
         outputs: dict[str, Any] = {}
+        left_out = style.absent if style.leave_out else ()
+        self._left_out = [entry for entry, label in self.spec.optional.items() if label in left_out]
         for call in self.spec.before:
             outputs |= self.invoke(call, tensors, scope)
-        return outputs | self.main_call(case, tensors, scope)
+        outputs |= self.main_call(case, tensors, scope)
+        for call in self.spec.after:
+            outputs |= self.invoke(call, tensors, scope := scope | outputs)
+        self._latest = scope | outputs
+        return outputs
 
     def main_call(self, case: Case, tensors: Tensors, scope: dict[str, Any]) -> dict[str, Any]:
         found: dict[Entry, Any] = {}
@@ -112,50 +142,120 @@ class LocalSubject:
 
     def invoke(self, call: Call, tensors: Tensors, scope: dict[str, Any]) -> dict[str, Any]:
         """Makes one call."""
-        function = self.method(call.method, "method" if call is self.spec.main else call.key)
-        positional, keywords = self.arguments(call, tensors, scope)
-        try:
-            returned = function(*positional, **keywords)
-        except TypeError:
-            explain_misfit(call.key, function, positional, keywords)
-            raise
-        is_one_value = len(call.results) == 1 and isinstance(call.results[0], ValueEntry)
-        several = isinstance(returned, tuple | list) and not is_one_value
-        if len(call.results) > (len(returned) if several else 1):
-            names = ", ".join(e.name if isinstance(e, ArrayEntry) else e.value for e in call.results)
-            raise WrongReturn(f"the result is {described(returned)}, and should be ({names})")
         outputs: dict[str, Any] = {}
-        for entry, value in zip(call.results, returned if several else [returned], strict=False):
+        for entry, value in _paired(call, self._returned_by(call, tensors, scope)):
             outputs |= self._received(entry, value, scope)
         return outputs
 
     def arguments(self, call: Call, tensors: Tensors, scope: Mapping[str, Any]) -> Arguments:
+        def passed(entry: Entry) -> Any:
+            if isinstance(entry, ArrayEntry):
+                return tensors[entry]
+            if not entry.attribute:
+                return evaluate(entry.value, scope)
+            if (part := lookup(self.module, entry.attribute)) is None:
+                raise BindingError(call.key, f"the module has no `{entry.attribute}`.")
+            return part
+
         try:
-            values = [
-                (e.keyword, tensors[e] if isinstance(e, ArrayEntry) else evaluate(e.value, scope))
-                for e in call.arguments
-            ]
+            values = [(entry.keyword, passed(entry)) for entry in call.arguments]
         except UsageError as error:
             raise BindingError(call.key, str(error)) from None
         return [value for keyword, value in values if not keyword], {k: value for k, value in values if k}
 
     def method(self, name: str, key: str) -> Any:
-        if not name:
-            return self.module if callable(self.module) else self.method("forward", key)
-        if not callable(found := lookup(self.module, name) or lookup(self.namespace, name)):
-            public = [name for name in vars(type(self.module)) if not name.startswith("_")]
+        if not name and callable(self.module) and not _lacks_forward(self.module):
+            return self.module
+        name = name or "forward"
+        found = lookup(self.module, name) or lookup(self.namespace, name)
+        if not callable(found) or (name == "forward" and _lacks_forward(self.module)):
+            owner = lookup(self.module, name.rpartition(".")[0]) if "." in name else self.module
+            public = [name for name in vars(type(owner)) if not name.startswith("_")]
             raise BindingError(key, f"there is no method `{name}`. {nearest(name, public)}")
         return found
 
     def call_backward(self, case: Case, tensors: Tensors, upstream: Mapping[str, Any]) -> Any:
-        scope = self.scope(case) | dict.fromkeys(self.spec.carried)
-        positional, keywords = self.arguments(self.spec.main, tensors, scope)
-        backward = self.method(str(self.spec.binding.backward), "backward")
-        return backward(*positional, **keywords, **{f"d_{name}": fed for name, fed in upstream.items()})
+        """Of a backward pass that takes the forward call's arguments again."""
+        fed = {f"d_{name}": tensor for name, tensor in upstream.items()}
+        arguments = (*self.spec.main.arguments, *(ValueEntry(name, name) for name in fed))
+        call = Call("backward", str(self.spec.binding.backward), arguments, ())
+        return self._returned_by(call, tensors, self.scope(case) | dict.fromkeys(self.spec.carried) | fed)
 
     def ours(self, entry: ArrayEntry, label: str, value: Any, case: Case) -> Array:
         """A result, in the family's layout."""
-        return entry.layout.to_ours(label, self.backend.array(label, value), case.sizes)
+        read = self.backend.plain_array if entry.name in self.spec.constant else self.backend.array
+        return entry.layout.to_ours(label, read(label, value), case.sizes)
+
+    def _start(self, case: Case) -> None:
+        self.module, self._built_from = self.new_module(case), None
+        self.parameters = Parameters(self.spec, self.backend, self.module)
+
+    def _constructed(self, binding: Binding, case: Case) -> Any:
+        if (target := lookup(self.namespace, binding.name)) is None:
+            defined = [name for name, value in vars(self.namespace).items() if callable(value)]
+            expected = expected_call(self.spec, self.spec.main, is_function=binding.init is None)
+            expected = expected if binding.init is None else f"{expected_constructor(binding)}.{expected}"
+            raise BindingError(
+                "target", f"there is no `{binding.name}`. {nearest(binding.name, defined)}", expected
+            )
+        return build(binding, target, self.scope(case))
+
+    def _returned_by(self, call: Call, tensors: Tensors, scope: Mapping[str, Any]) -> Any:
+        expected = partial(expected_call, self.spec, call, isroutine(self.module))
+        try:
+            function = self.method(call.method, "method" if call.key == "call" else call.key)
+        except BindingError as error:
+            raise BindingError(error.key, error.message, expected()) from None
+        positional, keywords = self.arguments(call, tensors, scope)
+        if self._left_out:
+            fewer = self.arguments(_shortened(call, self._left_out), tensors, scope)
+            positional, keywords = (positional, keywords) if why_not(function, *fewer) else fewer
+        try:
+            return function(*positional, **keywords)
+        except TypeError:
+            if not (reason := why_not(function, positional, keywords)):
+                raise
+            undeclared = call.key == "backward" and not self.spec.backward
+            raise BindingError(call.key, reason + _LAYER_STYLE * undeclared, expected()) from None
+
+    def _gradients_by_hand(
+        self, case: Case, tensors: Tensors, upstream: Mapping[str, Any]
+    ) -> dict[str, Array]:
+        spec, backend = self.spec, self.backend
+        if not spec.backward:
+            returned = self.call_backward(case, tensors, upstream)
+            return gradients.from_dict(spec, backend, self.parameters, case, returned)
+        scope = self._latest | {entry.name: tensor for entry, tensor in tensors.items()}
+        scope |= {f"d_{name}": tensor for name, tensor in upstream.items()}
+        returned = self._returned_by(spec.backward.call, tensors, scope)
+        return gradients.from_layer(spec, backend, self.module, case, returned)
+
+    def _by_itself(self, case: Case, call: Call) -> Observation:
+        self._start(case)
+        self.parameters.load(case)
+        entries = [entry for entry in (*self.spec.arrays, *call.arguments) if isinstance(entry, ArrayEntry)]
+        tensors = {
+            entry: self.tensors.one(entry, argument(self.spec, entry, case), case) for entry in entries
+        }
+        scope = self.scope(case) | dict.fromkeys(self.spec.carried)
+        for setter in (each for each in self.spec.before if each.key == SETTERS):
+            self.invoke(setter, tensors, scope)
+        results = _paired(call, self._returned_by(call, tensors, scope))
+        arrays = [(entry, value) for entry, value in results if isinstance(entry, ArrayEntry)]
+        return Observation({e.name: self.ours(e, f"`{e.name}`", value, case) for e, value in arrays})
+
+    def _refused(self, case: Case, refusal: Refusal) -> Observation:
+        """The parameters are left as they start, since the module may be of another size than the case."""
+        spec, scope = self.spec, self.scope(case) | dict.fromkeys(self.spec.carried)
+        binding = spec.binding if refusal.init is None else structs.replace(spec.binding, init=refusal.init)
+        self.module, self._built_from, self._left_out = self._constructed(binding, case), None, []
+        if refusal.call:
+            self.backend.prepare(self.module, case.dtype)
+            call, spoilt = spoilt_call(spec, refusal, self.backend, case, scope)
+            tensors = self.tensors.arguments(case) | spoilt
+            for each in (*spec.before, call):
+                self.invoke(each, tensors, scope)
+        return Observation()
 
     def _received(self, entry: Entry, value: Any, scope: dict[str, Any]) -> dict[str, Any]:
         """An output under its name. What has a bare name goes into `scope`, for later calls."""
@@ -168,3 +268,29 @@ class LocalSubject:
         if self.backend.array(f"`{entry.name}`", value).ndim == axes:  # else its shape is reported
             value = self.backend.weights_from(entry.name, value, entry.layout.position(SOURCE, scope))
         return {WEIGHTS: value}
+
+
+def _paired(call: Call, returned: Any) -> list[tuple[Entry, Any]]:
+    """Each of the call's results, with its value."""
+    is_one_value = len(call.results) == 1 and isinstance(call.results[0], ValueEntry)
+    values = returned if isinstance(returned, tuple | list) and not is_one_value else [returned]
+    if len(call.results) > len(values):
+        names = ", ".join(map(name_of, call.results))
+        raise WrongReturn(f"the result is {described(returned)}, and should be ({names})")
+    return list(zip(call.results, values, strict=False))
+
+
+def _shortened(call: Call, left_out: list[Entry]) -> Call:
+    """A positional argument can be left out only if none comes after it."""
+    positional = [entry for entry in call.arguments if not entry.keyword]
+    while positional and positional[-1] in left_out:
+        positional.pop()
+    return replace(
+        call, arguments=(*positional, *(e for e in call.arguments if e.keyword and e not in left_out))
+    )
+
+
+def _lacks_forward(module: Any) -> bool:
+    """Whether it is a torch module that defines neither `forward` nor `__call__`."""
+    inherited = getattr(lookup(module, "forward"), "__name__", "") == "_forward_unimplemented"
+    return inherited and lookup(type(module), "__call__.__name__") != "__call__"

@@ -25,7 +25,9 @@ class Parameters:
                 self.held[path.name] = lookup(module, path.name)
             if not hasattr(self.held[path.name], "shape"):
                 named = [name for name in self.held if name != path.name]
-                raise BindingError(path.key, f"there is no `{path.name}`. {nearest(path.name, named)}")
+                layers = ", ".join(dict.fromkeys(each.name for each in spec.parameters.values()))
+                reason = f"there is no `{path.name}`. {nearest(path.name, named)}"
+                raise BindingError(path.key, reason, f"a module with {layers}")
         mapped = {id(self.held[path.name]) for path in spec.parameters.values()}
         self.unmapped = [name for name, tensor in self.held.items() if id(tensor) not in mapped]
 

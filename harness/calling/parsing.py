@@ -2,14 +2,16 @@
 
 import graphlib
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from harness.base.errors import nearest
 from harness.base.expressions import evaluate, names_in
 from harness.base.toml_file import read_toml
-from harness.calling.binding import FORMAT, Binding, Contract, Step
+from harness.calling import terms
+from harness.calling.binding import FORMAT, Binding, Contract, LayerBackward, Step
 from harness.calling.call_entries import MASK_FORMS, WEIGHT_FORMS, Entry, EntryParser, ValueEntry
-from harness.calling.call_spec import Call, CallSpec
+from harness.calling.call_spec import SETTERS, Call, CallSpec
 from harness.calling.errors import BindingError
 from harness.calling.paths import ModulePath
 from harness.spec import Scalar, Signature
@@ -38,20 +40,29 @@ def parse_binding(binding: Binding, signature: Signature, contract: Contract | N
 
     for name in (name for name in binding.parameters if name not in signature.parameters):
         raise BindingError("parameters", f"`{name}` is unknown. {nearest(name, signature.parameters)}")
+    setters = [call(SETTERS, step) for step in terms.setter_steps(binding.setters, signature)]
+    results = [*signature.outputs]
+    after = [Step(s.method, [terms.by_name(e, results) for e in s.call], s.returns) for s in binding.after]
+    mapped = terms.mapped_parameters(binding)
     spec = CallSpec(
         binding,
         signature,
         parser.fixed,
-        before=[call("before", step) for step in binding.before],
+        before=setters + [call("before", step) for step in binding.before],
         main=call("call", Step(binding.method, binding.call, binding.returns)),
+        after=[call("after", step) for step in after],
         attributes=places("attributes", binding.attributes),
         inputs_of=places("inputs_of", binding.inputs_of),
-        parameters={n: ModulePath.parse(f"parameters.{n}", at, axes) for n, at in binding.parameters.items()},
+        parameters={n: ModulePath.parse(f"parameters.{n}", at, axes) for n, at in mapped.items()},
         contract=contract,
         methods={s.method: call("methods", s, parser.step) for s in contract.methods} if contract else {},
     )
+    spec.methods.update(terms.further_methods(binding, parser))
+    if isinstance(binding.backward, LayerBackward):
+        spec = replace(spec, backward=terms.backward_call(spec, binding.backward, parser))
     spec.options.update(_options(spec, set(axes)))
     _check_complete(spec)
+    terms.check_terms(spec)
     for name, fallback in signature.optional.items():
         if fallback and name not in spec.given:
             for pair in zip(*(signature.factors(signature.axes(n)) for n in (name, fallback)), strict=True):
@@ -87,10 +98,12 @@ def _options(spec: CallSpec, axes: set[str]) -> dict[str, tuple[Scalar, ...]]:
     choices = signature.options
     known = {*axes, *choices, *spec.carried, *signature.variables}
     in_calls: set[str] = set()
-    for call in (*spec.before, spec.main):
+    earlier = {"after": {*spec.outputs}, "backward": {*spec.outputs, *(entry.name for entry in spec.arrays)}}
+    earlier["backward"] |= {f"d_{name}" for name in spec.outputs.keys() - spec.constant}
+    for call in (*spec.calls, *spec.methods.values(), *([spec.backward.call] if spec.backward else [])):
         for entry in call.arguments:
-            if isinstance(entry, ValueEntry) and isinstance(entry.value, str):
-                in_calls |= _names_of(call.key, entry.value, known, signature)
+            if isinstance(entry, ValueEntry) and isinstance(entry.value, str) and not entry.attribute:
+                in_calls |= _names_of(call.key, entry.value, known | earlier.get(call.key, set()), signature)
     # A text in `init`, or a carried name, may be spelt like an opt-in option without meaning it.
     absent = set(signature.opt_in) - declared.keys() - (in_calls - spec.carried)
     passed = in_calls | spec.built_from

@@ -48,5 +48,18 @@ def lookup(module: Any, dotted: str) -> Any:
     """None if there is nothing of that name."""
     for part in dotted.split("."):
         indexed = part.isdigit() and isinstance(module, list | tuple) and int(part) < len(module)
-        module = module[int(part)] if indexed else getattr(module, part, None)
+        if isinstance(module, dict) and part in module:
+            module = module[part]
+        else:
+            module = module[int(part)] if indexed else getattr(module, part, None)
     return module
+
+
+def put(module: Any, dotted: str, value: Any) -> None:
+    """Replaces what `lookup` finds."""
+    path, _, last = dotted.rpartition(".")
+    owner = lookup(module, path) if path else module
+    if isinstance(owner, dict | list):
+        owner[int(last) if isinstance(owner, list) else last] = value  # type: ignore[index]
+    else:
+        setattr(owner, last, value)

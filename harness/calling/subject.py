@@ -2,12 +2,12 @@
 
 import traceback
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal, Protocol
 
 import msgspec
 
-from harness.calling.errors import BindingError, WrongReturn, WrongShape
+from harness.calling.errors import BindingError, ConstructorRaised, WrongReturn, WrongShape
 from harness.spec import Array, Case, Gradient, Results
 
 MAX_MESSAGE = 600
@@ -28,6 +28,8 @@ class Forward(_Request, frozen=True):
     watch: bool = False  # also say which arguments the call changed
     lists: bool = False  # pass masks and lengths as Python lists
     parameter_scale: float = 1.0  # for parameters that have no map
+    absent: tuple[str, ...] = ()  # optional arguments to pass as None
+    leave_out: bool = False  # or not to pass at all, where the code has a default for them
 
 
 class ForwardAfter(Forward, frozen=True):
@@ -47,9 +49,15 @@ class Verbatim(_Request, frozen=True):
 
 
 class Method(_Request, frozen=True):
-    """A call of one of the contract's further methods."""
+    """A call of one of the further methods, by itself."""
 
     name: str
+
+
+class Refused(_Request, frozen=True):
+    """A call with one of the inputs that the binding says must be refused."""
+
+    index: int
 
 
 class Function(_Request, frozen=True):
@@ -65,7 +73,7 @@ class Construct(_Request, frozen=True):
     seeded: bool = True
 
 
-Request = Forward | ForwardAfter | ForwardBypassing | Verbatim | Method | Function | Construct
+Request = Forward | ForwardAfter | ForwardBypassing | Verbatim | Method | Refused | Function | Construct
 ONE_CALL = Forward()
 
 
@@ -78,11 +86,17 @@ class CodeError:
     message: str
     types: tuple[str, ...] = ()  # the exception's class, then its bases
     stack: tuple[tuple[str, int, str], ...] = ()  # file, line, function; outermost first
+    constructing: str = ""  # the call of the constructor, if it was that which raised
+    advice: str = ""  # for the author of the binding
 
     @classmethod
     def of(cls, error: BaseException) -> "CodeError":
         if isinstance(error, BindingError):
             return cls("binding", str(error)[:2000])
+        if isinstance(error, ConstructorRaised) and error.__cause__:
+            return replace(
+                cls.of(error.__cause__), constructing=error.call[:MAX_MESSAGE], advice=error.advice
+            )
         if isinstance(error, WrongReturn):
             return cls("misshapen" if isinstance(error, WrongShape) else "returned", str(error)[:2000])
         walked = traceback.walk_tb(error.__traceback__)

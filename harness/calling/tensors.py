@@ -26,6 +26,8 @@ class TensorMaker:
     def arguments(self, case: Case, style: Forward = ONE_CALL) -> Tensors:
         """With `reuse`, the last ones are kept and written into."""
         values = {entry: argument(self._spec, entry, case) for entry in self._spec.arrays}
+        optional = self._spec.optional
+        values |= {entry: None for entry in values if optional.get(entry) in style.absent}
         tensors = {}
         for entry, value in values.items():
             old = self._last[0].get(entry) if style.reuse and entry.cast != "list" else None
@@ -44,7 +46,8 @@ class TensorMaker:
         if value is None:
             return None
         if self._spec.is_differentiable(entry):
-            return self._backend.tensor(value, case.dtype, bool(case.upstream), style.strided)
+            recorded = bool(case.upstream) and entry.name in self._spec.counted and not self._spec.backward
+            return self._backend.tensor(value, case.dtype, recorded, style.strided)
         if style.lists or entry.cast == "list":
             return value.tolist()
         return self._backend.constant(value, case.dtype, style.strided)

@@ -43,4 +43,6 @@ def cause_of(event: CodeError | WorkerEnded) -> tuple[str, str]:
         return text, "Remove that import."
     if "ModuleNotFoundError" in event.types:
         return f"the code raised {raised}", "Hand in that file too, or remove the import."
-    return f"the code raised {raised}", ""
+    built = _ADDRESS.sub("", event.constructing)
+    culprit = f"constructing {built}" if built else "the code"
+    return f"{culprit} raised {raised}", ""

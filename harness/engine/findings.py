@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,10 +17,14 @@ from harness.properties.context import Violation
 from harness.reports.model import CheckResult, Pitfall
 from harness.reports.words import sentence
 from harness.sandbox.ending import WorkerEnded
-from harness.spec import Case
+from harness.spec import QUERIES, SOURCE, Case
 
 NEEDS_HISTORY = "In a new process this input passes, so the result depends on earlier calls."
 HISTORY_HINT = "Look for a cache or other state in a global, a class attribute or a default argument."
+UNEQUAL_LENGTHS_HINT = (
+    "It runs with as many queries as keys. Look for the length of one that is used for the other, as in a "
+    "reshape of the keys or in a mask."
+)
 
 
 @dataclass
@@ -90,7 +95,24 @@ def _describe(result: CheckResult, runner: Runner, outcome: CheckOutcome, locate
     result.message, result.example = violation.message, example_of(runner, violation)
     if violation.error:
         describe_event(result, violation.error, locate)
+        result.message = violation.when + result.message
+        result.hint = result.hint or violation.hint or _hint_for_unequal_lengths(runner, outcome, case)
     return case
+
+
+def _hint_for_unequal_lengths(runner: Runner, outcome: CheckOutcome, case: Case) -> str:
+    """If the code crashes only where the numbers of queries and of keys differ."""
+    queries, source = (case.sizes.get(axis) for axis in (QUERIES, SOURCE))
+    if not queries or not source or queries == source:
+        return ""
+    axis, size = (QUERIES, source) if queries < source else (SOURCE, queries)
+    square = runner.formula.resized(
+        case, runner.capabilities, axis, [n % case.sizes[axis] for n in range(size)]
+    )
+    with suppress(WorkerEnded):
+        if square and not ((violation := runner.violation(outcome.check, square)) and violation.error):
+            return UNEQUAL_LENGTHS_HINT
+    return ""
 
 
 def _fingerprint(outcomes: Sequence[CheckOutcome]) -> str:

@@ -152,7 +152,8 @@ class PitfallSearch:
         labels = tuple(variant.label for variant in guess)
         if labels not in self._subjects:
             found = (self._references.catalogue.mutated(guess, flavour) for flavour in self._flavours)
-            self._subjects[labels] = next((self._references[each] for each in found if each), None)
+            judged = (self._runner.of(self._references[each]).subject for each in found if each)
+            self._subjects[labels] = next(judged, None)
         return self._subjects[labels]
 
     def _observe(self, stage: Stage) -> _StageResults | None:

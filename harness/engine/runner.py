@@ -12,6 +12,7 @@ from harness.properties.check import Check
 from harness.properties.context import CheckContext, Inconclusive, NotApplicable, Rules, Setup, Violation
 from harness.properties.expectations.oracle_cache import OracleCache
 from harness.properties.expectations.worst_case import WorstCaseBound
+from harness.properties.padded_queries import RealQueriesOnly, fed_at_real_queries
 from harness.reports.model import Status
 from harness.sandbox.ending import WorkerEnded
 from harness.spec import SOURCE, Capabilities, Case
@@ -28,13 +29,14 @@ class Runner(Setup):
     @classmethod
     def bounded(cls, oracle: OracleCache, capabilities: Capabilities, subject: Subject, rules: Rules) -> Self:
         """Against the worst-case bound."""
-        return cls(oracle.formula, capabilities, subject, WorstCaseBound(oracle, capabilities), rules)
+        bound = WorstCaseBound(oracle, capabilities)
+        return cls(oracle.formula, capabilities, subject, bound, rules).of(subject)
 
     def violation(self, check: Check, case: Case) -> Violation | None:
         """One trial, by itself."""
         try:
             with np.errstate(all="ignore"):
-                check.test(CheckContext(self), case)
+                check.test(CheckContext(self), fed_at_real_queries(self.capabilities, case))
         except Violation as violation:
             return violation.with_traceback(None)
         except (Inconclusive, NotApplicable):
@@ -42,6 +44,8 @@ class Runner(Setup):
         return None
 
     def of(self, subject: Subject) -> Self:
+        if not self.capabilities.demands.padded_queries and not isinstance(subject, RealQueriesOnly):
+            subject = RealQueriesOnly(subject, self.formula, self.capabilities, self.expectation)
         return replace(self, subject=subject)
 
 
@@ -130,7 +134,7 @@ def _try(runner: Runner, outcome: CheckOutcome, search: CaseSource, backward_run
         outcome.longest = max(outcome.longest, case.sizes.get(SOURCE, 0))
         try:
             with np.errstate(all="ignore"):
-                check.test(ctx, case)
+                check.test(ctx, fed_at_real_queries(runner.capabilities, case))
         except NotApplicable:
             outcome.trials -= 1
         except Inconclusive as doubt:

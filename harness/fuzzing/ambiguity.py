@@ -1,6 +1,8 @@
 """Some bugs look just like a mistake in the binding. The run still fails, and names both causes."""
 
 import json
+import linecache
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -11,7 +13,7 @@ import msgspec
 
 from harness.base.errors import UsageError
 from harness.calling.call_entries import ArrayEntry, Entry
-from harness.calling.call_spec import CallSpec
+from harness.calling.call_spec import Call, CallSpec
 from harness.calling.subject import CodeError
 from harness.engine.runner import CheckOutcome, Runner
 from harness.fuzzing.session import Session
@@ -24,7 +26,7 @@ from harness.spec import BATCH, QUERIES, SOURCE, Capabilities, Case, Feature
 def require_a_fit(session: Session, runner: Runner, spec: CallSpec) -> dict[str, str]:
     """If not one plain call works, the binding is the likelier cause, and nothing else can be learnt.
 
-    Gives a remark for `shapes` where calls work only with as many queries as positions.
+    Gives a remark for `shapes` where the code refuses, on purpose, all but as many queries as positions.
     """
     capabilities, signature = runner.capabilities, runner.formula.signature
     if not (failure := _always_fails(session.target.family, runner, capabilities)):
@@ -32,7 +34,8 @@ def require_a_fit(session: Session, runner: Runner, spec: CallSpec) -> dict[str,
     if QUERIES in signature.roles and not {QUERIES, SOURCE} & capabilities.fixed.keys():
         square = replace(capabilities, fixed={**capabilities.fixed, QUERIES: SOURCE})
         if not _always_fails(session.target.family, runner, square):
-            return {shapes.id: _either('should say `sizes = { T = "S" }`', "mixes up queries and keys")}
+            remark = _either('should say `sizes = { T = "S" }`', "refuses what it should take")
+            return {shapes.id: remark} if is_deliberate(failure[1]) else {}
     case, error = failure
     sizes = ", ".join(f"{axis}={size}" for axis, size in case.sizes.items())
     keys = "`call`, `init` and `sizes`" if error.kind == "raised" else "`returns`, and the layouts in `call`"
@@ -42,6 +45,14 @@ def require_a_fit(session: Session, runner: Runner, spec: CallSpec) -> dict[str,
     raise UsageError(
         f"The binding {session.target.shown} does not fit the code. With {sizes}, "
         f"{session.explained(error)}. {advice}"
+    )
+
+
+def is_deliberate(error: CodeError) -> bool:
+    """Whether it comes from an `assert` or a `raise` in the code, and not from a library that it calls."""
+    file, line, _ = error.stack[-1] if error.stack else ("", 0, "")
+    return "site-packages" not in file and bool(
+        re.search(r"\b(assert|raise)\b", linecache.getline(file, line))
     )
 
 
@@ -135,8 +146,9 @@ def _edited(spec: CallSpec, edit: Callable[[ArrayEntry], ArrayEntry]) -> CallSpe
     def entries(old: tuple[Entry, ...]) -> tuple[Entry, ...]:
         return tuple(edit(entry) if isinstance(entry, ArrayEntry) else entry for entry in old)
 
-    *before, main = (
-        replace(call, arguments=entries(call.arguments), results=entries(call.results))
-        for call in (*spec.before, spec.main)
-    )
-    return replace(spec, before=before, main=main)
+    def edited(call: Call) -> Call:
+        return replace(call, arguments=entries(call.arguments), results=entries(call.results))
+
+    before, after = ([*map(edited, calls)] for calls in (spec.before, spec.after))
+    methods = {label: edited(call) for label, call in spec.methods.items()}
+    return replace(spec, before=before, main=edited(spec.main), after=after, methods=methods)

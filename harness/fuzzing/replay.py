@@ -1,6 +1,6 @@
 """Runs a saved counterexample on the code as it is now."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -17,23 +17,26 @@ from harness.grading.assignment import Assignment, load_assignment
 from harness.grading.code.grading import locate_in
 from harness.grading.grader import Grader
 from harness.grading.settings import GradingSettings
+from harness.properties.check import Check
+from harness.properties.checks.declared import DECLARED
 from harness.properties.families import load_family
 from harness.properties.family import Family
 from harness.reports.report import Report
 from harness.spec import MASK, Case
 
-_Loaded = tuple[Runner, Locate]
+_Loaded = tuple[Runner, Locate, Sequence[Check]]
 
 
 def replay_on(saved: Counterexample, target: str) -> Report:
     """The report passes if the counterexample is fixed. A hazard that is still there is not."""
     family = load_family(saved.family)
-    checks = {check.id: check for check in family.checks}
+    checks = {check.id: check for check in (*family.checks, *DECLARED)}
     if saved.check not in checks:
         raise UsageError(f"`{family.name}` has no check `{saved.check}`. {nearest(saved.check, checks)}")
-    with (_graded if saved.graded else _fuzzed)(saved, target, family) as (runner, locate):
+    with (_graded if saved.graded else _fuzzed)(saved, target, family) as (runner, locate, own):
         case = _case_for(saved, runner)
-        check = checks[saved.check]
+        if (check := next((each for each in own if each.id == saved.check), None)) is None:
+            raise UsageError(f"The binding {target} waives `{saved.check}`, or no longer asks for it.")
         outcomes = list(run_checks(runner, [check], lambda _, attempt: list(map(attempt, [case] * REPEATS))))
         if outcomes[0].status in ("skipped", "inconclusive"):
             raise UsageError(f"This counterexample cannot be judged on {target}: {outcomes[0].reason}.")
@@ -58,7 +61,7 @@ def _fuzzed(saved: Counterexample, target: str, family: Family) -> Iterator[_Loa
         runner = session.runner(spec := session.spec())
         if saved.dtype not in runner.capabilities.dtypes:
             runner = session.runner(spec, [*runner.capabilities.dtypes, saved.dtype])
-        yield runner, session.locate
+        yield runner, session.locate, family.checks_for(spec, graded=False)
 
 
 @contextmanager
@@ -72,7 +75,7 @@ def _graded(saved: Counterexample, target: str, family: Family) -> Iterator[_Loa
     ):
         if not submission.entry:
             raise UsageError(submission.problem)
-        yield runner, partial(locate_in, submission)
+        yield runner, partial(locate_in, submission), family.checks
 
 
 def _case_for(saved: Counterexample, runner: Runner) -> Case:
@@ -88,7 +91,7 @@ def _case_for(saved: Counterexample, runner: Runner) -> Case:
             "The counterexample is damaged: its arrays do not have its sizes. Fuzz again."
         ) from None
     missing = set(capabilities.differentiable) - case.arrays.keys()
-    missing |= set(capabilities.outputs) - case.upstream.keys() if case.upstream else set()
+    missing |= set(capabilities.fed) - case.upstream.keys() if case.upstream else set()
     extra = case.arrays.keys() & {*signature.optional, MASK} - capabilities.arrays
     fits &= all(case.options.get(name) in values for name, values in capabilities.options.items())
     if not fits or extra or missing:

@@ -13,23 +13,23 @@ from harness.base.installation import VERSION
 from harness.calling.backends import FRAMEWORKS
 from harness.engine.findings import findings_of
 from harness.engine.references import ReferencePool
-from harness.engine.runner import run_checks
-from harness.fuzzing.ambiguity import both_causes, require_a_fit
+from harness.engine.runner import CheckOutcome, run_checks
+from harness.fuzzing.ambiguity import both_causes, is_deliberate, require_a_fit
 from harness.fuzzing.counterexample import Origin, save_counterexamples
 from harness.fuzzing.session import open_session
 from harness.fuzzing.target import Target
 from harness.mutants.catalogue import load_catalogue
-from harness.properties.check import Check
 from harness.properties.family import Family
 from harness.properties.inputs.drawing import draw_recipes
 from harness.properties.inputs.recipe import SMALL
-from harness.reports.model import FAILING, share_passed
+from harness.reports.model import FAILING, CheckResult, share_passed
 from harness.reports.report import Report
 from harness.reports.words import has_own_cause, sentence
 from harness.sandbox.server import Server
 from harness.spec import BIAS, JUDGED_AS, PAIR_MASK, Capabilities, Feature
 
 Progress = Callable[[int, int, str], None]  # checks done, checks in all, what just happened
+SMALL_SIZE = 8
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,6 @@ class FuzzSettings:
     device: str = "cpu"
     dtypes: Sequence[str] = ()
     save: Path | None = None
-
-
-def fuzzed(family: Family, by_contract: bool) -> list[Check]:
-    """Code with a binding of its own was never meant to meet a contract, so those checks are not listed."""
-    return [check for check in family.fuzzed if by_contract or Feature.CONTRACT not in check.needs]
 
 
 def fuzz_target(
@@ -64,7 +59,7 @@ def fuzz_target(
         from harness.engine.live_cases import LiveCases
 
         runner = session.runner(spec, settings.dtypes)
-        checks = fuzzed(family, bool(spec.contract))
+        checks = family.checks_for(spec, graded=False)
         progress(0, len(checks), f"seed {seed}")
         remarks = require_a_fit(session, runner, spec) if target.spec else {}
         outcomes = []
@@ -75,10 +70,10 @@ def fuzz_target(
         remarks |= both_causes(session, runner, spec, outcomes) if target.spec else {}
         with ReferencePool(load_catalogue(family), session.server) as references:
             findings = findings_of(runner, references, outcomes, session.locate, session.worker.close)
-    for result in findings.checks:
+    for result, outcome in zip(findings.checks, outcomes, strict=True):
         if result.id in remarks and has_own_cause(result):
             result.message = f"{sentence(result.message)} {remarks[result.id]}"
-        elif result.status == "crashed" and result.example and not spec.contract and not result.hint:
+        elif not spec.contract and not result.hint and _may_be_a_size_limit(result, outcome):
             result.hint = (
                 'If the code only takes some sizes, say so in its binding: sizes = { S = "min(S, 512)" }.'
             )
@@ -96,6 +91,7 @@ def fuzz_target(
         seed=seed,
         strict=settings.strict,
         worst_error=round(max(outcome.worst for outcome in outcomes), 3),
+        waived=family.waived_by(spec),
         not_tested=[
             *_not_tested(runner.capabilities),
             f"sequences longer than {max(outcome.longest for outcome in outcomes)} (none was drawn)",
@@ -112,6 +108,13 @@ def fuzz_target(
         save_counterexamples(settings.save, report, findings.counterexamples, origin)
     report.seconds = round(time.monotonic() - started, 2)
     return report
+
+
+def _may_be_a_size_limit(result: CheckResult, outcome: CheckOutcome) -> bool:
+    """An accidental crash on a small input is a bug, which a narrower binding would only hide."""
+    if result.status != "crashed" or not result.example or not (error := outcome.violation.error):
+        return False
+    return is_deliberate(error) or max(result.example.sizes.values(), default=0) > SMALL_SIZE
 
 
 def _warm_up_hypothesis(family: Family) -> None:
@@ -135,6 +138,14 @@ def _not_tested(capabilities: Capabilities) -> Iterator[str]:
         yield f"{', '.join(absent)} (the code takes no such argument)"
     if Feature.MASK in capabilities and Feature.HOLES not in capabilities:
         yield "masks with holes or left padding (the code takes lengths)"
+    if (uncounted := capabilities.demands.uncounted) and Feature.GRADIENTS in capabilities:
+        yield f"the gradients of {', '.join(sorted(uncounted))} ({source} does not count them)"
+    if (
+        constant := capabilities.demands.constant & {*capabilities.outputs}
+    ) and Feature.GRADIENTS in capabilities:
+        yield f"gradients through {', '.join(sorted(constant))} ({source} makes that a constant)"
+    if not capabilities.demands.padded_queries:
+        yield f"results at padded queries ({source} leaves them unjudged)"
     if capabilities.fixed:
         fixed = ", ".join(f"{axis} = {value}" for axis, value in capabilities.fixed.items())
         yield f"sizes other than {fixed} ({source} fixes them)"

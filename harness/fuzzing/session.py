@@ -2,7 +2,7 @@
 
 import inspect
 import linecache
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,7 +18,7 @@ from harness.calling.call_spec import CallSpec, capabilities_of
 from harness.calling.inspection import CodeSummary
 from harness.calling.messages import Inspect, Load
 from harness.calling.parsing import parse_binding
-from harness.calling.subject import ONE_CALL, CodeError, Observation, Request, Subject
+from harness.calling.subject import ONE_CALL, CodeError, Observation, Refused, Request, Subject
 from harness.engine.causes import cause_of
 from harness.engine.remote_subject import SubjectWorker
 from harness.engine.runner import Runner
@@ -114,7 +114,7 @@ class Session:
         spec = replace(spec, binding=msgspec.structs.replace(spec.binding, target=self.code.name))
         code, subject_class = self.target.location, family.subject_class_for(spec)
         load = Load(code, framework.name, spec, subject_class, device=self.device)
-        subject = _TrustedBinding(self.worker.subject(load), self.target.shown)
+        subject = _TrustedBinding(self.worker.subject(load), self.target.shown, self.explained)
         return Runner.bounded(OracleCache(family.formula), capabilities, subject, Rules())
 
     def locate(self, stack: Sequence[tuple[str, int, str]]) -> Location | None:
@@ -140,9 +140,15 @@ class _TrustedBinding:
 
     subject: Subject
     shown: str
+    explained: Callable[[CodeError], str]
 
     def run(self, case: Case, request: Request = ONE_CALL) -> Observation:
         seen = self.subject.run(case, request)
         if seen.error and seen.error.kind == "binding":
             raise UsageError(f"The binding {self.shown} does not fit the code: {seen.error.message}")
+        if seen.error and seen.error.constructing and not isinstance(request, Refused):
+            # The binding chose the constructor's arguments, so it is the likelier cause.
+            advice = f"{seen.error.advice} If the module needs certain sizes, say so under [sizes].".strip()
+            cause = self.explained(seen.error).rstrip(".")
+            raise UsageError(f"The binding {self.shown} does not fit the code: `init`: {cause}. {advice}")
         return seen

@@ -51,6 +51,7 @@ def read_target(text: str, family_name: str | None = None) -> Target:
     try:
         family = load_family(binding.family or family_name)
         spec = parse_binding(binding, family.formula.signature)
+        family.checks_for(spec, graded=False)
     except (BindingError, UsageError) as error:
         raise UsageError(f"The binding {path} is wrong: {error}") from None
     where, name, _ = _code_at(binding.target, path.resolve().parent, family, f"{path}: `target`: ")

@@ -7,6 +7,7 @@ import numpy as np
 from harness.properties.check import check
 from harness.properties.context import CheckContext
 from harness.properties.inputs.recipe import SMALL, InputSpace
+from harness.properties.padded_queries import fed_at_real_queries
 from harness.spec import BIAS, MASK, SOURCE, Array, Case, Feature
 from harness.spec.ball import Ball
 
@@ -59,5 +60,5 @@ def tile_edges(ctx: CheckContext, case: Case) -> None:
         mask[0] = np.arange(case.sizes[SOURCE]) >= case.sizes[SOURCE] - 1 - case.seed % 2
         late = case.with_arrays({MASK: mask})
         if ctx.formula.is_ordinary(late, ctx.capabilities):
-            case = late
+            case = fed_at_real_queries(ctx.capabilities, late)
     ctx.match_oracle(case, ctx.run(case), ctx.capabilities.result_keys(case))

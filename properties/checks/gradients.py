@@ -73,6 +73,6 @@ def finite_differences(ctx: CheckContext, case: Case) -> None:
 def _slope(ctx: CheckContext, case: Case, name: str, direction: Array, step: float) -> float:
     def loss(move: float) -> float:
         seen = ctx.run(case.forward_only().with_arrays({name: case.arrays[name] + move * direction}))
-        return sum(float((seen[out] * case.upstream[out]).sum()) for out in ctx.capabilities.outputs)
+        return sum(float((seen[out] * case.upstream[out]).sum()) for out in case.upstream)
 
     return (loss(step) - loss(-step)) / (2 * step)

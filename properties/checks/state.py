@@ -106,7 +106,7 @@ def grad_mode(ctx: CheckContext, case: Case) -> None:
 @check(
     "non-contiguous",
     claim="Inputs and upstream gradients that are not contiguous give the same results.",
-    why="Transposed and sliced tensors are what real models pass.",
+    why="Transposed and sliced tensors are what real models pass. A refusal is only a hazard.",
     hint="Use reshape in place of view, and do not assume how an array lies in memory.",
     inputs=replace(_WITH_GRADIENTS, scenarios=("rows", "all", "rows")),
     explained_by=("deterministic", "formula"),
@@ -115,9 +115,15 @@ def grad_mode(ctx: CheckContext, case: Case) -> None:
 )
 def non_contiguous(ctx: CheckContext, case: Case) -> None:
     strided = Forward(strided="all" if case.scenario == "all" else "rows")
+    expected = ctx.baseline(case)
     try:
-        ctx.rerun(ctx.baseline(case), case, "with strided tensors, ", strided)
+        ctx.rerun(expected, case, "with strided tensors, ", strided)
     except Violation as violation:
-        # Fused kernels commonly refuse a last axis that is not dense, which is no wrong answer.
-        violation.hazard |= case.scenario == "all" and violation.error is not None
+        # `view` and fused kernels refuse some strides, which is no wrong answer.
+        if violation.error and violation.error.kind == "raised":
+            violation.hazard, violation.when, violation.hint = (
+                True,
+                "with strided tensors, ",
+                non_contiguous.hint,
+            )
         raise

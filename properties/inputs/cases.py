@@ -34,7 +34,7 @@ class CaseBuilder:
         names += [name for name in signature.parameters if name in capabilities.arrays]
         arrays = {name: _unit_scale(signature, name, sizes) for name in names}
         self.regimes[recipe.regime](arrays, _random)
-        fed = capabilities.outputs if space.gradients != "no" and Feature.GRADIENTS in capabilities else ()
+        fed = capabilities.fed if space.gradients != "no" and Feature.GRADIENTS in capabilities else ()
         upstream = {name: rounded(_unit_scale(signature, name, sizes), recipe.dtype) for name in fed}
         arrays |= _masks(capabilities, recipe, sizes)
         case = Case(sizes, arrays, recipe.options, recipe.dtype, seed, recipe.scenario, upstream)

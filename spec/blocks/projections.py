@@ -8,6 +8,7 @@ from harness.spec.block import Block, Options, OraclePass, Sizes, Slot
 from harness.spec.blocks.heads import HEAD_INPUTS
 
 WIDEST_HEAD = 24  # the projections grow with the square of H * D
+_STEPS = {"q": "query_heads", "k": "key_heads", "v": "value_heads"}
 
 
 class _Projections(Block):
@@ -27,6 +28,7 @@ class _Projections(Block):
         for layer, name in sources.items():
             heads = _split(_linear(p, p.values[name], layer), p.case.sizes["D"])
             p.values[layer] = heads + p.values[layer] if layer in p.values else heads
+            p.values[_STEPS[layer]] = heads
         yield
         for layer, name in sources.items():
             p.add_gradient(name, _linear_backward(p, p.values[name], layer, _merge(p.gradients[layer])))
@@ -36,6 +38,7 @@ class CrossProjections(_Projections):
     """Projects a query, keys and values. Absent keys are the query, and absent values the keys."""
 
     inputs = {"query": ("B", "T", "E"), "keys": ("B", "S", "Dk"), "values": ("B", "S", "Dv")}
+    steps = {name: ("B", "H", "T" if layer == "q" else "S", "D") for layer, name in _STEPS.items()}
     optional = {"keys": "query", "values": "keys", **dict.fromkeys(["b_q", "b_k", "b_v"])}
 
     def __init__(self) -> None:
@@ -56,6 +59,7 @@ class SelfProjections(_Projections):
     """Projects one input, x, for code that is not given its heads."""
 
     inputs = {"x": ("B", "S", "E")}
+    steps = {name: ("B", "H" if layer == "q" else "Hkv", "S", "D") for layer, name in _STEPS.items()}
     needed_if = dict.fromkeys(HEAD_INPUTS.values(), "not x") | dict.fromkeys(("Wq", "Wk", "Wv"), "x")
 
     def __init__(self) -> None:

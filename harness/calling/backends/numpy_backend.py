@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from harness.calling.errors import WrongReturn
-from harness.calling.paths import lookup
+from harness.calling.paths import put
 from harness.spec import Array
 
 
@@ -39,6 +39,10 @@ class Backend:
         """A copy of a result that has no gradient, such as a mask."""
         return Backend.array(self, name, value)
 
+    def plain_array(self, name: str, value: Any) -> Array:
+        """A copy of a result that autograd never sees, which may be a numpy array in any framework."""
+        return Backend.array(self, name, value) if isinstance(value, np.ndarray) else self.array(name, value)
+
     def joined(self, parts: Sequence[Any], axis: int) -> Any:
         """A contiguous copy of `parts`, end to end."""
         return np.ascontiguousarray(np.concatenate(parts, axis))
@@ -61,8 +65,7 @@ class Backend:
             module.load_state_dict({**held, **{name: array.astype(dtype) for name, array in values.items()}})
             return
         for name, array in values.items():
-            owner, _, attribute = name.rpartition(".")
-            setattr(lookup(module, owner) if owner else module, attribute, array.astype(dtype))
+            put(module, name, array.astype(dtype))
 
     def backward(self, outputs: Sequence[Any], upstream: Sequence[Any]) -> None:
         raise NotImplementedError("numpy code has no autograd: the binding names its backward function")

@@ -33,6 +33,13 @@ class TinyllmBackend(Backend):
             raise WrongReturn(f"{name} is {described(value)}, and should be a Tensor")
         return super().array(name, value.data)
 
+    def joined(self, parts: Sequence[Any], axis: int) -> Any:
+        if not isinstance(parts[0], self._engine.Tensor):
+            return super().joined(parts, axis)
+        cuts = np.cumsum([part.data.shape[axis] for part in parts[:-1]], dtype=int)
+        data = super().joined([part.data for part in parts], axis)
+        return self._engine.from_op(data, tuple(parts), lambda fed: tuple(np.split(fed, cuts, axis)))
+
     def write(self, tensor: Any, array: Array) -> None:
         super().write(tensor if isinstance(tensor, np.ndarray) else tensor.data, array)
 

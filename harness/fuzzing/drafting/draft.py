@@ -202,7 +202,7 @@ def _doubts(draft: Binding, roles: Mapping[str, str], options: Iterable[str], ra
             )
     how = "fit the shapes of one trial call" if ran else "are placeholders, since no trial call ran"
     yield f"layout: the arguments and axes in `call` and `returns` {how}"
-    if "?" in (draft.init or {}).values():
+    if isinstance(draft.init, dict) and "?" in draft.init.values():
         yield 'init: replace each ? with a value, or with a config such as { new = "Config", width = "E" }'
     elif draft.init:
         yield "init: which argument is which size is guessed from names and shapes"
