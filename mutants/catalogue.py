@@ -1,6 +1,6 @@
 """Loads a family's mutants: the built-in ones, and those of an instructor's folders."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -82,23 +82,34 @@ def load_catalogue(family: Family, folders: Sequence[Path | str] = ()) -> Catalo
     mutants: dict[str, Mutant] = {}
     files: dict[str, Path] = {}
     for path in dict.fromkeys(file for folder in (*built_in, *folders) for file in mutant_files(folder)):
-        mutant = read_toml(path, Mutant, FORMAT)
-        if filing := mutant.in_family.get(family.name):
-            mutant = replace(mutant, id=filing.id or mutant.id, tier=filing.tier or mutant.tier)
-        if reason := why_not_an_id(mutant.id):
-            raise UsageError(f"{path}: {reason}")
+        mutant = read_mutant(path, family.name)
         if mutant.family not in ("", family.name):
             continue
         # A shared mutant gives way, since it may have reached the family after an instructor chose that id.
         if mutant.id in files and files[mutant.id].parent not in shared:
             raise UsageError(f"{path}: the id `{mutant.id}` is taken by {files[mutant.id]}. Choose another.")
         mutants[mutant.id], files[mutant.id] = mutant, path
-    ordered = sorted(mutants.values(), key=lambda each: (TIERS.index(each.tier), each.generated, each.id))
-    return Catalogue(family, tuple(ordered), {f: family.references[f] for f in family.mutated}, files)
+    references = {flavour: family.references[flavour] for flavour in family.mutated}
+    return Catalogue(family, in_order(mutants.values()), references, files)
+
+
+def read_mutant(path: Path, family_name: str = "") -> Mutant:
+    mutant = read_toml(path, Mutant, FORMAT)
+    if filing := mutant.in_family.get(family_name):
+        mutant = replace(mutant, id=filing.id or mutant.id, tier=filing.tier or mutant.tier)
+    if reason := why_not_an_id(mutant.id):
+        raise UsageError(f"{path}: {reason}")
+    return mutant
+
+
+def in_order(mutants: Iterable[Mutant]) -> tuple[Mutant, ...]:
+    return tuple(sorted(mutants, key=lambda each: (TIERS.index(each.tier), each.generated, each.id)))
 
 
 def _why_not(mutant: Mutant, references: References) -> str | None:
     for edit in mutant.edits:
+        if edit.file:
+            return "`file` is for an edit on an assignment's solution. Use --assignment, or remove `file`."
         if edit.reference and edit.reference not in references:
             return f"`reference` cannot be {edit.reference!r}. {nearest(edit.reference, references)}"
     for variant in mutant.variants:

@@ -25,6 +25,7 @@ class Edit(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_field
     replace: str
     reference: str = ""  # a flavour; by default, each reference that the family's mutants edit
     variant: str = ""  # edits without one belong to every variant
+    file: str = ""  # of an assignment's solution; by default, whichever holds the text
 
 
 class Filing(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

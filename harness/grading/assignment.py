@@ -14,6 +14,7 @@ from harness.calling.backends import BUNDLED
 from harness.grading.assignment_folder import AssignmentFolder, built_in_folder, read_folder
 from harness.grading.assignment_keys import FILE_NAME, AssignmentKeys, GivenToTests, Tiers, read_keys
 from harness.grading.part import Part
+from harness.grading.solution_mutants import solution_mutants
 from harness.mutants.catalogue import Catalogue, load_catalogue
 from harness.mutants.mutant import TIERS, Mutant
 from harness.reports.model import Scoring
@@ -125,13 +126,16 @@ def _check_names(assignment: Assignment) -> None:
     if not all(any(assignment.checks.get(check.id, 1) for check in part.checks) for part in parts):
         raise UsageError("every weight in `checks` is 0. To grade only tests, set `weights.code = 0`.")
     if assignment.mutants or assignment.deductions or assignment.tiers != Tiers():  # loading them is slow
-        _check_mutants(
-            assignment, [mutant for part in parts for mutant in assignment.catalogue(part).mutants]
-        )
+        _check_mutants(assignment)
     _check_imports(assignment.allowed_imports or (), [part.layout.course_module for part in parts])
 
 
-def _check_mutants(assignment: Assignment, known: Sequence[Mutant]) -> None:
+def _check_mutants(assignment: Assignment) -> None:
+    folder = assignment.folder
+    known = counted = [each.mutant for each in solution_mutants(assignment)]
+    if folder.uses_references or assignment.deductions or assignment.tiers != Tiers():
+        known = [*counted, *(each for part in folder.parts for each in assignment.catalogue(part).mutants)]
+        counted = known if folder.uses_references else counted
     mutants = [*TIERS, *(mutant.id for mutant in known)]
     placed: dict[str, str] = {}
     for tier, entries in msgspec.structs.asdict(assignment.tiers).items():
@@ -145,8 +149,8 @@ def _check_mutants(assignment: Assignment, known: Sequence[Mutant]) -> None:
                     f"`{entry}` is in both `tiers.{placed[entry]}` and `tiers.{tier}`. Keep one."
                 )
     _check_deductions(assignment, known)
-    tiers = {assignment.tiers.of(mutant.id, mutant.tier) for mutant in known}
-    if assignment.weights.tests and not tiers & {"required", "scored"}:
+    tiers = {assignment.tiers.of(mutant.id, mutant.tier) for mutant in counted}
+    if assignment.weights.tests and tiers and not tiers & {"required", "scored"}:
         raise UsageError("`tiers` leaves no mutant to count. To grade only code, set `weights.tests = 0`.")
 
 
