@@ -3,7 +3,6 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from operator import not_
 
 from harness.calling.binding import Binding
 from harness.calling.call_spec import CallSpec
@@ -55,7 +54,7 @@ class Family:
         for check in self.listed_checks:
             switches = [block.switch for block in self.formula.blocks if check.id in block.breaks]
             if all(switches):
-                off = dict.fromkeys(switches, not_)
+                off = dict.fromkeys(switches, lambda value: not value or value == "none")
                 checks.append(check.drawing(options={**check.inputs.options, **off}))
         return tuple(checks)
 

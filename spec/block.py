@@ -68,6 +68,7 @@ class Block:
     optional: Mapping[str, str | None] = {}
     stands_for: Mapping[str, tuple[str, ...]] = {}
     needed_if: Mapping[str, str] = {}
+    comes_with: Mapping[str, str] = {}
     variables: tuple[str, ...] = ()
 
     breaks: tuple[str, ...] = ()  # the ids of the checks that right code fails while the block is on

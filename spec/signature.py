@@ -40,6 +40,7 @@ class Signature:
     # Optional arrays that some bindings must give: an expression over the options, inputs and outputs.
     needed_if: dict[str, str] = field(default_factory=dict)
     opt_in: tuple[str, ...] = ()  # the options that a binding has only if it declares or passes them
+    comes_with: dict[str, str] = field(default_factory=dict)  # opt-in options that another one brings along
     variables: tuple[str, ...] = ()  # further names that get a value at each call
 
     def axes(self, key: Key) -> Axes:

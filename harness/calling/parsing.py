@@ -106,6 +106,7 @@ def _options(spec: CallSpec, axes: set[str]) -> dict[str, tuple[Scalar, ...]]:
                 in_calls |= _names_of(call.key, entry.value, known | earlier.get(call.key, set()), signature)
     # A text in `init`, or a carried name, may be spelt like an opt-in option without meaning it.
     absent = set(signature.opt_in) - declared.keys() - (in_calls - spec.carried)
+    absent -= {name for name, other in signature.comes_with.items() if other not in absent}
     passed = in_calls | spec.built_from
     options = {n: values if n in passed else values[:1] for n, values in choices.items() if n not in absent}
     for name, value in declared.items():

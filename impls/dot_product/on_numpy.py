@@ -136,8 +136,17 @@ class Attention:
     def rotate(self, x: Array, positions: Array, backward: bool = False) -> Array:
         if self.rope == "none":
             return x
+        if "query" in self.sources().values():
+            turn = Rotary(x.shape[-1], self.places(x), self.rope, self.base, self.rotary_dim, str(x.dtype))
+            return (turn.backward if backward else turn.forward)(x)
         rotary = Rotary(self.D, positions[None], self.rope, self.base, self.rotary_dim, x.dtype.name)
         return rotary.backward(x) if backward else rotary.forward(x)
+
+    def places(self, x: Array) -> Array:
+        """[B or 1, length]: where the queries or the keys stand, when there is no cache."""
+        length, last = x.shape[2], self.arrays[self.sources()["k"]].shape[1]
+        counted = np.arange(last - length, last) if self.align == "bottom_right" else np.arange(length)
+        return self.arrays.get("positions", counted[None])
 
     def for_each_head(self, shared: Array) -> Array:
         return np.repeat(shared, self.group, axis=1)

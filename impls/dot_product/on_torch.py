@@ -30,7 +30,8 @@ def attend(
     q, k, v = (heads(given, D, names) for names in ("query", "keys query", "values keys query"))
     seen = cache[2] if cache else 0
     if given.get("rope", "none") != "none":
-        q, k = (rotate(x, seen, given["rope"], given["base"], given["rotary_dim"]) for x in (q, k))
+        starts = seen + (k.shape[2] - q.shape[2] if align == "bottom_right" else 0), seen
+        q, k = (rotate(x, start, given) for x, start in zip((q, k), starts, strict=True))
     if cache:
         k, v = torch.cat([cache[0], k], 2), torch.cat([cache[1], v], 2)
     (_, H, T, _), (_, Hkv, S, _) = q.shape, k.shape
@@ -66,14 +67,15 @@ def heads(given: dict[str, Any], width: int, names: str) -> Tensor:
     return split + own if has_heads else split
 
 
-def rotate(x: Tensor, start: int, layout: str, base: float, turned: int) -> Tensor:
+def rotate(x: Tensor, start: int, given: dict[str, Any]) -> Tensor:
     """As a matrix for each position, with one 2 x 2 block for each pair of channels."""
+    layout, base, turned = given["rope"], given["base"], given["rotary_dim"]
     exact = torch.promote_types(x.dtype, torch.float32)
     pair = torch.arange(turned // 2, device=x.device)
     a, b = (pair, pair + turned // 2) if layout == "half" else (2 * pair, 2 * pair + 1)
-    positions = torch.arange(start, start + x.shape[2], device=x.device)
-    angles = positions[:, None] * base ** (-2 * pair.to(exact) / turned)
-    matrix = torch.eye(x.shape[-1], dtype=exact, device=x.device).repeat(len(positions), 1, 1)
-    matrix[:, a, a] = matrix[:, b, b] = angles.cos()
-    matrix[:, b, a], matrix[:, a, b] = angles.sin(), -angles.sin()
-    return torch.einsum("sij,bhsj->bhsi", matrix.to(x.dtype), x)
+    positions = given.get("positions", torch.arange(start, start + x.shape[2], device=x.device)[None])
+    angles = positions[..., None] * base ** (-2 * pair.to(exact) / turned)
+    matrix = torch.eye(x.shape[-1], dtype=exact, device=x.device).repeat(*positions.shape, 1, 1)
+    matrix[..., a, a] = matrix[..., b, b] = angles.cos()
+    matrix[..., b, a], matrix[..., a, b] = angles.sin(), -angles.sin()
+    return torch.einsum("bsij,bhsj->bhsi", matrix.to(x.dtype), x)

@@ -105,8 +105,8 @@ def _right_in_half_precision(ctx: CheckContext, case: Case) -> None:
         raise
 
 
+half_precision_inside = replace(dtypes.half_precision, test=_right_in_half_precision)  # of attention
 half_precision = replace(
-    dtypes.half_precision.drawing(shapes=("different", "long", "small", "edges", "long", "wide")),
-    test=_right_in_half_precision,
+    half_precision_inside.drawing(shapes=("different", "long", "small", "edges", "long", "wide")),
     hint="Keep frequencies, positions and angles in float32, and cast only the cosines and sines.",
 )

@@ -35,5 +35,6 @@ def distances(case: Case) -> Array:
 
 
 def _needs_a_key_for_each_query(options: Options) -> bool:
-    """Otherwise some query has nothing to read, whatever the masks say."""
-    return bool(options.get("window") or (options["causal"] and options["align"] == "bottom_right"))
+    """Otherwise some query has nothing to read, whatever the masks say, or stands before position 0."""
+    by_position = options["causal"] or options.get("rope", "none") != "none"
+    return bool(options.get("window") or (by_position and options["align"] == "bottom_right"))

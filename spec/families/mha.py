@@ -10,6 +10,7 @@ from harness.spec.blocks.masks import Masks
 from harness.spec.blocks.projections import CrossProjections, OutputProjection
 from harness.spec.blocks.read import ReadHeads
 from harness.spec.blocks.softmax import Softmax
+from harness.spec.blocks.token_positions import RotaryTokens
 from harness.spec.formula import Formula
 
 _PAIRS = ("B", "H", "T", "S")
@@ -18,6 +19,7 @@ FORMULA = Formula(
         Dropout(),
         CrossProjections(),
         DotProduct(queries="T"),
+        RotaryTokens(),
         Masks(_PAIRS),
         Bias(),
         Causal(),
