@@ -28,6 +28,7 @@ class Violation(Exception):
     explained_by: str = ""  # a check whose failure would explain this one, though not every one of its check
     when: str = ""  # goes before the error's own message
     hint: str = ""  # for an error, which the check's own hint seldom suits
+    symptom: str = ""  # of random results, whose numbers cannot be matched: what is wrong with every draw
 
 
 class Inconclusive(Exception):
@@ -116,12 +117,15 @@ class CheckContext:
         expected: Array | None = None,
         got: Array | None = None,
         explained_by: str = "",
+        symptom: str = "",
     ) -> NoReturn:
         assert self._last
         case, seen = self._last
         in_a_further_half = case.dtype in HALF_DTYPES and case.dtype != self.capabilities.dtypes[0]
         overflowed = in_a_further_half and got is not None and not np.isfinite(got).all()
-        raise Violation(message, case, key, expected, got, seen, hazard=overflowed, explained_by=explained_by)
+        raise Violation(
+            message, case, key, expected, got, seen, None, overflowed, explained_by, symptom=symptom
+        )
 
 
 def without_nan(seen: Results) -> Results:

@@ -82,6 +82,12 @@ _STAGES = (
         reads=_FORWARD,
         disturbed_by=_FORWARD,
     ),
+    FaultStage(
+        "dropout",
+        "training mode or its dropout is wrong",
+        ("dropout", "dropout-rate", "dropout-random", "training-mode", "dropout-gradients"),
+        reads=(*_FORWARD, "gradients"),
+    ),
     VALIDATION,
 )
 _BY_CHECK = {check_id: stage for stage in _STAGES for check_id in stage.checks}

@@ -27,6 +27,8 @@ class Feature(Enum):
     CONTEXT = "the code does not return its context"
     GRADIENTS = "the binding gives the code no backward pass: see its keys `backward` and `gradients`"
     AUTOGRAD = "this needs an autograd engine"
+    TRAINING = "training mode is run only if the binding has `train = true`"
+    OWN_SEED = "the code cannot have been given a fixed seed"
     FLOAT64 = "the code is not run in float64"
     HALF = "the code is not run in half precision"
     CONTRACT = "the code does not follow an assignment's contract"

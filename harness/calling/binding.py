@@ -70,6 +70,7 @@ class Binding(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     constant: list[str] = []  # results that carry no gradient
     refuses: list[Refusal] = []
     padded_queries: Literal["judged", "unjudged"] = "judged"
+    train: bool = False  # also run in training mode, with dropout
     supplied: list[str] = []  # the course's helper files, for a submission that lacks them
     checks: dict[str, Literal["error", "hazard", "waived"]] = {}
     confirm: list[str] = []  # a draft's guesses; nothing runs until the user has deleted them

@@ -132,6 +132,14 @@ class CallSpec:
         }
 
     @cached_property
+    def called_with(self) -> set[str]:
+        """The names on which the calls' arguments depend, arrays aside."""
+        entries = (
+            e for call in (*self.before, self.main) for e in call.arguments if isinstance(e, ValueEntry)
+        )
+        return {name for text in _strings([e.value for e in entries]) for name in names_in(text) or ()}
+
+    @cached_property
     def needed(self) -> set[str]:
         """The optional arrays that this binding must give all the same."""
         return {name for name, condition in self.signature.needed_if.items() if self._may_hold(condition)}
@@ -185,6 +193,15 @@ def _strings(value: Any) -> Iterator[str]:
             yield from _strings(item)
 
 
+def _may_have_a_fixed_seed(spec: CallSpec, framework: Framework) -> bool:
+    """The call passes a number that may be one, or a function has no generator to draw from but its own."""
+    if spec.called_with & {"seed", "rng"}:
+        return False
+    numbers = (e for e in spec.main.arguments if isinstance(e, ValueEntry) and str(e.value).isdigit())
+    is_alone = spec.binding.init is None and not framework.has_shared_generator
+    return is_alone or any(not entry.keyword or "seed" in entry.keyword for entry in numbers)
+
+
 def capabilities_of(spec: CallSpec, framework: Framework) -> Capabilities:
     """What code in `framework` can be asked, if it is called by `spec`."""
     signature, binding, contract = spec.signature, spec.binding, spec.contract
@@ -209,6 +226,8 @@ def capabilities_of(spec: CallSpec, framework: Framework) -> Capabilities:
         Feature.CONTEXT: "context" in spec.outputs,
         Feature.GRADIENTS: autograd or (has_gradients and binding.backward),
         Feature.AUTOGRAD: autograd,
+        Feature.TRAINING: binding.train,
+        Feature.OWN_SEED: _may_have_a_fixed_seed(spec, framework),
         Feature.CONTRACT: contract,
         Feature.USES_RNG: contract and framework.name not in contract.ignores_rng,
     }

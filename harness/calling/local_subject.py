@@ -35,6 +35,7 @@ from harness.calling.subject import (
     results_of,
 )
 from harness.calling.tensors import TensorMaker, Tensors
+from harness.calling.training import TrainingMode
 from harness.spec import SOURCE, WEIGHTS, Array, Case
 
 Arguments = tuple[list[Any], dict[str, Any]]  # by position, and by keyword
@@ -50,6 +51,7 @@ class LocalSubject:
     def __init__(self, spec: CallSpec, backend: Backend, namespace: Any) -> None:
         self.spec, self.backend, self.namespace = spec, backend, namespace
         self.tensors = TensorMaker(spec, backend)
+        self.mode = TrainingMode(spec, backend)
         self.module: Any = None
         self._built_from: dict[str, Any] | None = None
         self._latest: dict[str, Any] = {}  # the scope and the results of the latest forward pass
@@ -68,8 +70,9 @@ class LocalSubject:
         if isinstance(request, Refused):
             return self._refused(case, spec.binding.refuses[request.index])
         assert isinstance(request, Forward), "only a contract has other requests"
+        self.mode.begin(case, request)
         # A module is good only for the sizes and options that its constructor was given.
-        built_from = {name: value for name, value in self.scope(case).items() if name in spec.built_from}
+        built_from = {name: value for name, value in self.settings(case).items() if name in spec.built_from}
         if not request.reuse or built_from != self._built_from:
             self._start(case)
             self._built_from = built_from
@@ -97,12 +100,14 @@ class LocalSubject:
         self.module = self._constructed(self.spec.binding, case)
         if self.backend.prepare(self.module, case.dtype) or self.spec.binding.lazy:
             self.forward(case, ONE_CALL, self.tensors.arguments(case))
-        if callable(getattr(self.module, "eval", None)):
-            self.module.eval()
-        return self.module
+        return self.module if self.mode.switch(self.module) else self.new_module(case)
 
     def scope(self, case: Case) -> dict[str, Any]:
-        """What the binding's expressions may name. An option that the case lacks has its first value."""
+        """What the binding's expressions may name."""
+        return self.mode.applied_to(self.settings(case))
+
+    def settings(self, case: Case) -> dict[str, Any]:
+        """The sizes and options. An option that the case lacks has its first value."""
         options = {name: case.option(name, values[0]) for name, values in self.spec.options.items()}
         if "dtype" in self.spec.signature.variables:
             options["dtype"] = case.option("dtype", case.dtype)

@@ -14,6 +14,7 @@ from harness.calling.call_entries import MASK_FORMS, WEIGHT_FORMS, Entry, EntryP
 from harness.calling.call_spec import SETTERS, Call, CallSpec
 from harness.calling.errors import BindingError
 from harness.calling.paths import ModulePath
+from harness.calling.training import VARIABLES, training_options
 from harness.spec import Scalar, Signature
 
 _MAX_SIZE = 10_000_000
@@ -61,6 +62,7 @@ def parse_binding(binding: Binding, signature: Signature, contract: Contract | N
     if isinstance(binding.backward, LayerBackward):
         spec = replace(spec, backward=terms.backward_call(spec, binding.backward, parser))
     spec.options.update(_options(spec, set(axes)))
+    spec.options.update(training_options(spec))
     _check_complete(spec)
     terms.check_terms(spec)
     for name, fallback in signature.optional.items():
@@ -96,7 +98,7 @@ def _options(spec: CallSpec, axes: set[str]) -> dict[str, tuple[Scalar, ...]]:
     """An option takes the binding's values, or all of the family's if it is passed, or the default."""
     signature, declared = spec.signature, spec.binding.options
     choices = signature.options
-    known = {*axes, *choices, *spec.carried, *signature.variables}
+    known = {*axes, *choices, *spec.carried, *signature.variables, *VARIABLES}
     in_calls: set[str] = set()
     earlier = {"after": {*spec.outputs}, "backward": {*spec.outputs, *(entry.name for entry in spec.arrays)}}
     earlier["backward"] |= {f"d_{name}" for name in spec.outputs.keys() - spec.constant}

@@ -30,6 +30,8 @@ class Forward(_Request, frozen=True):
     parameter_scale: float = 1.0  # for parameters that have no map
     absent: tuple[str, ...] = ()  # optional arguments to pass as None
     leave_out: bool = False  # or not to pass at all, where the code has a default for them
+    training: bool = False
+    draw: int = 0  # with the case's seed, it seeds the code's random numbers
 
 
 class ForwardAfter(Forward, frozen=True):

@@ -36,7 +36,7 @@ def smallest(runner: Runner, outcome: CheckOutcome) -> tuple[Case, Violation]:
 def _kind(violation: Violation) -> tuple[object, ...]:
     error = violation.error
     finite = violation.got is None or bool(np.isfinite(violation.got).all())
-    return violation.hazard, finite, error and (error.kind, error.types, error.stack[-1:])
+    return violation.hazard, violation.symptom, finite, error and (error.kind, error.types, error.stack[-1:])
 
 
 def example_of(runner: Runner, violation: Violation) -> Example:

@@ -29,6 +29,8 @@ def alike(capabilities: Capabilities, case: Case, subject: Results, other: Resul
 def fail_alike(capabilities: Capabilities, subject: Violation, other: Violation) -> bool:
     if subject.error or other.error:
         return bool(subject.error and other.error)
+    if subject.symptom or other.symptom:
+        return subject.symptom == other.symptom
     if subject.got is None and subject.expected is None:
         return subject.message == other.message
     if subject.key != other.key:

@@ -129,6 +129,12 @@ def _not_tested(capabilities: Capabilities) -> Iterator[str]:
         is_limited = set(missing) <= set(framework.dtypes)
         not_all = f"not all are tried on {framework.name} code"
         yield f"{', '.join(missing)} ({'the run is limited to the others' if is_limited else not_all})"
+    if Feature.TRAINING not in capabilities and "dropout" in signature.options:
+        yield "training mode, and so dropout (the binding does not say `train = true`)"
+    elif "output" in capabilities.outputs and "output_dropout" in {*signature.options} - {
+        *capabilities.options
+    }:
+        yield "whether the output has dropout too (either passes, unless the option `output_dropout` says)"
     for name, values in capabilities.options.items():
         if len(values) == 1 < len(signature.options[name]):
             yield f"{name} other than {values[0]} (the code is not passed that option)"

@@ -1,6 +1,7 @@
 """Dot-product attention with every option, and its backward pass written by hand."""
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,7 +40,9 @@ class Attention:
     temperature: float = 1.0
     softcap: float | None = None
     dropout: float = 0.0
+    output_dropout: float = 0.0
     training: bool = False
+    seed: int | None = None  # of the dropout
     rope: str = "none"
     base: float = 10000.0
     rotary_dim: int = 0
@@ -64,13 +67,15 @@ class Attention:
             scores = scores + bias
         keep = keep & self.in_sight(*scores.shape[2:])
         weights = softmax(scores, keep, axis=-1)
-        if self.training:
-            weights *= (np.random.random_sample(keep.shape) >= self.dropout) / (1 - self.dropout)
-        self.weights, self.context = weights, weights @ self.v
+        self.kept = self.multipliers(weights.shape, self.dropout)
+        dropped = weights * self.kept
+        self.weights, self.context = weights, dropped @ self.v
         if TILE:
             self.weights, self.context = self.by_tiles(np.where(keep, scores, -np.inf))
         merged = self.merge(self.context)
         self.output = merged @ self.output_weight().T + self.arrays.get("b_o", 0)
+        self.output_kept = self.multipliers(self.output.shape, self.output_dropout)
+        self.output = self.output * self.output_kept
         return cache
 
     def backward(self, d_context: Any = 0, d_weights: Any = 0, d_output: Any = 0) -> dict[str, Array]:
@@ -83,10 +88,10 @@ class Attention:
             d_x: Array = d_result @ weight
             return d_x
 
-        d_output = np.zeros_like(self.output) + d_output
+        d_output = np.zeros_like(self.output) + d_output * self.output_kept
         d_merged = through("o", self.merge(self.context), self.output_weight(), d_output)
         d_read = self.split(d_merged, self.v.shape[3]) + d_context
-        weights, d_total = self.weights, d_read @ self.v.mT + d_weights
+        weights, d_total = self.weights, (d_read @ self.v.mT) * self.kept + d_weights
         d_scores = weights * (d_total - (weights * d_total).sum(-1, keepdims=True))
         if self.softcap:
             d_scores = d_scores * (1 - self.squashed**2)
@@ -94,12 +99,23 @@ class Attention:
         d_k = self.rotate(
             self.over_each_group(d_scores.mT @ self.q) * self.factor(), self.positions, backward=True
         )
-        d_heads = {"q": d_q, "k": d_k, "v": self.over_each_group(weights.mT @ d_read)}
+        d_heads = {"q": d_q, "k": d_k, "v": self.over_each_group((weights * self.kept).mT @ d_read)}
         found |= {name: d_heads[layer] for layer, name in self.given().items()}
         for layer, name in self.sources().items():
             d_x = through(layer, self.arrays[name], self.arrays["W" + layer], self.merge(d_heads[layer]))
             found[name] = found.get(name, 0) + d_x
         return {name: gradient for name, gradient in found.items() if name in self.arrays}
+
+    @cached_property
+    def random(self) -> np.random.Generator:
+        return np.random.default_rng(self.seed)
+
+    def multipliers(self, shape: tuple[int, ...], rate: float) -> Any:
+        """Of dropout: 0, or the scale of what is kept."""
+        if not self.training or not rate:
+            return 1.0
+        kept = self.random.random(shape) >= rate
+        return (kept / (1 - rate)).astype(self.q.dtype)
 
     def given(self) -> dict[str, str]:
         """The inputs that are split into heads already."""

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import dropout as drop
 from torch.nn.functional import linear
 
 Cache = tuple[Tensor, Tensor, int]  # rotated keys, values, and the number of tokens so far
@@ -23,6 +24,9 @@ def attend(
     scale: float | None = None,
     temperature: float = 1.0,
     softcap: float | None = None,
+    dropout: float = 0.0,
+    output_dropout: float = 0.0,
+    training: bool = False,
     **given: Any,
 ) -> tuple[Tensor, Tensor, Tensor, Cache]:
     """The context, the weights, the output and the new cache."""
@@ -50,10 +54,11 @@ def attend(
     # A row of nothing but -inf would give NaN, so an empty row is left unmasked and zeroed afterwards.
     empty = ~keep.any(-1, keepdim=True)
     weights = scores.masked_fill(~keep & ~empty, -math.inf).softmax(-1).masked_fill(empty, 0)
+    weights = drop(weights, dropout, training)
     context = weights @ v.repeat_interleave(H // Hkv, 1)
     merged = context.transpose(1, 2).flatten(2)
     output = linear(merged, given.get("Wo", merged.new_zeros(E, merged.shape[2])), given.get("b_o"))
-    return context, weights, output, (k, v, seen + T)
+    return context, weights, drop(output, output_dropout, training), (k, v, seen + T)
 
 
 def heads(given: dict[str, Any], width: int, names: str) -> Tensor:

@@ -51,9 +51,10 @@ def _reference_binding(signature: Signature) -> Binding:
     masks = {MASK: "real=keep_mask:B,1,1,S", PAIR_MASK: "pairs=keep_mask:B,H,T,S"}
     arrays = [*signature.inputs, *signature.parameters, *signature.constants]
     names = [*signature.options, *signature.roles.keys() & {"D", "E"}, "cache"]
+    names += ["training", "seed"] if (train := "dropout" in signature.options) else []
     results = [spelt(name) if name in signature.outputs else "_" for name in ("context", WEIGHTS, "output")]
     call = [masks.get(name, f"{name}={spelt(name)}") for name in arrays] + [f"{n}={n}" for n in names]
-    return Binding("attend", call, returns=[*results, "cache"], backward="backward")
+    return Binding("attend", call, returns=[*results, "cache"], backward="backward", train=train)
 
 
 def _regimes(signature: Signature) -> dict[str, Regime]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from harness.properties.checks import causality, gradients, heads, masking, rotary, values
+from harness.properties.checks.training import TRAINING
 from harness.properties.families._dot_product import dot_product_family, mild_padding_content
 from harness.properties.families._orders import DERIVATIVES, FIRST, LAST, PADDING, SYMMETRY
 from harness.spec.families.mha import FORMULA
@@ -25,5 +26,6 @@ FAMILY = dot_product_family(
         *PADDING,
         *SYMMETRY,
         *(rotary.half_precision_inside if check.id == "half-precision" else check for check in LAST),
+        *TRAINING,
     ],
 )

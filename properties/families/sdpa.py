@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from harness.calling.conventions import torch_convention
 from harness.properties.checks import causality, dot_product, gradients, heads, masking, values
+from harness.properties.checks.training import TRAINING
 from harness.properties.families._dot_product import dot_product_family, mild_padding_content
 from harness.properties.families._orders import DERIVATIVES, FIRST, LAST, PADDING, SYMMETRY
 from harness.spec.families.sdpa import FORMULA
@@ -26,6 +27,7 @@ FAMILY = dot_product_family(
         *PADDING,
         *(check.following("tile-edges") for check in SYMMETRY),
         *LAST,
+        *TRAINING,
     ],
     convention=torch_convention,
 )

@@ -5,7 +5,7 @@ from harness.spec.blocks.alignment import Alignment
 from harness.spec.blocks.bias import Bias
 from harness.spec.blocks.causal import Causal
 from harness.spec.blocks.dot_product import DotProduct
-from harness.spec.blocks.dropout import Dropout
+from harness.spec.blocks.dropout import Dropout, OutputDropout
 from harness.spec.blocks.masks import Masks
 from harness.spec.blocks.projections import CrossProjections, OutputProjection
 from harness.spec.blocks.read import ReadHeads
@@ -28,6 +28,7 @@ FORMULA = Formula(
         Softmax(_PAIRS),
         ReadHeads(queries="T", value_width="D"),
         OutputProjection(queries="T"),
+        OutputDropout(),
     ],
     roles={"B": "batch", "H": "heads", "T": "queries", "S": "source"},
     widths=("D", "E", "Dk", "Dv"),  # D is that of one head, and E of the model

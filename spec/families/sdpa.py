@@ -5,6 +5,7 @@ from harness.spec.blocks.alignment import Alignment
 from harness.spec.blocks.bias import Bias
 from harness.spec.blocks.causal import Causal
 from harness.spec.blocks.dot_product import DotProduct
+from harness.spec.blocks.dropout import Dropout
 from harness.spec.blocks.heads import GroupedHeads
 from harness.spec.blocks.masks import Masks
 from harness.spec.blocks.online_softmax import OnlineSoftmax
@@ -15,6 +16,7 @@ from harness.spec.formula import Formula
 _PAIRS = ("B", "H", "T", "S")
 FORMULA = Formula(
     [
+        Dropout(),
         OnlineSoftmax(),
         GroupedHeads(queries="T", value_width="Dv"),
         DotProduct(queries="T"),
@@ -30,5 +32,5 @@ FORMULA = Formula(
     widths=("D", "Dv"),
     products={"H": ("Hkv", "G")},
     largest=_PAIRS,
-    core_options=("causal", "align", "window", "scale", "temperature"),
+    core_options=("causal", "align", "window", "scale", "temperature", "dropout"),
 )

@@ -19,6 +19,7 @@ class Framework:
     further_dtypes: tuple[str, ...] = ("float16",)  # tried on request
     autograd: bool = True
     has_devices: bool = False
+    has_shared_generator: bool = False  # that all its random functions draw from
     optional: bool = False  # it may be absent and is slow to import, so only code that uses it does
     bundled: Path | None = None  # holds our own version, which supplies what the code does not bring
     slow_parts: tuple[tuple[str, str], ...] = ()  # modules that it imports late, and text that calls for them
@@ -42,6 +43,7 @@ FRAMEWORKS = {
             (*_WIDE, "float16", "bfloat16"),
             (),
             has_devices=True,
+            has_shared_generator=True,
             optional=True,
             slow_parts=(("torch._dynamo", r"_dynamo|_inductor|set_stance|\boptim\b"),),
         ),
