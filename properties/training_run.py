@@ -14,7 +14,11 @@ from harness.spec.blocks.dropout import KEPT_OUTPUT, KEPT_WEIGHTS
 from harness.spec.formula import Balls
 
 IN_TRAINING = "in training mode "
-_LONGEST = 132  # past two tiles of 64 keys
+_LONG, _LONGEST = 16, 132  # keys. The longest reaches past two tiles of 64
+
+
+def unmasked(case: Case) -> Case:
+    return case.with_arrays({name: a | True for name, a in case.arrays.items() if a.dtype == bool})
 
 
 def prepared(ctx: CheckContext, case: Case) -> KeyGroups:
@@ -28,10 +32,10 @@ def prepared(ctx: CheckContext, case: Case) -> KeyGroups:
         smaller = ctx.formula.resized(case, ctx.capabilities, axis, [*range(size)])
         return smaller if smaller and not ctx.formula.has_empty_row(smaller) else case
 
+    case = case if ctx.capabilities.demands.padded_queries else unmasked(case)
     groups = KeyGroups(case, ctx.capabilities)
-    if case.sizes[SOURCE] > 2 * groups.size + 4:
-        # Padding and pair masks could hide the far keys, which are all that a long case is for.
-        case = case.with_arrays({name: a | True for name, a in case.arrays.items() if a.dtype == bool})
+    if case.sizes[SOURCE] >= _LONG:
+        case = unmasked(case)  # a mask could hide the far keys, which are all that a long case is for
         case = cut(cut(case, BATCH, 1), SOURCE, min(_LONGEST, groups.count * groups.size))
         case = cut(case, QUERIES, case.sizes[SOURCE] if case.option("causal") else 8)
     else:

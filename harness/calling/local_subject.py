@@ -65,12 +65,12 @@ class LocalSubject:
 
     def answer(self, case: Case, request: Request) -> Observation:
         spec, backend = self.spec, self.backend
+        self.mode.begin(case, request if isinstance(request, Forward) else ONE_CALL)
         if isinstance(request, Method):
             return self._by_itself(case, spec.methods[request.name])
         if isinstance(request, Refused):
             return self._refused(case, spec.binding.refuses[request.index])
         assert isinstance(request, Forward), "only a contract has other requests"
-        self.mode.begin(case, request)
         # A module is good only for the sizes and options that its constructor was given.
         built_from = {name: value for name, value in self.settings(case).items() if name in spec.built_from}
         if not request.reuse or built_from != self._built_from:

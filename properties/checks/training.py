@@ -11,7 +11,14 @@ from harness.properties.chance import too_few, too_many
 from harness.properties.check import check
 from harness.properties.context import CheckContext, NotApplicable, Violation, without_nan
 from harness.properties.inputs.recipe import SMALL, InputSpace
-from harness.properties.training_run import IN_TRAINING, TrainingRun, kept_of, prepared, training_run
+from harness.properties.training_run import (
+    IN_TRAINING,
+    TrainingRun,
+    kept_of,
+    prepared,
+    training_run,
+    unmasked,
+)
 from harness.spec import WEIGHTS, Array, Case, Feature, Gradient
 from harness.spec.ball import RADII_ALLOWED, Ball
 from harness.spec.blocks.dropout import UNKNOWN
@@ -67,7 +74,7 @@ def training_mode(ctx: CheckContext, case: Case) -> None:
     trials=2,
 )
 def dropout_random(ctx: CheckContext, case: Case) -> None:
-    case, rate, name = _unmasked(case), case.option("dropout"), ctx.capabilities.outputs[-1]
+    case, rate, name = unmasked(case), case.option("dropout"), ctx.capabilities.outputs[-1]
     name = "context" if name == WEIGHTS else name
     rows = int(ctx.formula.readable(case).any(-1).sum())  # the largest weight of each is sure to show
     if name not in ctx.capabilities.outputs or not too_few(0, rows, 2 * rate * (1 - rate)):
@@ -115,7 +122,7 @@ def dropout(ctx: CheckContext, case: Case) -> None:
     trials=2,
 )
 def dropout_rate(ctx: CheckContext, case: Case) -> None:
-    masks, rate = training_run(ctx, prepared(ctx, _unmasked(case))).masks, case.option("dropout")
+    masks, rate = training_run(ctx, prepared(ctx, unmasked(case))).masks, case.option("dropout")
     for where, first, second in _pairs(np.where(masks.telling, masks.weights, np.nan)):
         unknown = int(((first == UNKNOWN) | (second == UNKNOWN)).sum())
         is_same = 0 in first and 1 in first and not (np.abs(first - second) == 1).any()
@@ -154,8 +161,10 @@ def dropout_gradients(ctx: CheckContext, case: Case) -> None:
 def _backward_symptom(ctx: CheckContext, run: TrainingRun) -> str:
     """What the gradient of the values is that of, and then the gradient of the scores."""
     right, plain, keep = run.truth(ctx), run.truth(ctx, weights_dropped=False), 1 - run.case.option("dropout")
-    words = []
-    for key in map(Gradient, ("Wv", "Wq") if "Wv" in run.case.arrays else ("values", "query")):
+    counted, words = {*ctx.capabilities.differentiable}, []
+    if not (names := next((p for p in (("Wv", "Wq"), ("values", "query")) if counted.issuperset(p)), None)):
+        return ""
+    for key in map(Gradient, names):
         options = {"right": right[key], "no dropout": plain[key], "unscaled": right[key].scaled(keep)}
         got = ctx.signature.filled(run.case, key, run.seen)
         words.append(next((word for word, ball in options.items() if _fits(ball, got)), "other"))
@@ -164,12 +173,6 @@ def _backward_symptom(ctx: CheckContext, run: TrainingRun) -> str:
 
 def _fits(expected: Ball, got: Array) -> bool:
     return bool((expected.distance(got) <= RADII_ALLOWED).all())
-
-
-def _unmasked(case: Case) -> Case:
-    return case.with_arrays(
-        {name: array | True for name, array in case.arrays.items() if array.dtype == bool}
-    )
 
 
 def _pairs(kept: Array) -> Iterator[tuple[str, Array, Array]]:
