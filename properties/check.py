@@ -29,6 +29,7 @@ class Check:
     interleaved: bool = True  # with a second trial, whose calls would flush a cache that all modules share
     grading: Severity = "required"
     fuzzing: Severity = "required"
+    binding_hint: str = ""  # for whoever can edit the binding, so never in a grade
     asked_by: str = ""  # the key that a binding must set, for the check to be among its checks at all
 
     def why_skipped(self, capabilities: Capabilities) -> str | None:

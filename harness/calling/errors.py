@@ -4,10 +4,10 @@
 class BindingError(Exception):
     """The binding does not describe the code. `key` is the binding's key that is at fault."""
 
-    def __init__(self, key: str, message: str, expected: str = "") -> None:
-        """`expected` shows how the code was to be called, for a student who cannot change the binding."""
+    def __init__(self, key: str, message: str, expected: str = "", advice: str = "") -> None:
+        """`expected` shows how the code was to be called. `advice` is for whoever can edit the binding."""
         super().__init__(f"`{key}`: {message}" + f" Expected: {expected}." * bool(expected))
-        self.key, self.message = key, message
+        self.key, self.message, self.advice = key, message, advice
 
 
 class ConstructorRaised(Exception):

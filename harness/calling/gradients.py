@@ -11,7 +11,7 @@ from harness.calling.backends.numpy_backend import Backend, described
 from harness.calling.call_entries import ArrayEntry
 from harness.calling.call_spec import CallSpec
 from harness.calling.errors import BindingError, WrongReturn, WrongShape
-from harness.calling.parameters import Parameters, is_bias
+from harness.calling.parameters import Parameters
 from harness.calling.paths import ModulePath, lookup, put
 from harness.calling.tensors import Tensors
 from harness.spec import Array, Case
@@ -27,11 +27,12 @@ def from_autograd(
     # A weight that the oracle was not told of is no fault of the code, unless a contract lists them all.
     all_are_mapped = spec.has_oracle and not spec.contract and not spec.binding.setters
     for name in parameters.unmapped if all_are_mapped else ():
-        if not is_bias(name) and theirs[name] is not None:
+        if name not in parameters.zeroed and theirs[name] is not None:
             raise BindingError(
                 "parameters",
-                f"the outputs depend on `{name}`, which is not mapped. Map it; or, if it belongs to a "
-                "later layer, take the result before that layer with `inputs_of`; or map nothing.",
+                f"the outputs depend on `{name}`, which is not mapped to any weight of the formula.",
+                advice="Map it; or, if it belongs to a later layer, take the result before that layer with "
+                "`inputs_of`; or map nothing.",
             )
     passed = (entry for entry in tensors if tensors[entry] is not None and entry.name in spec.counted)
     leaves = {entry: backend.gradient(entry.name, tensors[entry]) for entry in passed}

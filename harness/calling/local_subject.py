@@ -40,7 +40,7 @@ from harness.spec import SOURCE, WEIGHTS, Array, Case
 
 Arguments = tuple[list[Any], dict[str, Any]]  # by position, and by keyword
 _LAYER_STYLE = (
-    " If it takes only the gradient of the result, as a layer's does, the binding must say what it returns: "
+    "If it takes only the gradient of the result, as a layer's does, the binding must say what it returns: "
     'backward = { returns = ["query", "keys", "values"] }.'
 )
 
@@ -141,7 +141,9 @@ class LocalSubject:
         found |= {entry: lookup(self.module, path.name) for path, entry in self.spec.attributes}
         for path, entry in self.spec.attributes + self.spec.inputs_of:
             if found.get(entry) is None:
-                raise BindingError(path.key, f"the call left nothing at `{path.name}`. Check the name.")
+                raise BindingError(
+                    path.key, f"the call left nothing at `{path.name}`.", advice="Check the name."
+                )
             outputs |= self._received(entry, path.view(found[entry], case.sizes), scope)
         return outputs
 
@@ -221,7 +223,7 @@ class LocalSubject:
             if not (reason := why_not(function, positional, keywords)):
                 raise
             undeclared = call.key == "backward" and not self.spec.backward
-            raise BindingError(call.key, reason + _LAYER_STYLE * undeclared, expected()) from None
+            raise BindingError(call.key, reason, expected(), _LAYER_STYLE * undeclared) from None
 
     def _gradients_by_hand(
         self, case: Case, tensors: Tensors, upstream: Mapping[str, Any]

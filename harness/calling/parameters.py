@@ -28,8 +28,13 @@ class Parameters:
                 layers = ", ".join(dict.fromkeys(each.name for each in spec.parameters.values()))
                 reason = f"there is no `{path.name}`. {nearest(path.name, named)}"
                 raise BindingError(path.key, reason, f"a module with {layers}")
+        biases = self._further_biases()
+        self.held |= biases
         mapped = {id(self.held[path.name]) for path in spec.parameters.values()}
-        self.unmapped = [name for name, tensor in self.held.items() if id(tensor) not in mapped]
+        self.unmapped = [
+            n for n, held in self.held.items() if id(held) not in mapped and not self._is_a_mask(held)
+        ]
+        self.zeroed = [name for name in self.unmapped if is_bias(name) or name in biases]
 
     def load(self, case: Case, scale: float = 1.0) -> None:
         values = self._mapped_values(case) if self._spec.has_oracle else self._drawn_values(case, scale)
@@ -45,17 +50,39 @@ class Parameters:
             if (gradient := by_their_name.get(path.name)) is not None
         }
 
+    def _is_a_mask(self, tensor: Any) -> bool:
+        """A module may keep its causal mask among its parameters, often under the name `bias`."""
+        shape = list(getattr(tensor, "shape", ()))
+        if len(shape) < 2 or not 1 < shape[-1] == shape[-2] or getattr(tensor, "requires_grad", False):
+            return False
+        array = self._backend.plain_array("a parameter", tensor)
+        lower = np.tri(shape[-1]) > 0
+        parts = array[..., lower], array[..., ~lower]
+        return all((part == part.flat[0]).all() for part in parts) and bool(array.min() != array.max())
+
+    def _further_biases(self) -> dict[str, Any]:
+        """Those that the binding makes optional, and those that a mapped weight's layer has beside it."""
+        spec, written = self._spec, self._spec.binding.parameters
+        names = [ModulePath.name_in(at) for name, at in written.items() if name not in spec.parameters]
+        layers = dict.fromkeys(path.name.rpartition(".")[0] for path in spec.parameters.values())
+        lists_them = hasattr(self._module, self._backend.lists_parameters)
+        for layer in () if lists_them else filter(None, layers):
+            own = getattr(lookup(self._module, layer), "__dict__", {})
+            names += [f"{layer}.{n}" for n, a in own.items() if is_bias(n) and isinstance(a, np.ndarray)]
+        found = {name: self.held.get(name, lookup(self._module, name)) for name in names}
+        return {name: bias for name, bias in found.items() if hasattr(bias, "shape")}
+
     def _drawn_values(self, case: Case, scale: float) -> dict[str, Array]:
         """Fresh values for all, since a layer that starts at zero hides every fault before it."""
         draw = np.random.default_rng(case.seed)
         values = {}
-        for name, tensor in self.held.items():
-            shape = tuple(tensor.shape)
+        for name in self.unmapped:
+            shape = tuple(self.held[name].shape)
             values[name] = rounded(draw.standard_normal(shape) * scale / max(shape or [1]) ** 0.5, case.dtype)
         return values
 
     def _mapped_values(self, case: Case) -> dict[str, Array]:
-        values = {name: np.zeros(tuple(self.held[name].shape)) for name in self.unmapped if is_bias(name)}
+        values = {name: np.zeros(tuple(self.held[name].shape)) for name in self.zeroed}
         for name, path in self._spec.parameters.items():
             if path.name not in values:
                 values[path.name] = np.zeros(self.held[path.name].shape)
@@ -75,7 +102,7 @@ class Parameters:
             turned = place.T.squeeze().shape == value.squeeze().shape
             advice = "Add or remove `.T`." if turned else "Check the name, any slice, `init` and `sizes`."
             shapes = f"expected shape [{axes}] = {list(value.shape)}, got {list(place.shape)}"
-            raise BindingError(path.key, f"{shapes} from `{path.name}`. {advice}")
+            raise BindingError(path.key, f"{shapes} from `{path.name}`.", advice=advice)
         place[...] = value.reshape(place.shape)
 
 

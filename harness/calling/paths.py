@@ -33,6 +33,10 @@ class ModulePath:
             raise BindingError(key, f"there is no size `{name}`. {nearest(name, axes)}")
         return cls(key, match["name"], index, bool(match["transposed"]))
 
+    @staticmethod
+    def name_in(text: str) -> str:
+        return match["name"] if (match := _PATH.fullmatch(text.strip())) else text
+
     def view(self, array: Any, sizes: Mapping[str, int]) -> Any:
         """The part of the named array that the path means."""
         if self.index:

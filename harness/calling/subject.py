@@ -94,7 +94,7 @@ class CodeError:
     @classmethod
     def of(cls, error: BaseException) -> "CodeError":
         if isinstance(error, BindingError):
-            return cls("binding", str(error)[:2000])
+            return cls("binding", str(error)[:2000], advice=error.advice)
         if isinstance(error, ConstructorRaised) and error.__cause__:
             return replace(
                 cls.of(error.__cause__), constructing=error.call[:MAX_MESSAGE], advice=error.advice

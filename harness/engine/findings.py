@@ -85,6 +85,8 @@ def describe_event(result: CheckResult, event: CodeError | WorkerEnded, locate: 
 
 def _describe(result: CheckResult, runner: Runner, outcome: CheckOutcome, locate: Locate) -> Case:
     result.hint, result.pitfalls = outcome.check.hint, outcome.pitfalls
+    if outcome.check.binding_hint and not runner.rules.graded:
+        result.hint += f" {outcome.check.binding_hint}"
     if outcome.ended:
         case, ended = outcome.ended
         describe_event(result, ended, locate)

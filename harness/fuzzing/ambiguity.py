@@ -20,7 +20,7 @@ from harness.fuzzing.session import Session
 from harness.properties.checks.values import shapes
 from harness.properties.family import Family
 from harness.sandbox.ending import WorkerEnded
-from harness.spec import BATCH, QUERIES, SOURCE, Capabilities, Case, Feature
+from harness.spec import BATCH, QUERIES, SOURCE, Capabilities, Case, Feature, Gradient
 
 
 def require_a_fit(session: Session, runner: Runner, spec: CallSpec) -> dict[str, str]:
@@ -81,6 +81,9 @@ def both_causes(
     failed = next((outcome for outcome in outcomes if outcome.status == "failed"), None)
     if not failed:
         return {}
+    if copied := _weight_without_gradient(spec, failed):
+        mistake = 'should say `gradients = "inputs"`, as the code copies its weights into a module'
+        return {failed.check.id: _either(mistake, f"cuts {copied} off from the outputs")}
     # Every check counts: under the opposite polarity, say, one alone may pass for another reason.
     trials = [(failed.check, case) for case, _ in failed.failures]
     for outcome in (outcome for outcome in outcomes if outcome.status in ("passed", "failed", "blocked")):
@@ -94,6 +97,17 @@ def both_causes(
         except (UsageError, WorkerEnded):
             continue  # that binding does not even fit
     return _forgotten_option(runner, failed) if Feature.ORACLE in runner.capabilities else {}
+
+
+def _weight_without_gradient(spec: CallSpec, failed: CheckOutcome) -> str:
+    """A parameter that is passed as an argument, if the check failed as no gradient reaches it."""
+    if (
+        not failed.failures
+        or not isinstance(key := failed.violation.key, Gradient)
+        or key in failed.violation.seen
+    ):
+        return ""
+    return key.of if key.of in spec.signature.parameters and key.of not in spec.parameters else ""
 
 
 def _forgotten_option(runner: Runner, failed: CheckOutcome) -> dict[str, str]:

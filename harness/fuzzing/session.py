@@ -145,7 +145,8 @@ class _TrustedBinding:
     def run(self, case: Case, request: Request = ONE_CALL) -> Observation:
         seen = self.subject.run(case, request)
         if seen.error and seen.error.kind == "binding":
-            raise UsageError(f"The binding {self.shown} does not fit the code: {seen.error.message}")
+            cause = f"{seen.error.message} {seen.error.advice}".strip()
+            raise UsageError(f"The binding {self.shown} does not fit the code: {cause}")
         if seen.error and seen.error.constructing and not isinstance(request, Refused):
             # The binding chose the constructor's arguments, so it is the likelier cause.
             advice = f"{seen.error.advice} If the module needs certain sizes, say so under [sizes].".strip()

@@ -22,8 +22,9 @@ def _in_one_call(case: Case) -> Case:
     "schedule",
     claim="Any schedule of prefill and steps gives the same as one full pass.",
     why="A model is trained on full passes, and generates through its cache.",
-    hint="A new token stands after all earlier ones, evicted or not, and reads the cached ones too. If the "
-    'code is meant for one prefill and then single tokens, set chunks = "prefill" under [options].',
+    hint="A new token stands after all earlier ones, evicted or not, and reads the cached ones too.",
+    binding_hint='If the code is meant for one prefill and then single tokens, set chunks = "prefill" under '
+    "[options].",
     inputs=InputSpace(regimes=("unit",), least={"S": 4}, options=_TAKES_A_PREFILL),
     explained_by=("deterministic",),
     trials=110,
