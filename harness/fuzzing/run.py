@@ -3,19 +3,19 @@
 import json
 import secrets
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 from harness.base.errors import UsageError
 from harness.base.installation import VERSION
-from harness.calling.backends import FRAMEWORKS
 from harness.engine.findings import findings_of
 from harness.engine.references import ReferencePool
 from harness.engine.runner import CheckOutcome, run_checks
 from harness.fuzzing.ambiguity import both_causes, is_deliberate, require_a_fit
 from harness.fuzzing.counterexample import Origin, save_counterexamples
+from harness.fuzzing.not_tested import not_tested
 from harness.fuzzing.session import open_session
 from harness.fuzzing.target import Target
 from harness.mutants.catalogue import load_catalogue
@@ -26,7 +26,6 @@ from harness.reports.model import FAILING, CheckResult, share_passed
 from harness.reports.report import Report
 from harness.reports.words import has_own_cause, sentence
 from harness.sandbox.server import Server
-from harness.spec import BIAS, JUDGED_AS, PAIR_MASK, Capabilities, Feature
 
 Progress = Callable[[int, int, str], None]  # checks done, checks in all, what just happened
 SMALL_SIZE = 8
@@ -93,7 +92,7 @@ def fuzz_target(
         worst_error=round(max(outcome.worst for outcome in outcomes), 3),
         waived=family.waived_by(spec),
         not_tested=[
-            *_not_tested(runner.capabilities),
+            *not_tested(runner.capabilities),
             f"sequences longer than {max(outcome.longest for outcome in outcomes)} (none was drawn)",
         ],
     )
@@ -120,38 +119,3 @@ def _may_be_a_size_limit(result: CheckResult, outcome: CheckOutcome) -> bool:
 def _warm_up_hypothesis(family: Family) -> None:
     """Its import and its first draw take half a second."""
     draw_recipes(family.builder, family.references[family.mutated[0]].capabilities, SMALL, 1)
-
-
-def _not_tested(capabilities: Capabilities) -> Iterator[str]:
-    signature, by_contract = capabilities.signature, Feature.CONTRACT in capabilities
-    source, framework = "the contract" if by_contract else "the binding", FRAMEWORKS[capabilities.framework]
-    if missing := [dtype for dtype in JUDGED_AS if dtype not in capabilities.dtypes]:
-        is_limited = set(missing) <= set(framework.dtypes)
-        not_all = f"not all are tried on {framework.name} code"
-        yield f"{', '.join(missing)} ({'the run is limited to the others' if is_limited else not_all})"
-    if Feature.TRAINING not in capabilities and "dropout" in signature.options:
-        yield "training mode, and so dropout (the binding does not say `train = true`)"
-    elif "output" in capabilities.outputs and "output_dropout" in {*signature.options} - {
-        *capabilities.options
-    }:
-        yield "whether the output has dropout too (either passes, unless the option `output_dropout` says)"
-    for name, values in capabilities.options.items():
-        if len(values) == 1 < len(signature.options[name]):
-            yield f"{name} other than {values[0]} (the code is not passed that option)"
-    optional = [*(name for name in signature.inputs if name in signature.optional), PAIR_MASK, BIAS]
-    known = {*signature.inputs, *signature.constants} - capabilities.arrays
-    if (absent := [name for name in optional if name in known]) and not by_contract:
-        yield f"{', '.join(absent)} (the code takes no such argument)"
-    if Feature.MASK in capabilities and Feature.HOLES not in capabilities:
-        yield "masks with holes or left padding (the code takes lengths)"
-    if (uncounted := capabilities.demands.uncounted) and Feature.GRADIENTS in capabilities:
-        yield f"the gradients of {', '.join(sorted(uncounted))} ({source} does not count them)"
-    if (
-        constant := capabilities.demands.constant & {*capabilities.outputs}
-    ) and Feature.GRADIENTS in capabilities:
-        yield f"gradients through {', '.join(sorted(constant))} ({source} makes that a constant)"
-    if not capabilities.demands.padded_queries:
-        yield f"results at padded queries ({source} leaves them unjudged)"
-    if capabilities.fixed:
-        fixed = ", ".join(f"{axis} = {value}" for axis, value in capabilities.fixed.items())
-        yield f"sizes other than {fixed} ({source} fixes them)"

@@ -58,10 +58,20 @@ def store_cases(assignment: Assignment) -> list[Path]:
         known = cases_of(part)
         rows = _drawn(part, known.rows)
         if not known.stored or rows != known.rows:
-            lines = [_Header(FORMAT, _binding_hash(part)), *rows]
-            save(part.cases, msgspec.json.Encoder().encode_lines(lines))
+            save(part.cases, stored_form(part, rows))
             changed.append(part.cases)
     return changed
+
+
+def stored_form(part: Part, rows: list[_Row]) -> bytes:
+    return msgspec.json.Encoder().encode_lines([_Header(FORMAT, _binding_hash(part)), *rows])
+
+
+def checks_without_cases(part: Part) -> list[str]:
+    """Those that are newer than its stored cases."""
+    rows = cases_of(part).rows
+    lacking = {check_id for check_id, _ in _drawn(part, rows)[len(rows) :]}
+    return [check.id for check in part.checks if check.id in lacking]
 
 
 def _read(file: Path) -> tuple[_Header | None, list[_Row]]:

@@ -1,11 +1,14 @@
 """An instructor's right code, laid out as a submission is."""
 
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from harness.assignments import BUILT_IN
 from harness.base.errors import UsageError
+from harness.base.saving import writing
 from harness.base.text import decode_source, read_bytes
 from harness.calling.backends import BUNDLED, FRAMEWORKS, PLAIN
 from harness.grading.intake.imports import imported_files, imports_of
@@ -13,6 +16,7 @@ from harness.grading.intake.imports import imported_files, imports_of
 MAX_FILES = 2000
 MAX_FILE_BYTES = 20_000_000
 _TOP = PurePosixPath()
+Sources = Mapping[PurePosixPath, str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +38,28 @@ class Solution:
     @property
     def sources(self) -> dict[PurePosixPath, str]:
         return {path: data.decode() for path, data in self.files.items() if path.suffix == ".py"}
+
+    def run_by(self, file: PurePosixPath) -> list[PurePosixPath]:
+        """The file, its packages' `__init__.py` files, and all that these import."""
+        sources = self.sources
+        packages = (folder / "__init__.py" for folder in file.parents)
+        starts = dict.fromkeys([file, *(path for path in packages if path in sources)])
+        return imported_files(starts, self.import_roots(file), sources.get).files
+
+    def import_roots(self, file: PurePosixPath) -> list[PurePosixPath]:
+        """Every folder from which an import in `file` may start, the likeliest first."""
+        return list(dict.fromkeys([_TOP, *file.parents, *(top for at in self.files for top in at.parents)]))
+
+    @contextmanager
+    def saved(self, changes: Mapping[PurePosixPath, str] = {}) -> Iterator[Path]:
+        """A temporary copy: its own files and no others, even where it is one file among many."""
+        with tempfile.TemporaryDirectory(prefix="harness-solution-") as temporary:
+            folder = Path(temporary, "solution")
+            for name, data in self.files.items():
+                with writing(path := folder / name):
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.write_bytes(changes[name].encode() if name in changes else data)
+            yield folder
 
     def flavour_of(self, file: PurePosixPath) -> str:
         """The library that a file is written on, itself or through the files that it imports."""

@@ -1,14 +1,13 @@
 """Makes sure that an assignment's own solution passes, before any student is graded by it."""
 
-import tempfile
 from contextlib import suppress
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from harness.base.errors import UsageError
 from harness.base.installation import cache_folder
 from harness.base.saving import save
+from harness.grading.assignment import Assignment
 from harness.grading.grader import Grader
 from harness.grading.settings import GradingSettings
 from harness.grading.solution import Solution
@@ -37,11 +36,7 @@ def require_right_solution(settings: GradingSettings, server: Server | None = No
 
 
 def grade_solution(grader: Grader, solution: Solution) -> Report:
-    """Its own files and no others, even where it is one file among many."""
-    with tempfile.TemporaryDirectory(prefix="harness-solution-") as temporary:
-        folder = Path(temporary, "solution")
-        for name, data in solution.files.items():
-            save(folder / name, data)
+    with solution.saved() as folder:
         return grader.grade(folder)
 
 
@@ -66,3 +61,13 @@ def require_passing(report: Report, assignment_file: str) -> None:
                 ]
             )
         )
+
+
+def required_solution(assignment: Assignment) -> Solution:
+    """For a command that works on it."""
+    if assignment.folder.solution:
+        return assignment.folder.solution
+    raise UsageError(
+        f"{assignment.folder.file} names no `solution`, and this command needs it. "
+        "If this is the students' copy, use the instructor's folder."
+    )

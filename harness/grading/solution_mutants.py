@@ -1,6 +1,6 @@
 """The mutants of an assignment that has a solution: ordinary mutant files, whose edits are made in it."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Protocol
@@ -8,11 +8,9 @@ from typing import Protocol
 from harness.base.errors import UsageError, nearest
 from harness.base.syntax import parse_or_raise
 from harness.grading.assignment_folder import AssignmentFolder
-from harness.grading.solution import Solution
+from harness.grading.solution import Solution, Sources
 from harness.mutants.catalogue import in_order, mutant_files, read_mutant
 from harness.mutants.mutant import DoesNotApply, Edit, Mutant
-
-Sources = Mapping[PurePosixPath, str]
 
 
 @dataclass(frozen=True, eq=False)

@@ -25,12 +25,12 @@ def report_text(report: ReportData, colour: bool = False) -> str:
     if report.mutation:
         lines += ["", *_mutation(report.mutation)]
     notices = (words.protection_notice(report), words.review_notice(report), _total(report))
-    lines += ["", *(line for notice in notices for line in _wrapped(notice, "")), _closing(report)]
+    lines += ["", *(line for notice in notices for line in wrapped(notice, "")), _closing(report)]
     return "".join(_styled(line, colour) + "\n" for line in words.plain("\n".join(lines)).split("\n"))
 
 
 def _notes(report: ReportData) -> list[str]:
-    return [line for note in report.notes for line in _wrapped(f"Note: {words.sentence(note)}", "")]
+    return [line for note in report.notes for line in wrapped(f"Note: {words.sentence(note)}", "")]
 
 
 def _sum(rows: list[tuple[str, str]]) -> Iterator[str]:
@@ -43,7 +43,7 @@ def _code(report: ReportData, whose: str) -> Iterator[str]:
     for card in cards.cards_of(report):
         yield from ("", *_card(card))
     if report.checks and report.command != "replay":
-        yield from ("", *_tally(report))
+        yield from ("", *tally_lines(report))
 
 
 def check_text(report: ReportData, check: CheckResult) -> str:
@@ -57,7 +57,7 @@ def _styled(line: str, colour: bool) -> str:
     return line
 
 
-def _wrapped(text: str, indent: str = "  ", hanging: str = "") -> list[str]:
+def wrapped(text: str, indent: str = "  ", hanging: str = "") -> list[str]:
     """Every line is indented, so that no text from the code can pass for a verdict."""
     hanging = hanging or indent or "  "
     wrapper = TextWrapper(WIDTH, initial_indent=indent, subsequent_indent=hanging, break_on_hyphens=False)
@@ -65,11 +65,11 @@ def _wrapped(text: str, indent: str = "  ", hanging: str = "") -> list[str]:
 
 
 def _card(card: cards.Card) -> Iterator[str]:
-    yield from _wrapped(card.heading, "")
-    yield from _wrapped(card.detail)
+    yield from wrapped(card.heading, "")
+    yield from wrapped(card.detail)
     if check := card.check:
-        yield from _wrapped(f"{check.status.upper()} {check.id}: {check.claim}", "")
-        yield from _wrapped(words.sentence(check.message))
+        yield from wrapped(f"{check.status.upper()} {check.id}: {check.claim}", "")
+        yield from wrapped(words.sentence(check.message))
         if check.location:
             yield f"  At {words.place(check.location)}"
     if card.lines:
@@ -78,7 +78,7 @@ def _card(card: cards.Card) -> Iterator[str]:
     if check and check.example:
         yield from example_lines(check.example)
     for line in (*card.advice, *card.folded):
-        yield from _wrapped(line)
+        yield from wrapped(line)
     if check and check.saved:
         yield f"  Replay: harness replay {check.saved}"
 
@@ -101,40 +101,40 @@ def example_lines(example: Example) -> Iterator[str]:
 def _table(rows: list[tuple[str, str]], indent: str = "    ") -> Iterator[str]:
     width = max((len(name) for name, _ in rows), default=0)
     for name, value in rows:
-        yield from _wrapped(f"{name:{width}}  {value}", indent, indent + " " * (width + 2))
+        yield from wrapped(f"{name:{width}}  {value}", indent, indent + " " * (width + 2))
 
 
-def _tally(report: ReportData) -> Iterator[str]:
+def tally_lines(report: ReportData) -> Iterator[str]:
     passed = [check.id for check in report.checks if check.status == "passed"]
     counted = sum(check.status not in UNCOUNTED for check in report.checks)
     trials = sum(check.trials for check in report.checks)
     ending = f", score {report.code.score:.2f}" if report.code else f" in {trials:,} trials"
     yield f"Code: {words.tally(report)}{ending}."
     if passed and len(passed) < counted:
-        yield from _wrapped(f"Passed: {', '.join(passed)}.")
+        yield from wrapped(f"Passed: {', '.join(passed)}.")
     reasons: dict[tuple[str, str], list[str]] = {}
     for check in report.checks:
         if check.status in UNCOUNTED:
             reasons.setdefault((check.status, check.message), []).append(check.id)
     for (status, reason), ids in reasons.items():
         heading = "Not tested" if status == "skipped" else "Inconclusive"
-        yield from _wrapped(f"{heading}: {', '.join(ids)} ({reason}).", "  ", "    ")
+        yield from wrapped(f"{heading}: {', '.join(ids)} ({reason}).", "  ", "    ")
     for line in report.not_tested:
-        yield from _wrapped(f"Not tested: {line}.", "  ", "    ")
-    yield from _wrapped(words.waived_notice(report), "  ", "    ")
+        yield from wrapped(f"Not tested: {line}.", "  ", "    ")
+    yield from wrapped(words.waived_notice(report), "  ", "    ")
 
 
 def _mutation(mutation: MutationResult) -> Iterator[str]:
     yield f"Tests: {words.mutation_summary(mutation)}. Score {mutation.score:.2f}."
-    yield from _wrapped(mutation.message)
+    yield from wrapped(mutation.message)
     for dropped in mutation.dropped:
-        yield from _wrapped(f"Dropped {dropped.test} ({dropped.reason}): {dropped.message}", "  ", "    ")
+        yield from wrapped(f"Dropped {dropped.test} ({dropped.reason}): {dropped.message}", "  ", "    ")
     killers: dict[str, list[str]] = {}
     for mutant in mutation.mutants:
         for test in mutant.killed_by[:1]:
             killers.setdefault(test, []).append(words.mutant_name(mutant))
     for test, ids in killers.items():
-        yield from _wrapped(f"{test} killed {', '.join(ids)}.", "  ", "    ")
+        yield from wrapped(f"{test} killed {', '.join(ids)}.", "  ", "    ")
     missed = [
         m for m in mutation.mutants if m.status != "killed" and not m.killed_by and mutation.valid_tests
     ]
@@ -142,11 +142,11 @@ def _mutation(mutation: MutationResult) -> Iterator[str]:
         name = words.mutant_name(mutant)
         title = f": {mutant.title}" if mutant.title and name == mutant.id else ""
         line = f"{mutant.status.capitalize()} {name} ({mutant.tier}){title}. {mutant.hint}"
-        yield from _wrapped(line, "  ", "    ")
+        yield from wrapped(line, "  ", "    ")
         yield from (f"    {line}" for line in mutant.diff.splitlines())
     if stretch := [words.mutant_name(mutant) for mutant in missed if mutant.tier == "stretch"]:
         line = f"Survived, and not scored (stretch; --html has more): {', '.join(stretch)}."
-        yield from _wrapped(line, "  ", "    ")
+        yield from wrapped(line, "  ", "    ")
 
 
 def _total(report: ReportData) -> str:

@@ -25,8 +25,9 @@ from harness.grading.cases import frozen_cases
 from harness.grading.code.attending import attends
 from harness.grading.code.parameter_map import adapted_spec, how_adapted
 from harness.grading.code.scoring import causes_of, grades_the_outputs, no_attention, scored
-from harness.grading.intake.submission import Submission, restoring
+from harness.grading.intake.submission import Submission, open_submission, restoring
 from harness.grading.part import Part
+from harness.grading.solution import Sources
 from harness.mutants.catalogue import BUILT_IN, Catalogue
 from harness.properties.context import Rules
 from harness.properties.fault_stages import OUTPUTS
@@ -54,7 +55,7 @@ class CodeGrader:
     def __init__(self, assignment: Assignment, part: Part, server: Server, ref_deps: bool) -> None:
         self._assignment, self.part, self._server, self._ref_deps = assignment, part, server, ref_deps
         self.corpus = frozen_cases(part, assignment.seed)
-        self._checks = [check for check in part.checks if assignment.checks.get(check.id, 1)]
+        self.checks = [check for check in part.checks if assignment.checks.get(check.id, 1)]
 
     @cached_property
     def catalogue(self) -> Catalogue:
@@ -76,6 +77,18 @@ class CodeGrader:
         ):
             subject = worker.subject(load)
             yield Runner.bounded(self.corpus.oracle, capabilities, subject, part.rules), subject
+
+    @contextmanager
+    def running_solution(self, changes: Sources) -> Iterator[tuple[Runner, RemoteSubject]]:
+        """The solution with these files changed, in a worker of its own."""
+        solution = self._assignment.folder.solution
+        assert solution
+        with (
+            solution.saved(changes) as folder,
+            open_submission(folder, self.part.layout, self.part.flavour) as copy,
+            self.running(copy) as running,
+        ):
+            yield running
 
     def grade(self, submission: Submission) -> PartGrade:
         locate = partial(locate_in, submission)
@@ -116,7 +129,7 @@ class CodeGrader:
         self, runner: Runner, subject: RemoteSubject, locate: Locate, notes: list[str]
     ) -> tuple[Findings, list[Cause], Cause | None]:
         """The findings, their causes, and the one that leaves no credit, if there is one."""
-        outcomes, contract = self.corpus.run_checks(runner, self._checks), subject.code.spec
+        outcomes, contract = self.corpus.run_checks(runner, self.checks), subject.code.spec
         if not any(outcome.went_wrong for outcome in outcomes) and not _may_not_attend(outcomes):
             return findings_of(runner, None, outcomes, locate), [], None
         # A parameter that cannot be found is an error of this kind.
@@ -125,7 +138,7 @@ class CodeGrader:
         adapted = runner if spec is contract else self._runner_for(spec, subject, runner.rules)
         rerun = spec is not contract and spec.has_oracle and self._assignment.scoring_rule == "causes"
         if rerun:
-            runner, outcomes = adapted, self.corpus.run_checks(adapted, self._checks)
+            runner, outcomes = adapted, self.corpus.run_checks(adapted, self.checks)
             notes.append(how_adapted(contract, spec))
         is_attention = not _may_not_attend(outcomes) or self._attends(adapted, spec, outcomes)
         findings = self._diagnosed(runner, subject, outcomes, locate, name_pitfalls=is_attention)
@@ -175,7 +188,7 @@ class CodeGrader:
         first = CheckResult("import", "timeout" if timed_out else "crashed", 1, "", IMPORT_CLAIM)
         describe_event(first, event, locate)
         results = [first]
-        for check in self._checks:
+        for check in self.checks:
             reason = check.why_skipped(runner.capabilities)
             message = reason or "the module could not be imported"
             results.append(CheckResult(check.id, "skipped", 0, message, check.claim))
