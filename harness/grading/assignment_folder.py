@@ -8,7 +8,7 @@ from pathlib import Path
 from harness.assignments import BUILT_IN
 from harness.base.errors import UsageError, nearest
 from harness.grading.assignment_keys import FILE_NAME, AssignmentKeys, PartKeys, read_keys
-from harness.grading.part import Part, read_part
+from harness.grading.part import Part, as_one_assignment, read_part
 from harness.grading.solution import Solution, files_in, read_solution
 
 MAX_PARTS = 50
@@ -60,9 +60,11 @@ def read_folder(file: Path, keys: AssignmentKeys) -> AssignmentFolder:
         raise UsageError("`solution` holds the assignment itself. Move your code into a folder of its own.")
     if keys.mutants and not solution and not keys.layout:
         raise UsageError("`mutants` are edits on the solution. Add `solution`, or remove `mutants`.")
+    parts = [read_part(part, solution, keys.layout) for part in keys.parts]
+    private = [Path(path) for path in (keys.solution, *keys.mutants, *keys.rewrites) if path]
     return AssignmentFolder(
         file,
-        tuple(read_part(part, solution, keys.layout) for part in keys.parts),
+        as_one_assignment(parts, [path.resolve() for path in (*private, file)] if solution else []),
         solution,
         uses_references=keys.layout is not None,
         mutants=keys.mutants,

@@ -98,7 +98,7 @@ class Grader(Closing):
                 report.mutation = grade_suite(
                     submission, self.assignment, self.code[main].catalogue, self.server
                 )
-            report.review = why_review(report, submission, main.layout, self.server)
+            report.review = why_review(report, copies, self.server)
         results = {"code": report.code, "tests": report.mutation}
         graded = [(weight, result) for name, weight in weights.items() if (result := results[name])]
         total = sum(weights.values())

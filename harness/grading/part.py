@@ -1,7 +1,8 @@
 """One part of an assignment: a class or function, how it is called, and where it lies in a submission."""
 
+import dataclasses
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
@@ -17,8 +18,9 @@ from harness.calling.call_spec import CallSpec, capabilities_of
 from harness.calling.errors import BindingError
 from harness.calling.parsing import parse_binding
 from harness.grading.assignment_keys import PartKeys
-from harness.grading.intake.imports import defines
+from harness.grading.intake.definitions import makes
 from harness.grading.intake.layout import SubmissionLayout
+from harness.grading.intake.part_layout import PartLayout, PartTarget
 from harness.grading.solution import MAX_FILE_BYTES, Solution, files_in
 from harness.properties.check import Check
 from harness.properties.context import Rules
@@ -81,7 +83,7 @@ def read_part(keys: PartKeys, solution: Solution | None, layout: SubmissionLayou
     except (BindingError, UsageError) as error:
         raise UsageError(f"the binding {path} is wrong: {error}") from None
     flavour = binding.framework or (solution.flavour_of(file) if solution else None)
-    layout = layout or _layout(file, top, flavour or PLAIN.name)
+    layout = layout or PartLayout.of(PartTarget(file, top), flavour or PLAIN.name)
     rules = Rules(graded=True, exact=keys.exact)
     return Part(
         keys.name, keys.weight, family, spec, path, Path(keys.cases), rules, file, flavour, layout, supplied
@@ -97,7 +99,7 @@ def _file(home: str, name: str, beside: Path, solution: Solution | None) -> Pure
         return spellings[0] if home else PurePosixPath(f"{name.lower()}.py")
     sources = solution.sources
     if not home:
-        found = [path for path, text in sources.items() if defines(text, name)]
+        found = [path for path, text in sources.items() if makes(text, name)]
     else:
         exact = [at for each in spellings for at in (_within(beside / each, solution), each) if at in sources]
         found = exact[:1] or [path for path in sources if any(map(path.match, map(str, spellings)))]
@@ -128,6 +130,33 @@ def _supplied(name: str, beside: Path, solution: Solution | None) -> list[tuple[
     return [(at, decode_source(data).encode() if at.suffix == ".py" else data) for at, data in read]
 
 
-def _layout(file: PurePosixPath, name: str, flavour: str) -> SubmissionLayout:
-    *package, module = file.parent.parts if file.stem == "__init__" else file.with_suffix("").parts
-    return SubmissionLayout(flavour, module, name, ".".join(package), tests_folder="")
+def as_one_assignment(parts: Sequence[Part], private: Sequence[Path]) -> tuple[Part, ...]:
+    """Tells each part's layout of the others. A file that holds a part is never supplied."""
+    targets = tuple(PartTarget(part.file, part.target) for part in parts)
+    graded = {part.file for part in parts}
+    supplied = {at: data for part in parts for at, data in part.supplied.items() if at not in graded}
+    built = tuple(dict.fromkeys(name for part in parts for name in _built_by(part.spec.binding.init)))
+
+    def informed(part: Part) -> Part:
+        if not isinstance(part.layout, PartLayout):
+            return part
+        beside = dict.fromkeys(name for file, name in targets if file == part.file and name != part.target)
+        layout = dataclasses.replace(
+            part.layout,
+            functions=tuple(beside),
+            parts=targets,
+            also_used=built,
+            supplied=supplied,
+            private=tuple(private),
+        )
+        return dataclasses.replace(part, layout=layout, supplied=supplied)
+
+    return tuple(map(informed, parts))
+
+
+def _built_by(init: object) -> Iterator[str]:
+    """The classes that a binding names under `new`."""
+    if isinstance(init, dict) and "new" in init:
+        yield str(init["new"])
+    for value in init.values() if isinstance(init, dict) else init if isinstance(init, list) else ():
+        yield from _built_by(value)

@@ -9,7 +9,11 @@ from harness.grading.intake.submission import Submission
 def slow_imports(submission: Submission, with_tests: bool) -> list[str]:
     """Also a framework that is not the submission's flavour: work often checks itself against another."""
     left_out = () if with_tests else [path for path in submission.tests if path != submission.entry]
-    files = [path for path in submission.origins if path.suffix == ".py" and path not in left_out]
+    files = [
+        path
+        for path in (*submission.origins, *submission.supplied)
+        if path.suffix == ".py" and path not in left_out
+    ]
     text = "\n".join(path.read_text("utf-8", "replace") for path in files)
     modules = []
     for framework in (each for each in FRAMEWORKS.values() if each.optional):

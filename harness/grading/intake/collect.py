@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO
 
@@ -19,7 +19,9 @@ TOP = PurePosixPath()
 _NAME_BYTES = 240  # file systems allow 255, and a copy's number needs room
 
 
-def walk(folder: Path, left_out: list[str], boundary: Path | None = None) -> Iterator[ArchiveMember]:
+def walk(
+    folder: Path, left_out: list[str], boundary: Path | None = None, hidden: Collection[Path] = ()
+) -> Iterator[ArchiveMember]:
     """The plain files under `folder`. A link is followed only when it stays inside `boundary`."""
     inside = (boundary or folder).resolve()
     pending: list[tuple[Path, PurePosixPath, tuple[Path, ...]]] = [(folder.resolve(), TOP, ())]
@@ -47,6 +49,8 @@ def walk(folder: Path, left_out: list[str], boundary: Path | None = None) -> Ite
             if is_junk(entry.name):
                 continue
             target = Path(os.path.realpath(entry.path) if entry.is_symlink() else entry.path)
+            if any(map(target.is_relative_to, hidden)):
+                continue
             if entry.is_symlink() and not (target.is_relative_to(inside) and target.exists()):
                 shown = printable(relative / entry.name)
                 left_out.append(f"{shown} is a link that leads outside the submission")
@@ -82,8 +86,9 @@ def checked(name: str, members: list[ArchiveMember]) -> list[ArchiveMember]:
 class Collector:
     """Fills one tree. The limits hold for the whole submission, however its archives nest."""
 
-    def __init__(self, name: str, layout: SubmissionLayout) -> None:
+    def __init__(self, name: str, layout: SubmissionLayout, hidden: Collection[Path] = ()) -> None:
         self.tree = FileTree()
+        self.hidden = hidden  # on disk, and never to be read
         self._name = name
         self._layout = layout
         self._unpacked_bytes = self._unpacked_files = 0
@@ -147,7 +152,8 @@ class Collector:
             self.add_archive(shown, io.BytesIO(data), path.parent, f"{shown}/", depth + 1)
             return True
         text = decode_source(data)
-        if not (is_source or is_helper or any(name in text for name in self._layout.graded_names)):
+        if not (is_source or is_helper or any(name in text for name in self._layout.wanted_names)):
+            self.tree.passed_over.add(shown)
             return False
         self._code_bytes += member.size
         self._code_files += 1
@@ -190,8 +196,11 @@ class Collector:
         return source is not None and source != decode_source(member.read(limits.SOURCE_BYTES))
 
     def _has_work(self) -> bool:
-        definition = f"class {self._layout.class_name}".encode()
-        return any(definition in file.data for file in self.tree.files.values())
+        return any(
+            self._layout.shows_work(file.text)
+            for path, file in self.tree.files.items()
+            if code_suffix(path.name)
+        )
 
     def _data_rank(self, member: ArchiveMember) -> tuple[bool, bool, int]:
         parts = member.path.parts

@@ -28,7 +28,7 @@ class GradedModule:
 
 def candidates(tree: FileTree, layout: SubmissionLayout) -> list[PurePosixPath]:
     """The files that could be the submission, one of each group of equal ones."""
-    sources = [path for path in tree.sources() if not _is_build_copy(tree, path)]
+    sources = [path for path in tree.sources() if not is_build_copy(tree, path)]
     defining = [path for path in sources if _makes_class(tree.files[path], layout)]
     stubs = [path for path in defining if _is_stub(tree.files[path].text, layout)]
     if any(path not in stubs and not is_test_name(path.name) for path in defining):
@@ -49,11 +49,16 @@ def candidates(tree: FileTree, layout: SubmissionLayout) -> list[PurePosixPath]:
         )
         found = in_place
     found.sort(key=lambda p: (tree.files[p].has_cells, p.name != layout.file_name, len(p.parts)))
-    distinct: list[PurePosixPath] = []
-    for path in found:
-        if len(distinct) > _LISTED or not any(_same(tree.files[path], tree.files[seen]) for seen in distinct):
-            distinct.append(path)
-    return distinct
+    return distinct(tree, found)
+
+
+def distinct(tree: FileTree, paths: list[PurePosixPath]) -> list[PurePosixPath]:
+    """The first of each group of equal files."""
+    kept: list[PurePosixPath] = []
+    for path in paths:
+        if len(kept) > _LISTED or not any(_same(tree.files[path], tree.files[seen]) for seen in kept):
+            kept.append(path)
+    return kept
 
 
 def _makes_class(file: SubmittedFile, layout: SubmissionLayout) -> bool:
@@ -122,26 +127,38 @@ def place(tree: FileTree, path: PurePosixPath, layout: SubmissionLayout) -> Grad
     """Moves the module to where its imports work. Other files may move with it."""
     path = _rename(tree, path, layout)
     own = imported_files([path], path.parents, tree.source).files
-    beside = (tree.files[file].text for file in own if file.parent == path.parent)
-    dots = max((found.level for text in beside for found in imports_of(text)), default=0)
     if layout.course_base(path) is None and _reaches_for_engine(tree, path):
         for file in own:
             if file.is_relative_to(path.parent):
                 tree.move(file, path.parent / layout.course_folder / file.relative_to(path.parent))
         path = path.parent / layout.course_folder / path.name
-    base = layout.course_base(path)
-    if base is None:
-        while dots > len(path.parent.parts):
-            tree.files = {_OWN_PACKAGE / old: file for old, file in tree.files.items()}
-            path = _OWN_PACKAGE / path
-        if dots and "." in path.parent.name:
-            folder = path.parent.with_name(_OWN_PACKAGE)
-            for old in [old for old in tree.files if old.is_relative_to(path.parent)]:
-                tree.move(old, folder / old.relative_to(path.parent))
-            path = folder / path.name
-        base = path.parents[dots]
-        while base.name.isidentifier() and base / "__init__.py" in tree.files:
-            base = base.parent
+    if (base := layout.course_base(path)) is None:
+        path, base = as_package(tree, path)
+    return importable_from(tree, path, base, layout)
+
+
+def as_package(tree: FileTree, path: PurePosixPath) -> tuple[PurePosixPath, PurePosixPath]:
+    """The module's path, and the folder to import it from, with enough packages between for its dots."""
+    own = imported_files([path], path.parents, tree.source).files
+    beside = (tree.files[file].text for file in own if file.parent == path.parent)
+    dots = max((found.level for text in beside for found in imports_of(text)), default=0)
+    while dots > len(path.parent.parts):
+        tree.files = {_OWN_PACKAGE / old: file for old, file in tree.files.items()}
+        path = _OWN_PACKAGE / path
+    if dots and "." in path.parent.name:
+        folder = path.parent.with_name(_OWN_PACKAGE)
+        for old in [old for old in tree.files if old.is_relative_to(path.parent)]:
+            tree.move(old, folder / old.relative_to(path.parent))
+        path = folder / path.name
+    base = path.parents[dots]
+    while base.name.isidentifier() and base / "__init__.py" in tree.files:
+        base = base.parent
+    return path, base
+
+
+def importable_from(
+    tree: FileTree, path: PurePosixPath, base: PurePosixPath, layout: SubmissionLayout
+) -> GradedModule:
     parts = path.relative_to(base).with_suffix("").parts
     engines = {
         PurePosixPath(*file.parts[: file.parts.index(layout.engine)])
@@ -192,7 +209,7 @@ def _module_stem(path: PurePosixPath) -> str:
     return path.parent.name if path.name == "__init__.py" else original_stem(path.name)
 
 
-def _is_build_copy(tree: FileTree, path: PurePosixPath) -> bool:
+def is_build_copy(tree: FileTree, path: PurePosixPath) -> bool:
     """Whether setuptools or mutmut made the file."""
     return "/build/lib/" in f"/{path}" or ("mutants" in path.parts and "mutmut" in tree.files[path].text)
 

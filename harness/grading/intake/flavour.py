@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
-from harness.calling.backends import FRAMEWORKS, PLAIN
+from harness.calling.backends import BUNDLED, FRAMEWORKS, PLAIN
 from harness.grading.intake import imports
 from harness.grading.intake.entry import GradedModule
 from harness.grading.intake.imports import Import, bare_code, defines, imported_files, imports_in, imports_of
@@ -24,6 +24,15 @@ def detect_flavour(
         return from_tests
     uses_numpy = entry and any(found.top == PLAIN.name for found in _imports(tree, [entry.path]))
     return PLAIN.name if uses_numpy else layout.flavour
+
+
+def frameworks_of(tree: FileTree, entry: GradedModule) -> list[str]:
+    """The frameworks that a module always imports, itself or through its helpers. The likeliest is first."""
+    own = imported_files([entry.path], entry.import_roots, tree.source).files
+    tops = {*entry.path.parts, *(found.top for found in _imports(tree, own) if found.required)}
+    return sorted(
+        (name for name in dict.fromkeys([*BUNDLED, *FRAMEWORKS]) if name in tops), key=PLAIN.name.__eq__
+    )
 
 
 def _from_code(tree: FileTree, entry: GradedModule, layout: SubmissionLayout) -> str | None:

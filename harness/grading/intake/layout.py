@@ -37,6 +37,30 @@ class SubmissionLayout:
     def graded_names(self) -> tuple[str, ...]:
         return (self.class_name, *self.functions)
 
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """The classes and functions by which a file is known to hold work."""
+        return (self.class_name,)
+
+    @property
+    def modules(self) -> tuple[str, ...]:
+        """The names of the files that should hold them, in lower case."""
+        return (self.module,)
+
+    @property
+    def required_names(self) -> tuple[str, ...]:
+        """What a notebook must be able to make."""
+        return self.graded_names
+
+    @property
+    def wanted_names(self) -> tuple[str, ...]:
+        """What is kept of a notebook, as far as it runs."""
+        return self.graded_names
+
+    def shows_work(self, text: str) -> bool:
+        """At a glance, which serves for a notebook's JSON too."""
+        return f"class {self.class_name}" in text
+
     def course_base(self, path: PurePosixPath) -> PurePosixPath | None:
         """The folder that holds the engine, when `path` is a file in the course's package."""
         wanted = self.course_folder.parts

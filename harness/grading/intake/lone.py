@@ -19,6 +19,7 @@ from harness.grading.intake.names import (
     printable,
 )
 from harness.grading.intake.notebooks import expand_notebooks
+from harness.grading.intake.part_layout import PartLayout, folder_above, import_path
 from harness.grading.intake.searching import is_library, path_hints, quoted_paths
 from harness.grading.intake.suite import mentions_subject
 
@@ -39,12 +40,18 @@ def collect_lone(path: Path, collector: Collector, layout: SubmissionLayout) -> 
     own = place / (path.name if code_suffix(path.name) == suffix else f"{path.stem}{suffix}")
     collector.add_code(member, own, printable(place / path.name))
     neighbours = _Neighbours(base, collector, layout)
-    if path.name == layout.file_name:
+    if isinstance(layout, PartLayout):
+        neighbours.add_other_parts(place / path.name, layout)
+    if path.name in _file_names(layout):
         neighbours.add_tests(place, layout)
     expand_notebooks(collector.tree, layout)
-    looks_like_it = defines(text, layout.class_name) or not is_test_name(path.name)
+    looks_like_it = any(defines(text, name) for name in layout.targets) or not is_test_name(path.name)
     staged = collector.tree.files.get(own)
-    is_module = staged and looks_like_it and (not staged.cell_lines or layout.class_name in staged.text)
+    is_module = (
+        staged
+        and looks_like_it
+        and (not staged.cell_lines or any(name in staged.text for name in layout.targets))
+    )
     neighbours.add_imports(place)
     neighbours.add_data(place)
     # The back end imports parts of the engine that the module does not, and they must be of one make.
@@ -53,16 +60,25 @@ def collect_lone(path: Path, collector: Collector, layout: SubmissionLayout) -> 
     return own if is_module else None
 
 
+def _file_names(layout: SubmissionLayout) -> list[str]:
+    return [part.file.name for part in layout.parts] if isinstance(layout, PartLayout) else [layout.file_name]
+
+
 def _suffix_by_content(name: str, text: str, layout: SubmissionLayout) -> str | None:
     if text.lstrip().startswith("{") and ('"cell_type"' in text or '"nbformat"' in text):
         return ".ipynb"
-    is_source = "\0" not in text and (defines(text, layout.class_name) or imports_of(text))
+    is_source = "\0" not in text and (any(defines(text, name) for name in layout.targets) or imports_of(text))
     return code_suffix(name) or (".py" if is_source else None)
 
 
 def _import_base(path: Path, text: str, layout: SubmissionLayout) -> Path:
     """The folder above the file's package, or its own folder when it is in none."""
-    if course_base := layout.course_base(PurePosixPath(path.as_posix())):
+    whole = PurePosixPath(path.as_posix())
+    for file in (part.file for part in layout.parts) if isinstance(layout, PartLayout) else ():
+        endings = [each.parent for each in (file, import_path(file)) if each.parent.parts]
+        if top := next(filter(None, (folder_above(whole.parent, ending) for ending in endings)), None):
+            return Path(top)
+    if course_base := layout.course_base(whole):
         return Path(course_base)
     base = path.parent
     if any(imported.level or imported.top == base.name for imported in imports_of(text)):
@@ -92,9 +108,20 @@ class _Neighbours:
                 expand_notebooks(tree, self._layout)
         return tree.source(path)
 
+    def add_other_parts(self, own: PurePosixPath, layout: PartLayout) -> None:
+        """Only by their exact names, beside a file with its own: other files may be other students'."""
+        if own.name in _file_names(layout):
+            for file in (part.file for part in layout.parts):
+                for path in (file, import_path(file), own.with_name(file.name)):
+                    if path.name in self._listing(path.parent) and self.source(path) is not None:
+                        break
+        for module in filter(None, (name.rpartition(":")[0] for name in layout.also_used)):
+            self.source(PurePosixPath(f"{module.replace('.', '/')}.py"))
+
     def add_imports(self, place: PurePosixPath) -> None:
         """Also looks in the folders under `place` that the code puts on `sys.path`."""
         tree, roots, count = self._collector.tree, [TOP, place], 0
+        roots += [TOP / "src"] * (isinstance(self._layout, PartLayout) and place != TOP)
         while count < (count := len(tree.files)):
             for path in tree.sources():
                 for hint in path_hints(tree.files[path].whole or tree.files[path].text):
@@ -121,7 +148,7 @@ class _Neighbours:
     def add_folder(self, folder: PurePosixPath) -> None:
         tree = self._collector.tree
         if (self._base / folder).is_dir() and self._is_inside(self._base / folder):
-            members = walk(self._base / folder, tree.left_out, self._base)
+            members = walk(self._base / folder, tree.left_out, self._base, self._collector.hidden)
             new = [member for member in members if folder / member.path not in tree.files]
             self._collector.add_members(new, folder, f"{printable(folder)}/")
 
@@ -155,4 +182,5 @@ class _Neighbours:
             return False
 
     def _is_inside(self, path: Path) -> bool:
-        return path.resolve().is_relative_to(self._base)
+        real = path.resolve()
+        return real.is_relative_to(self._base) and not any(map(real.is_relative_to, self._collector.hidden))

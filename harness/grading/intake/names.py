@@ -14,6 +14,7 @@ _UPLOAD_MARK = re.compile(rf"(?<=.)(?:{_UUID}|-[1-7])(?=(?:\.\w+)*$)")
 _COPY_MARKS = re.compile(
     rf"^(?:copy[ _]of[ _])+|(?:{_UUID}|[ _+]?\(\d+\)|[- ]\d+| - copy| copy){{1,8}}$", re.IGNORECASE
 )
+_CANVAS_START = re.compile(r"^.+?_\d+_\d{3,}_(?=.)")
 _JOINERS = "\u200c\u200d"  # part of the spelling of Persian and Indic names
 
 
@@ -32,6 +33,11 @@ def original_stem(name: str) -> str:
     """`model` for `model-2.py`, `model (1).py`, `Copy of model.ipynb` and `model.py.txt`."""
     stem = _CODE_SUFFIX.sub("", name) if code_suffix(name) else PurePosixPath(name).stem
     return _COPY_MARKS.sub("", stem) or stem
+
+
+def plain_stem(name: str) -> str:
+    """In lower case, and without what Canvas puts in front: `model` for `anna_123_456_Model-1.py`."""
+    return _CANVAS_START.sub("", original_stem(name)).lower()
 
 
 def before_upload(name: str) -> str:

@@ -80,8 +80,9 @@ def _expand(notebook: _Notebook, tree: FileTree, layout: SubmissionLayout, other
     target = path if notebook.is_script else path.with_name(f"{stem}.py")
     is_suite = is_test_name(path.name) or stem == "conftest"
     if is_module:
-        graded = needed(statements, layout.graded_names)
-        kept = needed(statements, layout.graded_names, extra=wanted) if wanted else graded
+        graded = needed(statements, layout.required_names)
+        extra = {*(wanted or ()), *layout.wanted_names}.difference(layout.required_names)
+        kept = needed(statements, layout.required_names, extra=extra) if extra else graded
         tree.add(target, file_of(shown, pieces_of(kept), notebook.code, syntax_trees(graded)))
         tree.notes.extend(
             f"left out {_where(s)} of {shown}, which has a syntax error"
@@ -104,9 +105,14 @@ def _expand(notebook: _Notebook, tree: FileTree, layout: SubmissionLayout, other
 
 def _is_module(statements: list[Statement], layout: SubmissionLayout) -> bool:
     """Whether it has the class, and itself makes one of the graded names or a part of one."""
-    own = [s for s in statements if not s.is_import or defines(s.text, layout.class_name)]
-    has_class = any(layout.class_name in statement.binds for statement in statements)
-    return has_class and any((s.binds | s.alters).intersection(layout.graded_names) for s in own)
+    own = [s for s in statements if not s.is_import or _defines_target(s.text, layout)]
+    has_class = any(statement.binds.intersection(layout.targets) for statement in statements)
+    names = {*layout.graded_names, *layout.targets}
+    return has_class and any((s.binds | s.alters) & names for s in own)
+
+
+def _defines_target(text: str, layout: SubmissionLayout) -> bool:
+    return any(defines(text, name) for name in layout.targets)
 
 
 def _is_plain(script: str) -> bool:
@@ -145,8 +151,8 @@ def _write_files(notebook: _Notebook, tree: FileTree, layout: SubmissionLayout) 
     files = {
         notebook.path.parent / target: file_of(notebook.file.shown, written[target]) for target in written
     }
-    holders = [path for path, file in files.items() if defines(file.text, layout.class_name)]
-    is_the_work = not any(defines(tree.files[path].text, layout.class_name) for path in tree.sources())
+    holders = [path for path, file in files.items() if _defines_target(file.text, layout)]
+    is_the_work = not any(_defines_target(tree.files[path].text, layout) for path in tree.sources())
     for path, file in files.items():
         # Run All replaces a helper. But between two versions of the work itself, we do not guess.
         if is_the_work and path not in holders and not is_test_name(path.name):
@@ -168,7 +174,8 @@ def _tests(notebook: _Notebook, layout: SubmissionLayout) -> Iterator[Piece]:
     fixtures = [statement for statement in statements if "fixture" in _decorators(statement)]
     names = [*(name for statement in (*tests, *fixtures) for name in statement.binds), *_PYTEST_NAMES]
     kept = needed([*statements[:stop], *later], names, given=layout.graded_names)
-    on_engine = any(found.top == layout.engine for cell in notebook.cells for found in imports_of(cell.text))
+    tops = {found.top for cell in notebook.cells for found in imports_of(cell.text)}
+    on_engine = layout.engine in tops
     module = layout.course_module if on_engine else layout.module
     yield from pieces_of(kept, [f"from {module} import {', '.join(layout.graded_names)}"])
 

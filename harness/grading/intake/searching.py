@@ -156,7 +156,7 @@ class _Search:
             takes_module = depth == len(parts) and imported.name != "*"
             names = names_taken(files[importer].text, imported) if takes_module else {imported.name} - {"*"}
             same_name = (files[path] for path in named if path.stem == parts[depth - 1])
-            fitting = [file for file in same_name if _may_define(file.text, names)]
+            fitting = [file for file in same_name if may_define(file.text, names)]
             name = f"{'/'.join(parts[:depth])}.py"
             place = (importer.parent if imported.level else self._base) / name
             if len({file.data for file in fitting}) == 1 and place not in files:
@@ -166,5 +166,5 @@ class _Search:
         return False
 
 
-def _may_define(text: str, names: set[str]) -> bool:
+def may_define(text: str, names: set[str]) -> bool:
     return "import *" in text or names <= set(re.findall(r"\w+", text))

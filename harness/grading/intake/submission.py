@@ -12,13 +12,16 @@ from harness.base.errors import HarnessError, UsageError
 from harness.calling.backends import FRAMEWORKS
 from harness.grading.intake import limits
 from harness.grading.intake.archives import has_archive_name, is_archive, readable, refusal
+from harness.grading.intake.arranging import arrange
+from harness.grading.intake.choosing import find_holders, set_aside_course_files, why_not_found
 from harness.grading.intake.collect import TOP, Collector, walk
-from harness.grading.intake.entry import candidates, listed, place, problem, restore_names
-from harness.grading.intake.flavour import detect_flavour
+from harness.grading.intake.entry import GradedModule, candidates, listed, place, problem, restore_names
+from harness.grading.intake.flavour import detect_flavour, frameworks_of
 from harness.grading.intake.layout import SubmissionLayout
 from harness.grading.intake.lone import collect_lone
 from harness.grading.intake.names import printable
 from harness.grading.intake.notebooks import expand_notebooks
+from harness.grading.intake.part_layout import PartLayout
 from harness.grading.intake.suite import SuiteFiles, find_suite
 from harness.grading.intake.tree import CellLine, FileTree
 from harness.sandbox.removing import remove
@@ -42,7 +45,8 @@ class Submission:
     suite: SuiteFiles  # the tests and what they need, by paths relative to `root`
     digest: str
     notes: tuple[str, ...]
-    origins: Mapping[Path, tuple[str, tuple[CellLine, ...]]] = field(repr=False)
+    origins: Mapping[Path, tuple[str, tuple[CellLine, ...]]] = field(repr=False)  # of the student's own files
+    supplied: tuple[Path, ...] = ()  # the course's files
 
     def shown(self, file: Path | str, line: int) -> tuple[str, int]:
         """A place as the student knows it: ("model (1).py", 12), or ("work.ipynb, cell 3", 2).
@@ -64,13 +68,19 @@ def open_submission(path: Path, layout: SubmissionLayout, flavour: str | None = 
     name = printable(path.name if path.name not in ("", "..") else path.resolve().name)
     tree, named = _collect(path, name, layout)
     expand_notebooks(tree, layout)
-    found = [named] if named else candidates(tree, layout)
-    restore_names(tree, keep=found)
-    entry = place(tree, found[0], layout) if len(found) == 1 else None
-    cause = "" if entry else problem(tree, found, layout)
+    entry, cause = (
+        _find_part(tree, named, layout) if isinstance(layout, PartLayout) else _find(tree, named, layout)
+    )
+    supplied = {path: tree.files.pop(path) for path, file in list(tree.files.items()) if file.is_supplied}
     suite = find_suite(tree, entry, layout)
+    origins = {path: (file.shown, file.cell_lines) for path, file in tree.files.items()}
+    tree.files = supplied | tree.files
     notes = (*tree.notes, *([f"left out: {listed(tree.left_out, '; ')}"] if entry and tree.left_out else []))
-    detected = detect_flavour(tree, entry, suite, layout)
+    if isinstance(layout, PartLayout):
+        used = frameworks_of(tree, entry) if entry else []
+        detected = flavour if flavour and flavour in used else next(iter(used), flavour or layout.flavour)
+    else:
+        detected = detect_flavour(tree, entry, suite, layout)
     if entry and flavour not in (None, detected):
         notes = (*notes, f"the assignment asks for {flavour}, and this code looks like {detected}")
     flavour = flavour or detected
@@ -90,17 +100,40 @@ def open_submission(path: Path, layout: SubmissionLayout, flavour: str | None = 
             suite=suite,
             digest=_digest(tree, (cause, *notes)),
             notes=notes,
-            origins={root / path: (file.shown, file.cell_lines) for path, file in tree.files.items()},
+            origins={root / path: origin for path, origin in origins.items()},
+            supplied=tuple(root / path for path in supplied if path not in origins),
         )
+
+
+def _find(
+    tree: FileTree, named: PurePosixPath | None, layout: SubmissionLayout
+) -> tuple[GradedModule | None, str]:
+    """The module to grade, or why there is none."""
+    found = [named] if named else candidates(tree, layout)
+    restore_names(tree, keep=found)
+    return (place(tree, found[0], layout), "") if len(found) == 1 else (None, problem(tree, found, layout))
+
+
+def _find_part(
+    tree: FileTree, named: PurePosixPath | None, layout: PartLayout
+) -> tuple[GradedModule | None, str]:
+    set_aside_course_files(tree, layout)
+    holders = find_holders(tree, layout, named if named in tree.files else None)
+    found = holders[layout.target]
+    cause = "" if len(found) == 1 else why_not_found(tree, found, layout)
+    restore_names(tree, keep=[path for paths in holders.values() for path in paths])
+    return arrange(tree, holders, layout), cause
 
 
 def _collect(path: Path, name: str, layout: SubmissionLayout) -> tuple[FileTree, PurePosixPath | None]:
     """The files, and the module among them if the path itself named it."""
-    collector = Collector(name, layout)
+    private = layout.private if isinstance(layout, PartLayout) else ()
+    # An instructor may name their own solution, to grade that.
+    collector = Collector(name, layout, [each for each in private if not path.resolve().is_relative_to(each)])
     with readable(name):
         if path.is_dir():
             under = TOP / name if name == layout.engine else TOP
-            collector.add_members(walk(path, collector.tree.left_out), under)
+            collector.add_members(walk(path, collector.tree.left_out, hidden=collector.hidden), under)
             return collector.tree, None
         if not path.is_file():
             state = "is not a plain file or a folder" if path.exists() else "does not exist"
@@ -145,7 +178,7 @@ def _digest(tree: FileTree, remarks: tuple[str, ...]) -> str:
 @contextmanager
 def restoring(submission: Submission) -> Iterator[None]:
     """Undoes what the code does to the files that were handed in, before the tests read them."""
-    originals = {path: path.read_bytes() for path in submission.origins}
+    originals = {path: path.read_bytes() for path in (*submission.origins, *submission.supplied)}
     yield
     if not submission.root.is_dir():
         raise HarnessError("The working copy of the submission was removed from the temporary folder.")

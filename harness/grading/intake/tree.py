@@ -19,6 +19,7 @@ class SubmittedFile:
     cell_lines: tuple[CellLine, ...] = ()  # where each line came from, for a file made from a notebook
     whole: str = ""  # all of that notebook's code, of which the file may be a part
     graded: tuple[str, ...] = ()  # the syntax trees of its statements that the graded names need
+    is_supplied: bool = False  # it is the course's, unchanged
 
     @cached_property
     def text(self) -> str:
@@ -36,6 +37,7 @@ class FileTree:
     files: dict[PurePosixPath, SubmittedFile] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)  # why what may have been the work was not read
+    passed_over: set[str] = field(default_factory=set)  # notebooks that hold none of the graded names
 
     def add(self, path: PurePosixPath, file: SubmittedFile) -> PurePosixPath:
         """Adds a file, as a numbered copy where a different one has its name."""

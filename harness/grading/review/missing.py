@@ -37,10 +37,13 @@ class MissingNames:
         self._server = server
         paths = (
             path.relative_to(submission.root).with_suffix("")
-            for path in submission.origins
+            for path in (*submission.origins, *submission.supplied)
             if path.suffix == ".py"
         )
         self._files = {".".join(path.parts).removesuffix(".__init__") for path in paths}
+        self._not_handed_in = (
+            {*layout.modules} - {layout.module} - {name.rpartition(".")[2].lower() for name in self._files}
+        )
         self._files |= {layout.module, layout.course_module, submission.module_name}
         self._own = {part for file in self._files for part in file.split(".")}
 
@@ -52,6 +55,8 @@ class MissingNames:
         return self._of_library(module, name) if module else self._of_package(name)
 
     def _of_package(self, name: str) -> str:
+        if name in self._not_handed_in:
+            return ""
         if name in self._own:
             return f"imports `{name}`, which is in the submission but not where the grader looks for it"
         is_typo = _is_slip(name, _OFTEN_IMPORTED) or get_close_matches(

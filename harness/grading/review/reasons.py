@@ -2,11 +2,14 @@
 
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
 
 from harness.grading.intake.layout import SubmissionLayout
 from harness.grading.intake.newer_syntax import needs_newer_python
 from harness.grading.intake.submission import Submission
+from harness.grading.part import Part
 from harness.grading.review.guarded_imports import absent_packages
 from harness.grading.review.missing import MissingNames
 from harness.reports.model import FAILING, ReportData
@@ -35,8 +38,20 @@ _SIGNS = {
 }
 
 
-def why_review(report: ReportData, submission: Submission, layout: SubmissionLayout, server: Server) -> str:
+def why_review(report: ReportData, copies: Mapping[Part, Submission], server: Server) -> str:
     """Empty if the environment has no part in any lost mark, as far as can be told."""
+    reasons = [
+        reason
+        for part, submission in copies.items()
+        for checks in [[check for check in report.checks if check.part in ("", part.name)]]
+        for reason in _of_part(replace(report, checks=checks), submission, part.layout, server)
+    ]
+    return " ".join(list(dict.fromkeys(reasons))[:3])
+
+
+def _of_part(
+    report: ReportData, submission: Submission, layout: SubmissionLayout, server: Server
+) -> list[str]:
     errors = {"The code": [check.message for check in report.checks if check.status in FAILING]}
     if report.mutation and report.mutation.score < 1:
         errors["A test"] = [test.message for test in report.mutation.dropped if test.reason != "import"]
@@ -60,7 +75,7 @@ def why_review(report: ReportData, submission: Submission, layout: SubmissionLay
         if check.status in FAILING and check.location and _IMPORT.fullmatch(check.location.code)
         if re.search("ran past the limit|memory", check.message)
     ]
-    return " ".join(list(dict.fromkeys(reasons))[:3])
+    return reasons
 
 
 def _reasons(message: str, submission: Submission, missing: MissingNames) -> Iterator[str]:
