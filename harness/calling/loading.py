@@ -15,6 +15,7 @@ import numpy as np
 import numpy.random  # once in the server, and not in each worker
 
 from harness.calling.backends import BUNDLED, FRAMEWORKS, PLAIN
+from harness.calling.stand_ins import StandInModules
 
 _PACKAGE = __name__.partition(".")[0]
 
@@ -28,6 +29,7 @@ class CodeLocation(msgspec.Struct, frozen=True):
     path: tuple[str, ...] = ()
     bundled_first: bool = False  # our version of a bundled framework wins over the code's own
     start_in: str = ""  # the working directory, if not the worker's own
+    stand_ins: tuple[tuple[str, str], ...] = ()  # modules of a solution: each one's name and source
 
 
 class _NoHarness:
@@ -59,6 +61,8 @@ def _import(location: CodeLocation) -> ModuleType:
     np.random.seed(0)
     if location.start_in:
         os.chdir(location.start_in)
+    if location.stand_ins:
+        StandInModules(dict(location.stand_ins)).install()
     bundled = [str(folder) for folder in BUNDLED.values()]
     front = [*bundled, *location.path] if location.bundled_first else [*location.path, *bundled]
     sys.path[:] = [*front, *(folder for folder in sys.path if folder not in front)]

@@ -1,6 +1,7 @@
 """The recipes that a part is graded on: those in its folder, or else drawn, the same each time."""
 
 import hashlib
+from dataclasses import replace
 from math import ceil
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -98,7 +99,8 @@ def _binding_hash(part: Part) -> str:
 def _drawn(part: Part, kept: list[_Row]) -> list[_Row]:
     """For waived checks too, so that the binding can take one back without new cases for the rest."""
     capabilities = part.capabilities(part.layout.flavour)
-    checks = part.checks if part.spec.contract else part.family.fuzzed
+    unwaived = replace(part.spec, binding=msgspec.structs.replace(part.spec.binding, checks={}))
+    checks = part.family.checks_for(unwaived, graded=True)
     rows, held = list(kept), {check_id for check_id, _ in kept}
     for check in (c for c in checks if c.id not in held and not c.why_skipped(capabilities)):
         # Checks with the default inputs share their cases, so that each is run only once.

@@ -14,7 +14,7 @@ from harness.base.installation import VERSION
 from harness.calling import SUBJECT_WORKER
 from harness.calling.backends import BUNDLED
 from harness.grading.code.combining import add_parts, joined
-from harness.grading.code.grading import CodeGrader
+from harness.grading.code.grading import CodeGrader, PartGrade
 from harness.grading.disclosure import for_student
 from harness.grading.intake.submission import Submission, open_submission
 from harness.grading.part import Part
@@ -91,7 +91,7 @@ class Grader(Closing):
                 notes=list(dict.fromkeys(note for each in copies.values() for note in each.notes)),
             )
             if "code" in weights:
-                self._grade_code(copies, report)
+                self._grade_code(path, copies, report)
             if "tests" in weights:
                 from harness.grading.student_tests.grading import grade_suite
 
@@ -125,8 +125,16 @@ class Grader(Closing):
         weights = msgspec.structs.asdict(self.assignment.weights)
         return {name: weight for name, weight in weights.items() if weight}
 
-    def _grade_code(self, copies: Mapping[Part, Submission], report: Report) -> None:
-        grades = {part: self.code[part].grade(submission) for part, submission in copies.items()}
+    def _grade_code(self, path: Path, copies: Mapping[Part, Submission], report: Report) -> None:
+        grades: dict[Part, PartGrade] = {}
+        wrong: dict[Part, Submission] = {}
+        for part, submission in copies.items():
+            grades[part] = own = self.code[part].grade(submission)
+            if not own.code.passed:
+                helped = self._with_stand_ins(path, part, submission, wrong) if wrong else None
+                if helped and (helped.code.passed, helped.code.score) > (False, own.code.score):
+                    grades[part] = helped
+                wrong |= {} if grades[part].code.passed else {part: submission}
         add_parts(report, grades)
         self.counterexamples = {part: grade.findings.counterexamples for part, grade in grades.items()}
         passed = report.code and report.code.passed
@@ -134,6 +142,20 @@ class Grader(Closing):
             report.notes.append(
                 f"This ran on your own {library} modules. To rule them out, grade with --ref-deps."
             )
+
+    def _with_stand_ins(
+        self, path: Path, part: Part, submission: Submission, wrong: Mapping[Part, Submission]
+    ) -> PartGrade | None:
+        """The part again, with the solution's version of each wrong earlier part that it uses."""
+        from harness.grading.code import standing_in
+
+        solution = self.folder.solution if self.assignment.stand_in else None
+        if not solution or not (used := standing_in.parts_used(part, submission, list(wrong))):
+            return None
+        with self.open(path, part) as copy:
+            standing_in.put_in(copy, part, {each: wrong[each] for each in used})
+            grade = self.code[part].grade(copy, standing_in.modules_for(solution, used, self.folder.parts))
+        return standing_in.as_stood_in(grade, used, solution.private)
 
 
 def _own_library(submission: Submission) -> str:

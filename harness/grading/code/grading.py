@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 
-import numpy as np
 from msgspec.structs import replace
 
 from harness.base.errors import HarnessError
@@ -22,7 +21,7 @@ from harness.engine.remote_subject import RemoteSubject, SubjectWorker
 from harness.engine.runner import CheckOutcome, Runner
 from harness.grading.assignment import Assignment
 from harness.grading.cases import frozen_cases
-from harness.grading.code.attending import attends
+from harness.grading.code.attending import computes_something, is_attention
 from harness.grading.code.parameter_map import adapted_spec, how_adapted
 from harness.grading.code.scoring import causes_of, grades_the_outputs, no_attention, scored
 from harness.grading.intake.submission import Submission, open_submission, restoring
@@ -34,8 +33,8 @@ from harness.properties.fault_stages import OUTPUTS
 from harness.reports.model import Cause, CheckResult, CodeResult, Location
 from harness.sandbox.ending import WorkerEnded
 from harness.sandbox.server import Server
-from harness.spec import Array, Case, Feature, Key
 
+StandIns = tuple[tuple[str, str], ...]  # as in a CodeLocation
 IMPORT_CLAIM = "The module can be imported."
 
 
@@ -62,12 +61,18 @@ class CodeGrader:
         return self._assignment.catalogue(self.part)
 
     @contextmanager
-    def running(self, submission: Submission) -> Iterator[tuple[Runner, RemoteSubject]]:
+    def running(
+        self, submission: Submission, stand_ins: StandIns = ()
+    ) -> Iterator[tuple[Runner, RemoteSubject]]:
         """The submission's code, in a confined worker. It may write beside its own files."""
         path, part = tuple(map(str, submission.import_roots)), self.part
         start_in = str(submission.start_in or "")
         location = CodeLocation(
-            submission.module_name, path=path, bundled_first=self._ref_deps, start_in=start_in
+            submission.module_name,
+            path=path,
+            bundled_first=self._ref_deps,
+            start_in=start_in,
+            stand_ins=stand_ins,
         )
         load = Load(location, submission.flavour, part.spec, part.family.subject_class_for(part.spec), True)
         capabilities = part.capabilities(submission.flavour)
@@ -90,12 +95,12 @@ class CodeGrader:
         ):
             yield running
 
-    def grade(self, submission: Submission) -> PartGrade:
+    def grade(self, submission: Submission, stand_ins: StandIns = ()) -> PartGrade:
         locate = partial(locate_in, submission)
         causes: list[Cause] = []
         notes: list[str] = []
         stopped: CodeError | WorkerEnded | None
-        with self.running(submission) as (runner, subject):
+        with self.running(submission, stand_ins) as (runner, subject):
             try:
                 stopped = subject.load() if submission.entry else CodeError("returned", submission.problem)
             except WorkerEnded as ended:
@@ -140,13 +145,13 @@ class CodeGrader:
         if rerun:
             runner, outcomes = adapted, self.corpus.run_checks(adapted, self.checks)
             notes.append(how_adapted(contract, spec))
-        is_attention = not _may_not_attend(outcomes) or self._attends(adapted, spec, outcomes)
-        findings = self._diagnosed(runner, subject, outcomes, locate, name_pitfalls=is_attention)
+        computes = not _may_not_attend(outcomes) or self._attends(adapted, spec, outcomes)
+        findings = self._diagnosed(runner, subject, outcomes, locate, name_pitfalls=computes)
         if rerun:
             # A replay calls the code by the contract, and so can only construct it.
             findings.counterexamples = {n: c for n, c in findings.counterexamples.items() if not c.arrays}
         causes = causes_of(outcomes, self.catalogue, self._assignment)
-        return findings, causes, None if is_attention else no_attention(outcomes)
+        return findings, causes, None if computes else no_attention(outcomes, is_attention(runner.formula))
 
     def _runner_for(self, spec: CallSpec, subject: RemoteSubject, rules: Rules) -> Runner:
         capabilities = self.part.capabilities(subject.code.framework, spec)
@@ -179,7 +184,7 @@ class CodeGrader:
         stages = (stage for stage in self.part.family.stages if stage.name == OUTPUTS.name)
         cases = [case for stage in stages for case in stage.cases(runner.capabilities)]
         try:
-            return attends(runner.subject, spec, cases + ran, partial(_is_about_right, runner))
+            return computes_something(runner, spec, cases + ran)
         except WorkerEnded:
             return bool(ran)  # it cannot be told, and the checks that were not made are charged for
 
@@ -201,13 +206,6 @@ def _may_not_attend(outcomes: Sequence[CheckOutcome]) -> bool:
     """An assignment that leaves out every check of the main call does not ask for attention."""
     asked = {outcome.check.id: outcome.status for outcome in outcomes if grades_the_outputs(outcome.check.id)}
     return bool(asked) and asked.get("formula") != "passed"
-
-
-def _is_about_right(runner: Runner, case: Case, key: Key, got: Array) -> bool:
-    if Feature.ORACLE not in runner.capabilities:
-        return True  # it cannot be told
-    ball = runner.expectation.truth(case).get(key)
-    return ball is not None and ball.value.shape == got.shape and np.allclose(got, ball.value, 1e-2, 1e-3)
 
 
 def _rule_out_our_fault(

@@ -16,6 +16,8 @@ NO_ATTENTION = "the code computes no attention"
 _NO_ATTENTION_DETAIL = (
     "On the inputs tried it gave no results, or none that depend on the keys and the query as attention's do."
 )
+NO_RESULT = "the code computes nothing"
+_NO_RESULT_DETAIL = "On the inputs tried it gave no results, or only a constant, NaN or its own input."
 
 
 def causes_of(outcomes: Sequence[CheckOutcome], catalogue: Catalogue, assignment: Assignment) -> list[Cause]:
@@ -46,11 +48,13 @@ def causes_of(outcomes: Sequence[CheckOutcome], catalogue: Catalogue, assignment
     return sorted(causes, key=lambda cause: -(cause.deduction or 0))
 
 
-def no_attention(outcomes: Sequence[CheckOutcome]) -> Cause:
+def no_attention(outcomes: Sequence[CheckOutcome], attention_is_asked: bool) -> Cause:
     """Shown by the failure that keeps the main call from working."""
     own = {outcome.check.id for outcome in outcomes if outcome.status in FAILING and not outcome.blocked_by}
     roots = [o.blocked_by or o.check.id for o in outcomes if grades_the_outputs(o.check.id)]
     check = next((root for root in roots if root in own), "")
+    if not attention_is_asked:
+        return Cause("no-result", NO_RESULT, check, deduction=1.0, detail=_NO_RESULT_DETAIL)
     return Cause("no-attention", NO_ATTENTION, check, deduction=1.0, detail=_NO_ATTENTION_DETAIL)
 
 
