@@ -135,7 +135,9 @@ class CodeGrader:
     ) -> tuple[Findings, list[Cause], Cause | None]:
         """The findings, their causes, and the one that leaves no credit, if there is one."""
         outcomes, contract = self.corpus.run_checks(runner, self.checks), subject.code.spec
-        if not any(outcome.went_wrong for outcome in outcomes) and not _may_not_attend(outcomes):
+        # Most right code has a hazard, and looking for its name would cost more than the grade.
+        to_name = [o for o in outcomes if o.went_wrong and (o.status != "hazard" or contract.contract)]
+        if not to_name and not _may_not_attend(outcomes):
             return findings_of(runner, None, outcomes, locate), [], None
         # A parameter that cannot be found is an error of this kind.
         misfit = any(v.error and v.error.kind == "returned" for each in outcomes for _, v in each.failures)
