@@ -36,8 +36,8 @@ def save(path: Path, content: str | bytes) -> None:
             stream.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
 
 
-def save_new(path: Path, text: str) -> bool:
+def save_new(path: Path, content: str | bytes) -> bool:
     """Writes nothing, and gives False, if the name is taken, by a broken link too."""
     if is_free := not os.path.lexists(path):
-        save(path, text)
+        save(path, content)
     return is_free

@@ -135,7 +135,7 @@ def as_one_assignment(parts: Sequence[Part], private: Sequence[Path]) -> tuple[P
     targets = tuple(PartTarget(part.file, part.target) for part in parts)
     graded = {part.file for part in parts}
     supplied = {at: data for part in parts for at, data in part.supplied.items() if at not in graded}
-    built = tuple(dict.fromkeys(name for part in parts for name in _built_by(part.spec.binding.init)))
+    built = tuple(dict.fromkeys(name for part in parts for name in built_by(part.spec.binding.init)))
 
     def informed(part: Part) -> Part:
         if not isinstance(part.layout, PartLayout):
@@ -154,9 +154,9 @@ def as_one_assignment(parts: Sequence[Part], private: Sequence[Path]) -> tuple[P
     return tuple(map(informed, parts))
 
 
-def _built_by(init: object) -> Iterator[str]:
+def built_by(init: object) -> Iterator[str]:
     """The classes that a binding names under `new`."""
     if isinstance(init, dict) and "new" in init:
         yield str(init["new"])
     for value in init.values() if isinstance(init, dict) else init if isinstance(init, list) else ():
-        yield from _built_by(value)
+        yield from built_by(value)
