@@ -11,6 +11,9 @@ from harness import read_report, replay
 from harness.cli import COMMANDS
 from harness.fuzzing.target import read_target
 from harness.grading.assignment import load_assignment
+from harness.grading.cases import cases_of
+from harness.grading.grader import Grader
+from harness.grading.settings import GradingSettings
 
 FORMATS = FIXTURES / "formats"
 
@@ -36,6 +39,16 @@ def test_an_assignment():
     stored = tomllib.loads((FORMATS / "assignment-1.toml").read_text())
     stored["mutants"] = [str(FORMATS.resolve() / "mutant-1")]
     assert holds(load_assignment(FORMATS / "assignment-1.toml"), stored)
+
+
+def test_an_assignment_folder_keeps_its_cases_and_its_grades(warm):
+    assignment = load_assignment(folder := FORMATS / "assignment-folder-1")
+    stored = read_report(folder / "report.json")
+    with Grader(GradingSettings(assignment), warm) as grader:
+        report = grader.grade(folder / "submission")
+    assert holds(stored, json.loads((folder / "report.json").read_text()))
+    assert all(cases_of(part).stored for part in assignment.folder.parts)
+    assert (report.corpus, report.parts) == (stored.corpus, stored.parts)
 
 
 def test_a_binding():
