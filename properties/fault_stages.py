@@ -21,7 +21,7 @@ MASKING = FaultStage(
     "the mask or the softmax is wrong",
     (
         *("masked-weights", "padding-content", "huge-padding", "non-finite-padding", "single-position"),
-        *("permutation", "row-independence", "wider-padding"),
+        *("permutation", "row-independence", "wider-padding", "minus-infinity"),
     ),
     reads=_FORWARD,
     disturbed_by=("empty row",),
@@ -29,13 +29,15 @@ MASKING = FaultStage(
 VALIDATION = FaultStage(
     "validation",
     "unusual or invalid input is not handled as the contract says",
-    ("validation", "unusual-input", "refuses"),
+    ("validation", "unusual-input", "refuses", "capacity"),
     reads=_FORWARD,
     disturbed_by=("masking", "outputs", "length_mask"),
     minor=True,
 )
 _STAGES = (
     FaultStage("length_mask", "length_mask is wrong", ("length-mask",)),
+    FaultStage("reset", "a reset does not empty the cache", ("reset",), reads=_FORWARD),
+    FaultStage("mask dtype", "the mask is not boolean", ("boolean",)),
     FaultStage("parameters", "the parameters are not those of the contract", ("parameters",)),
     FaultStage("seeding", "the first weights are not drawn as they should be", ("seeded-start",), minor=True),
     FaultStage("scores", "the scores are wrong", ("scores",), reads=_FORWARD),
@@ -58,7 +60,10 @@ _STAGES = (
     FaultStage(
         "state",
         "a call changes its arguments, or depends on more than them",
-        ("deterministic", "inputs-unmodified", "no-stale-state", "overlapping-calls", "grad-mode"),
+        (
+            *("deterministic", "inputs-unmodified", "no-stale-state", "overlapping-calls", "grad-mode"),
+            *("separate-objects", "own-copy"),
+        ),
         reads=_FORWARD,
     ),
     FaultStage(

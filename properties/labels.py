@@ -31,4 +31,4 @@ def shown_axes(capabilities: Capabilities, key: Key, array: Array) -> list[tuple
 def element(capabilities: Capabilities, key: Key, array: Array, flat: int) -> str:
     index, name = np.unravel_index(flat, array.shape), label(capabilities, key)
     where = ", ".join(str(index[at]) for at, _ in shown_axes(capabilities, key, array))
-    return f"{name}{'' if name == key else ' at '}[{where}]"
+    return f"{name}{'' if name == key else ' at '}[{where}]" if array.ndim else name

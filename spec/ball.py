@@ -42,6 +42,11 @@ class Ball:
     def __getitem__(self, index: object) -> Ball:
         return self.moved(lambda array: array[index])  # type: ignore[call-overload]
 
+    def where(self, condition: Array, other: Ball) -> Ball:
+        """Itself where `condition` holds, and `other` elsewhere."""
+        value = np.where(condition, self.value, other.value)
+        return Ball(value, np.where(condition, self.radius, other.radius), self.precision)
+
     def __neg__(self) -> Ball:
         return Ball(-self.value, self.radius, self.precision)
 
@@ -103,7 +108,7 @@ class Ball:
         """How many radii each element of `got` lies from the value. NaN lies infinitely far."""
         with np.errstate(all="ignore"):
             error = np.abs(got - self.value)
-            return np.where(error == 0, 0.0, np.fmin(error / self.radius, np.inf))
+            return np.where(got == self.value, 0.0, np.fmin(error / self.radius, np.inf))
 
     @property
     def _step(self) -> float:

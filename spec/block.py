@@ -6,7 +6,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from harness.spec import Array, Axes, Capabilities, Case, Precision, Scalar, Signature
+from harness.spec import Array, Axes, Capabilities, Case, Precision, Results, Scalar, Signature
 from harness.spec.ball import Ball
 
 Random = np.random.RandomState  # the one generator whose stream numpy promises not to change
@@ -69,6 +69,7 @@ class Block:
     stands_for: Mapping[str, tuple[str, ...]] = {}
     needed_if: Mapping[str, str] = {}
     comes_with: Mapping[str, str] = {}
+    without_gradient: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
 
     breaks: tuple[str, ...] = ()  # the ids of the checks that right code fails while the block is on
@@ -85,6 +86,10 @@ class Block:
 
     def visible(self, signature: Signature, case: Case) -> Array | None:
         """Where it lets a query read, in a shape that broadcasts to the scores. None hides nothing."""
+        return None
+
+    def shows_work(self, case: Case, results: Results) -> bool | None:
+        """Whether wrong results still earn credit, where a constant or an echo can be right. Else None."""
         return None
 
     def constrain(self, options: Options, capabilities: Capabilities) -> Capabilities:

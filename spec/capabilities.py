@@ -31,6 +31,7 @@ class Feature(Enum):
     OWN_SEED = "the code cannot have been given a fixed seed"
     FLOAT64 = "the code is not run in float64"
     HALF = "the code is not run in half precision"
+    RESET = "the binding names no method under `before` that empties the cache"
     CONTRACT = "the code does not follow an assignment's contract"
     USES_RNG = "the code may seed itself as it likes"
 

@@ -42,6 +42,7 @@ class Formula:
             largest=largest,
             products=products or {},
             opt_in=tuple(name for name in tables["options"] if core_options and name not in core_options),
+            without_gradient=tuple(name for block in ordered for name in block.without_gradient),
             variables=tuple(name for block in ordered for name in block.variables),
             **tables,
         )

@@ -41,6 +41,7 @@ class Signature:
     needed_if: dict[str, str] = field(default_factory=dict)
     opt_in: tuple[str, ...] = ()  # the options that a binding has only if it declares or passes them
     comes_with: dict[str, str] = field(default_factory=dict)  # opt-in options that another one brings along
+    without_gradient: tuple[str, ...] = ()  # outputs, such as a mask, that depend on no input's values
     variables: tuple[str, ...] = ()  # further names that get a value at each call
 
     def axes(self, key: Key) -> Axes:

@@ -29,7 +29,9 @@ CLASSES = [
 
 @pytest.mark.parametrize("layer", ["engine", "sandbox", "reports"])
 def test_no_family_course_or_framework_is_known_by_name(layer):
-    words = [*family_names(), *FRAMEWORKS.keys() - {PLAIN.name}, "course", "chapter"]
+    everyday = {"cache", "linear", "mask", "softmax"}  # as a family's name, these would stand in quotes
+    families = [f'"{name}(?=")' if name in everyday else name for name in family_names()]
+    words = [*families, *FRAMEWORKS.keys() - {PLAIN.name}, "course", "chapter"]
     named = re.compile(rf"(?<![.\w])({'|'.join(words)})\b(?!\()", re.IGNORECASE)
     files = [path for path in (ROOT / "harness" / layer).rglob("*") if path.suffix in (".py", ".jinja")]
     assert len(files) > 10

@@ -64,6 +64,7 @@ class EntryParser:
     def __init__(self, signature: Signature, fixed: dict[str, int | str]) -> None:
         self.signature = signature
         self.fixed = fixed
+        self._mentioned: set[str] = set()  # the axes of the arrays so far
 
     def argument(self, key: str, entry: Any, further: Iterable[str] = ()) -> Entry:
         if not isinstance(entry, str):
@@ -77,7 +78,16 @@ class EntryParser:
 
     def result(self, key: str, entry: str) -> Entry:
         outputs = self.signature.outputs
-        return self._parse(key, entry, [*outputs, *(WEIGHT_FORMS if WEIGHTS in outputs else ())])
+        if outputs.get(entry.strip()) == ():  # one number, which has no axes to give
+            return ArrayEntry(entry.strip(), ArrayLayout((), (), ""))
+        parsed = self._parse(key, entry, [*outputs, *(WEIGHT_FORMS if WEIGHTS in outputs else ())])
+        if isinstance(parsed, ArrayEntry) and parsed.name in MASK_FORMS:
+            # A mask may be broadcast along an axis. If no argument has that axis either, the code lacks it.
+            for axis in (
+                a for a in outputs[parsed.name] if a not in {*self._mentioned, *self.fixed.values()}
+            ):
+                self.fixed.setdefault(axis, 1)
+        return parsed
 
     def step(self, key: str, entry: str) -> Entry:
         return self._parse(key, entry, [*self.signature.steps, *self.signature.outputs])
@@ -107,12 +117,16 @@ class EntryParser:
         axes, spread = self._spelt_out(key, text, [axis.strip() for axis in written.split(",")])
         theirs = [self._factors(key, text, axis) for axis in axes]
         if name in MASK_FORMS:
-            ours, theirs = self._mask_axes(key, text, name, theirs)
+            ours, renamed = self._mask_axes(key, text, name, theirs.copy())
+            if renamed != theirs and name in self.signature.outputs:
+                self.tie(QUERIES, SOURCE)
+            theirs = renamed
         else:
             ours = self.signature.axes(WEIGHTS if name in WEIGHT_FORMS else name)
             # A constant without a batch axis is the same in every row, which leaves B free.
             shared = name in self.signature.constants and not any(BATCH in axis for axis in theirs)
             theirs = self._matched(key, text, tuple(a for a in ours if not (shared and a == BATCH)), theirs)
+        self._mentioned.update(*theirs)
         spelt = tuple(self.signature.factors([axis]) for axis in ours)
         shown = ", ".join(axis.strip() for axis in written.split(","))
         return ArrayEntry(name, ArrayLayout(spelt, tuple(theirs), shown, spread), keyword, casts.get(cast))

@@ -69,6 +69,10 @@ class CallSpec:
         """Those of one forward pass, in order."""
         return [*self.before, self.main, *self.after]
 
+    @property
+    def can_be_reset(self) -> bool:
+        return any(call.key == "before" and not call.results for call in self.before)
+
     @cached_property
     def arrays(self) -> list[ArrayEntry]:
         return [e for call in self.calls for e in call.arguments if isinstance(e, ArrayEntry)]
@@ -102,7 +106,8 @@ class CallSpec:
     @cached_property
     def constant(self) -> set[str]:
         """The outputs that carry no gradient."""
-        return {WEIGHTS if name in WEIGHT_FORMS else name for name in self.binding.constant}
+        declared = {WEIGHTS if name in WEIGHT_FORMS else name for name in self.binding.constant}
+        return declared | (self.outputs.keys() & self.signature.without_gradient)
 
     @cached_property
     def counted(self) -> set[str]:
@@ -228,6 +233,7 @@ def capabilities_of(spec: CallSpec, framework: Framework) -> Capabilities:
         Feature.AUTOGRAD: autograd,
         Feature.TRAINING: binding.train,
         Feature.OWN_SEED: _may_have_a_fixed_seed(spec, framework),
+        Feature.RESET: spec.can_be_reset,
         Feature.CONTRACT: contract,
         Feature.USES_RNG: contract and framework.name not in contract.ignores_rng,
     }

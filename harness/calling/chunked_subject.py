@@ -59,7 +59,7 @@ class ChunkedSubject(LocalSubject):
         main = self.spec.main
         passed = [entry.value for entry in main.arguments if isinstance(entry, ValueEntry)]
         carried = any(isinstance(entry, ValueEntry) and entry.value in passed for entry in main.results)
-        return carried or any(call.key == "before" and not call.results for call in self.spec.before)
+        return carried or self.spec.can_be_reset
 
     def _chunk(self, case: Case, start: int, end: int) -> dict[str, Any]:
         behind = np.arange(start, end)[:, None] - np.arange(end)

@@ -46,6 +46,10 @@ class ForwardBypassing(Forward, frozen=True):
     method: str = ""
 
 
+class ForwardOverwriting(Forward, frozen=True):
+    """For code that takes a sequence in chunks: each is overwritten as soon as its call has returned."""
+
+
 class Verbatim(_Request, frozen=True):
     """The main call of a contract, with the case's arrays passed as they are, whatever their shapes."""
 
@@ -75,7 +79,17 @@ class Construct(_Request, frozen=True):
     seeded: bool = True
 
 
-Request = Forward | ForwardAfter | ForwardBypassing | Verbatim | Method | Refused | Function | Construct
+Request = (
+    Forward
+    | ForwardAfter
+    | ForwardBypassing
+    | ForwardOverwriting
+    | Verbatim
+    | Method
+    | Refused
+    | Function
+    | Construct
+)
 ONE_CALL = Forward()
 
 

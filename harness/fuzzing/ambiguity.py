@@ -116,6 +116,8 @@ def _forgotten_option(runner: Runner, failed: CheckOutcome) -> dict[str, str]:
     for name in (name for name, values in capabilities.options.items() if len(values) == 1):
         for value in (v for v in formula.signature.options[name] if v not in capabilities.options[name]):
             cases = [case.with_options(**{name: value}) for case in evidence]
+            if not any(formula.is_ordinary(case, capabilities) for case in cases[: len(failed.failures)]):
+                continue
             cases = [case for case in cases if formula.is_ordinary(case, capabilities)]
             with suppress(UsageError, WorkerEnded):
                 violations = (runner.violation(failed.check, case) for case in cases)

@@ -9,6 +9,7 @@ import tomlkit
 
 from harness.base.errors import UsageError
 from harness.base.saving import save_new
+from harness.calling.binding import Binding
 from harness.mutants.catalogue import Catalogue, References
 from harness.mutants.mutant import Edit, Mutant, why_not_an_id
 from harness.mutating.edits import derive_edits, edits_from_copy, for_flavours
@@ -28,7 +29,7 @@ def draft(mutant_id: str, catalogue: Catalogue, copy: Path | None) -> Mutant:
     return Mutant(
         mutant_id,
         "the result is halved",
-        tuple(_halving(catalogue.references, family.reference_spec.binding.target)),
+        tuple(_halving(catalogue.references, family.reference_spec.binding)),
         catalogue.format,
         family=family.name,
         hint="Look for a stray factor in what you return.",
@@ -43,17 +44,18 @@ def save_mutant(mutant: Mutant, folder: Path) -> Path:
     return path
 
 
-def _halving(references: References, target: str) -> list[Edit]:
-    """Halves what the target returns: it is a function, or a class with a `forward`."""
+def _halving(references: References, binding: Binding) -> list[Edit]:
+    """Halves what the target returns: it is a function, or a class."""
     edits = {}
     for flavour, reference in references.items():
         source = reference.source
-        entry = _named(ast.parse(source).body, target)
-        entry = _named(entry.body, "forward") if isinstance(entry, ast.ClassDef) else entry
+        entry = _named(ast.parse(source).body, binding.target)
+        entry = _named(entry.body, binding.method or "forward") if isinstance(entry, ast.ClassDef) else entry
         last = entry.body[-1]
         assert isinstance(last, ast.Return) and last.value
         results = ast.get_source_segment(source, last.value)
-        halved = f"0.5 * {results}" if isinstance(last.value, ast.Tuple) else f"[0.5 * x for x in {results}]"
+        is_plain = isinstance(last.value, ast.Tuple) or len(binding.returns) == 1
+        halved = f"0.5 * {results}" if is_plain else f"[0.5 * x for x in {results}]"
         lines = source.splitlines(keepends=True)
         lines[last.lineno - 1 : last.end_lineno] = [f"{' ' * last.col_offset}return {halved}\n"]
         edits[flavour] = derive_edits(source, "".join(lines))

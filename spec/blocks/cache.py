@@ -1,8 +1,10 @@
 """The KV cache, and the schedules on which a sequence is decoded through it."""
 
+from collections.abc import Mapping
+
 import numpy as np
 
-from harness.spec import Capabilities, Case
+from harness.spec import Capabilities, Case, Scalar
 from harness.spec.block import Block, Options, Random, Sizes, Slot
 from harness.spec.blocks.rotary import longest
 
@@ -16,9 +18,12 @@ class Cache(Block):
     """It changes no result: however the tokens arrive, the answer is that of one pass."""
 
     slot = Slot.TRANSFORM
-    options = {"chunks": ("any", "prefill", "single"), "max_positions": (256,)}
+    options: Mapping[str, tuple[Scalar, ...]] = {
+        "chunks": ("any", "prefill", "single"),
+        "max_positions": (256,),
+    }
     constants = {CHUNK_STARTS: ("S",), "positions": ("B", "S")}
-    variables = ("offset", "visible")
+    variables: tuple[str, ...] = ("offset", "visible")
 
     def fit(self, sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes:
         length, window = sizes["S"], options.get("window")

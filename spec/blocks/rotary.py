@@ -6,7 +6,7 @@ import numpy as np
 
 from harness.base.errors import UsageError
 from harness.base.expressions import evaluate
-from harness.spec import Array, Capabilities, Case, Scalar, rounded
+from harness.spec import Array, Capabilities, Case, Precision, Scalar, rounded
 from harness.spec.ball import Ball
 from harness.spec.block import Block, Options, OraclePass, Sizes, Slot
 from harness.spec.precision import SINGLE
@@ -46,16 +46,9 @@ def rotate(p: OraclePass, layout: str, positions: Array, names: Mapping[str, str
     # Channels past the rotated width are their own partners, with frequency 0.
     partner, frequency, drift = np.arange(width), np.zeros(width), np.zeros(width)
     partner[first], partner[second] = second, first
-    frequency[second], drift[second] = _frequencies(p.case, -2 * pair / turned)
+    frequency[second], drift[second] = frequencies(p.case, -2 * pair / turned)
     frequency[first], drift[first] = -frequency[second], drift[second]
-    at = positions[:, None, :, None]
-    angle = at * frequency
-    # Angles are float32 whatever the dtype. Only their cosines and sines may be stored more coarsely.
-    moved = at * drift + SINGLE.unit * (np.abs(angle) + 4 * (frequency != 0))
-    cos, sin = (
-        Ball(table, moved + p.precision.storage * np.abs(table) + p.precision.tiny, p.precision)
-        for table in (np.cos(angle), np.sin(angle))
-    )
+    cos, sin = waves(positions[:, None, :, None], frequency, drift, p.precision)
     for name, result in names.items():
         p.values[result] = p.values[name] * cos + p.values[name][..., partner] * sin
     yield
@@ -63,7 +56,19 @@ def rotate(p: OraclePass, layout: str, positions: Array, names: Mapping[str, str
         p.gradients[name] = p.gradient(result) * cos - p.gradient(result)[..., partner] * sin
 
 
-def _frequencies(case: Case, exponents: Array) -> tuple[Array, Array]:
+def waves(at: Array, frequency: Array, drift: Array, precision: Precision) -> tuple[Ball, Ball]:
+    """The cosine and the sine of each position times each frequency, whose radius is `drift`."""
+    angle = at * frequency
+    # Angles are float32 whatever the dtype. Only their cosines and sines may be stored more coarsely.
+    moved = at * drift + SINGLE.unit * (np.abs(angle) + 4 * (frequency != 0))
+    cos, sin = (
+        Ball(table, moved + precision.storage * np.abs(table) + precision.tiny, precision)
+        for table in (np.cos(angle), np.sin(angle))
+    )
+    return cos, sin
+
+
+def frequencies(case: Case, exponents: Array) -> tuple[Array, Array]:
     """Their values and radii."""
     logarithm = exponents * np.log(case.option("base"))
     value = np.exp(logarithm)

@@ -16,6 +16,7 @@ from harness.spec import Gradient
 from harness.spec.precision import SINGLE
 
 FAMILIES = family_names()
+WITH_GRADIENTS = [name for name in FAMILIES if name not in ("cache", "mask")]
 
 
 def assert_passes(family, source, framework, spec, warm, folder):
@@ -24,7 +25,8 @@ def assert_passes(family, source, framework, spec, warm, folder):
     target = Target(framework, family, location, spec.binding.target, None if spec.contract else spec, "")
     report = fuzz_target(target, FuzzSettings(examples=15, seed=1), warm=warm)
     assert report.passed, str(report)
-    assert {statuses(report)["formula"], statuses(report)["gradients"]} == {"passed"}
+    required = ["formula", *["gradients"] * (family.name in WITH_GRADIENTS)]
+    assert {statuses(report)[check] for check in required} == {"passed"}
 
 
 @pytest.mark.parametrize(("name", "flavour"), [(n, f) for n in FAMILIES for f in load_family(n).references])
@@ -56,7 +58,7 @@ def test_the_references_online_softmax_passes(warm, tmp_path):
     assert_passes(family, tiled, "numpy", reference.spec, warm, tmp_path)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+@pytest.mark.parametrize("name", WITH_GRADIENTS)
 def test_the_oracles_gradients_match_central_differences(name):
     family = load_family(name)
     oracle, capabilities = family.formula.oracle, family.references[family.mutated[0]].capabilities

@@ -24,7 +24,7 @@ STANDARD_ERRORS = 6
 
 
 def is_attention(formula: Formula) -> bool:
-    return "scores" in formula.signature.steps
+    return "scores" in formula.signature.steps and formula.signature.outputs.keys() != {WEIGHTS}
 
 
 def computes_something(runner: Runner, spec: CallSpec, cases: Sequence[Case]) -> bool:
@@ -39,6 +39,9 @@ def _responds_on(runner: Runner, spec: CallSpec, case: Case) -> bool:
     """Whether a result is not all one number, is no input, and changes with the inputs, if there are any."""
     drawn = _redrawn(spec, case)
     first, other = (_outputs(runner.subject, spec, each) for each in (case, case.with_arrays(drawn)))
+    for block in runner.formula.blocks:
+        if (verdict := block.shows_work(case, first)) is not None:
+            return verdict
     return any(
         len(np.unique(array[~np.isnan(array.astype(float))])) > 1
         and not any(np.array_equal(array, case.arrays[name]) for name in drawn)
