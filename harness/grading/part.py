@@ -77,6 +77,7 @@ def read_part(keys: PartKeys, solution: Solution | None, layout: SubmissionLayou
         if not _DOTTED.fullmatch(name) or name.endswith(".py"):
             raise BindingError("target", 'name a class or function, as in "solution/model.py:Attention".')
         spec = parse_binding(replace(binding, target=name), family.formula.signature, contract)
+        family.checks_for(spec, graded=True)  # which rejects an unknown name under `checks`
         top = name.partition(".")[0]
         file = layout.course_folder / layout.file_name if layout else _file(home, top, path.parent, solution)
         supplied = {at: data for n in binding.supplied for at, data in _supplied(n, path.parent, solution)}

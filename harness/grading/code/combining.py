@@ -22,7 +22,7 @@ def add_parts(report: Report, grades: Mapping[Part, PartGrade]) -> None:
         report.diagnosis += findings.diagnosis
         causes += code.causes
         report.notes += [] if several else grade.notes
-        waived = [name for name, severity in part.spec.binding.checks.items() if severity == "waived"]
+        waived = part.family.waived_by(part.spec)
         report.waived += [name for name in waived if name not in report.waived]
         report.parts.append(
             PartResult(
