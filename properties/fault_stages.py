@@ -82,7 +82,7 @@ _STAGES = (
     ),
     FaultStage(
         "methods",
-        "a method that is called by itself gives a wrong result",
+        "a method does not work when it is called by itself",
         ("methods",),
         reads=_FORWARD,
         disturbed_by=_FORWARD,

@@ -130,6 +130,7 @@ class CallSpec:
         """The arguments that may be None, each with a name that tells it from the others."""
         listed = self.binding.optional
         entries = [e for call in self.calls for e in call.arguments if {e.keyword, name_of(e)} & {*listed}]
+        entries = [e for e in entries if name_of(e) not in self.carried]  # which start as None anyway
         names = [entry.keyword or name_of(entry) for entry in entries]
         return {
             e: f"{name}[{e.layout.written}]" if names.count(name) > 1 and isinstance(e, ArrayEntry) else name

@@ -10,9 +10,10 @@ from harness.calling.backends.numpy_backend import described
 from harness.calling.binding import Contract
 from harness.calling.call_entries import MASK_FORMS, ArrayEntry
 from harness.calling.call_spec import Call
+from harness.calling.caller import Arguments
 from harness.calling.encodings.masks import argument
 from harness.calling.errors import BindingError, WrongReturn
-from harness.calling.local_subject import Arguments, LocalSubject
+from harness.calling.local_subject import LocalSubject
 from harness.calling.parameters import Parameters
 from harness.calling.subject import Forward, Observation, Request
 from harness.calling.tensors import Tensors

@@ -2,25 +2,19 @@
 
 from collections.abc import Mapping
 from contextlib import ExitStack, nullcontext
-from dataclasses import replace
-from functools import partial
-from inspect import isroutine
 from typing import Any
 
 from msgspec import structs
 
-from harness.base.errors import UsageError, nearest
-from harness.base.expressions import evaluate
 from harness.calling import gradients
 from harness.calling.backends import FRAMEWORKS
-from harness.calling.backends.numpy_backend import Backend, described
-from harness.calling.binding import Binding, Refusal
-from harness.calling.building import build
-from harness.calling.call_entries import WEIGHT_FORMS, ArrayEntry, Entry, ValueEntry
-from harness.calling.call_spec import SETTERS, Call, CallSpec, name_of
+from harness.calling.backends.numpy_backend import Backend
+from harness.calling.binding import Refusal
+from harness.calling.call_entries import ArrayEntry, Entry, ValueEntry
+from harness.calling.call_spec import SETTERS, Call, CallSpec
+from harness.calling.caller import Caller, paired
 from harness.calling.encodings.masks import argument
-from harness.calling.errors import BindingError, WrongReturn
-from harness.calling.misfits import expected_call, expected_constructor, why_not
+from harness.calling.errors import BindingError
 from harness.calling.parameters import Parameters
 from harness.calling.paths import lookup
 from harness.calling.refusals import spoilt_call
@@ -36,26 +30,18 @@ from harness.calling.subject import (
 )
 from harness.calling.tensors import TensorMaker, Tensors
 from harness.calling.training import TrainingMode
-from harness.spec import SOURCE, WEIGHTS, Array, Case
-
-Arguments = tuple[list[Any], dict[str, Any]]  # by position, and by keyword
-_LAYER_STYLE = (
-    "If it takes only the gradient of the result, as a layer's does, the binding must say what it returns: "
-    'backward = { returns = ["query", "keys", "values"] }.'
-)
+from harness.spec import Array, Case
 
 
-class LocalSubject:
-    """Makes the calls that a CallSpec describes. `namespace` is the imported module that holds the target."""
+class LocalSubject(Caller):
+    """Answers each request by the calls that a CallSpec describes."""
 
     def __init__(self, spec: CallSpec, backend: Backend, namespace: Any) -> None:
-        self.spec, self.backend, self.namespace = spec, backend, namespace
+        super().__init__(spec, backend, namespace)
         self.tensors = TensorMaker(spec, backend)
         self.mode = TrainingMode(spec, backend)
-        self.module: Any = None
         self._built_from: dict[str, Any] | None = None
         self._latest: dict[str, Any] = {}  # the scope and the results of the latest forward pass
-        self._left_out: list[Entry] = []
 
     def run(self, case: Case, request: Request = ONE_CALL) -> Observation:
         try:
@@ -66,6 +52,7 @@ class LocalSubject:
     def answer(self, case: Case, request: Request) -> Observation:
         spec, backend = self.spec, self.backend
         self.mode.begin(case, request if isinstance(request, Forward) else ONE_CALL)
+        self.left_out = []
         if isinstance(request, Method):
             return self._by_itself(case, spec.methods[request.name])
         if isinstance(request, Refused):
@@ -97,7 +84,7 @@ class LocalSubject:
         return Observation(results_of(results, {n: found[n] for n in found if n in spec.counted}), changed)
 
     def new_module(self, case: Case) -> Any:
-        self.module = self._constructed(self.spec.binding, case)
+        self.module = self.constructed(self.spec.binding, self.scope(case))
         if self.backend.prepare(self.module, case.dtype) or self.spec.binding.lazy:
             self.forward(case, ONE_CALL, self.tensors.arguments(case))
         return self.module if self.mode.switch(self.module) else self.new_module(case)
@@ -118,7 +105,7 @@ class LocalSubject:
         scope = self.scope(case) | dict.fromkeys(self.spec.carried)
         outputs: dict[str, Any] = {}
         left_out = style.absent if style.leave_out else ()
-        self._left_out = [entry for entry, label in self.spec.optional.items() if label in left_out]
+        self.left_out = [entry for entry, label in self.spec.optional.items() if label in left_out]
         for call in self.spec.before:
             outputs |= self.invoke(call, tensors, scope)
         outputs |= self.main_call(case, tensors, scope)
@@ -144,49 +131,15 @@ class LocalSubject:
                 raise BindingError(
                     path.key, f"the call left nothing at `{path.name}`.", advice="Check the name."
                 )
-            outputs |= self._received(entry, path.view(found[entry], case.sizes), scope)
+            outputs |= self.received(entry, path.view(found[entry], case.sizes), scope)
         return outputs
-
-    def invoke(self, call: Call, tensors: Tensors, scope: dict[str, Any]) -> dict[str, Any]:
-        """Makes one call."""
-        outputs: dict[str, Any] = {}
-        for entry, value in _paired(call, self._returned_by(call, tensors, scope)):
-            outputs |= self._received(entry, value, scope)
-        return outputs
-
-    def arguments(self, call: Call, tensors: Tensors, scope: Mapping[str, Any]) -> Arguments:
-        def passed(entry: Entry) -> Any:
-            if isinstance(entry, ArrayEntry):
-                return tensors[entry]
-            if not entry.attribute:
-                return evaluate(entry.value, scope)
-            if (part := lookup(self.module, entry.attribute)) is None:
-                raise BindingError(call.key, f"the module has no `{entry.attribute}`.")
-            return part
-
-        try:
-            values = [(entry.keyword, passed(entry)) for entry in call.arguments]
-        except UsageError as error:
-            raise BindingError(call.key, str(error)) from None
-        return [value for keyword, value in values if not keyword], {k: value for k, value in values if k}
-
-    def method(self, name: str, key: str) -> Any:
-        if not name and callable(self.module) and not _lacks_forward(self.module):
-            return self.module
-        name = name or "forward"
-        found = lookup(self.module, name) or lookup(self.namespace, name)
-        if not callable(found) or (name == "forward" and _lacks_forward(self.module)):
-            owner = lookup(self.module, name.rpartition(".")[0]) if "." in name else self.module
-            public = [name for name in vars(type(owner)) if not name.startswith("_")]
-            raise BindingError(key, f"there is no method `{name}`. {nearest(name, public)}")
-        return found
 
     def call_backward(self, case: Case, tensors: Tensors, upstream: Mapping[str, Any]) -> Any:
         """Of a backward pass that takes the forward call's arguments again."""
         fed = {f"d_{name}": tensor for name, tensor in upstream.items()}
         arguments = (*self.spec.main.arguments, *(ValueEntry(name, name) for name in fed))
         call = Call("backward", str(self.spec.binding.backward), arguments, ())
-        return self._returned_by(call, tensors, self.scope(case) | dict.fromkeys(self.spec.carried) | fed)
+        return self.returned_by(call, tensors, self.scope(case) | dict.fromkeys(self.spec.carried) | fed)
 
     def ours(self, entry: ArrayEntry, label: str, value: Any, case: Case) -> Array:
         """A result, in the family's layout."""
@@ -197,34 +150,6 @@ class LocalSubject:
         self.module, self._built_from = self.new_module(case), None
         self.parameters = Parameters(self.spec, self.backend, self.module)
 
-    def _constructed(self, binding: Binding, case: Case) -> Any:
-        if (target := lookup(self.namespace, binding.name)) is None:
-            defined = [name for name, value in vars(self.namespace).items() if callable(value)]
-            expected = expected_call(self.spec, self.spec.main, is_function=binding.init is None)
-            expected = expected if binding.init is None else f"{expected_constructor(binding)}.{expected}"
-            raise BindingError(
-                "target", f"there is no `{binding.name}`. {nearest(binding.name, defined)}", expected
-            )
-        return build(binding, target, self.scope(case))
-
-    def _returned_by(self, call: Call, tensors: Tensors, scope: Mapping[str, Any]) -> Any:
-        expected = partial(expected_call, self.spec, call, isroutine(self.module))
-        try:
-            function = self.method(call.method, "method" if call.key == "call" else call.key)
-        except BindingError as error:
-            raise BindingError(error.key, error.message, expected()) from None
-        positional, keywords = self.arguments(call, tensors, scope)
-        if self._left_out:
-            fewer = self.arguments(_shortened(call, self._left_out), tensors, scope)
-            positional, keywords = (positional, keywords) if why_not(function, *fewer) else fewer
-        try:
-            return function(*positional, **keywords)
-        except TypeError:
-            if not (reason := why_not(function, positional, keywords)):
-                raise
-            undeclared = call.key == "backward" and not self.spec.backward
-            raise BindingError(call.key, reason, expected(), _LAYER_STYLE * undeclared) from None
-
     def _gradients_by_hand(
         self, case: Case, tensors: Tensors, upstream: Mapping[str, Any]
     ) -> dict[str, Array]:
@@ -234,7 +159,7 @@ class LocalSubject:
             return gradients.from_dict(spec, backend, self.parameters, case, returned)
         scope = self._latest | {entry.name: tensor for entry, tensor in tensors.items()}
         scope |= {f"d_{name}": tensor for name, tensor in upstream.items()}
-        returned = self._returned_by(spec.backward.call, tensors, scope)
+        returned = self.returned_by(spec.backward.call, tensors, scope)
         return gradients.from_layer(spec, backend, self.module, case, returned)
 
     def _by_itself(self, case: Case, call: Call) -> Observation:
@@ -247,57 +172,22 @@ class LocalSubject:
         scope = self.scope(case) | dict.fromkeys(self.spec.carried)
         for setter in (each for each in self.spec.before if each.key == SETTERS):
             self.invoke(setter, tensors, scope)
-        results = _paired(call, self._returned_by(call, tensors, scope))
+        results = paired(call, self.returned_by(call, tensors, scope))
         arrays = [(entry, value) for entry, value in results if isinstance(entry, ArrayEntry)]
         return Observation({e.name: self.ours(e, f"`{e.name}`", value, case) for e, value in arrays})
 
     def _refused(self, case: Case, refusal: Refusal) -> Observation:
-        """The parameters are left as they start, since the module may be of another size than the case."""
         spec, scope = self.spec, self.scope(case) | dict.fromkeys(self.spec.carried)
-        binding = spec.binding if refusal.init is None else structs.replace(spec.binding, init=refusal.init)
-        self.module, self._built_from, self._left_out = self._constructed(binding, case), None, []
-        if refusal.call:
+        if refusal.init is None:
+            self._start(case)
+            self.parameters.load(case)
+        else:  # it keeps its own parameters, since it may be of another size than the case
+            self.module = self.constructed(structs.replace(spec.binding, init=refusal.init), scope)
+            self._built_from = None
             self.backend.prepare(self.module, case.dtype)
+        if refusal.call:
             call, spoilt = spoilt_call(spec, refusal, self.backend, case, scope)
             tensors = self.tensors.arguments(case) | spoilt
             for each in (*spec.before, call):
                 self.invoke(each, tensors, scope)
         return Observation()
-
-    def _received(self, entry: Entry, value: Any, scope: dict[str, Any]) -> dict[str, Any]:
-        """An output under its name. What has a bare name goes into `scope`, for later calls."""
-        if isinstance(entry, ValueEntry):
-            scope[entry.value] = value
-            return {}
-        if entry.name not in WEIGHT_FORMS:
-            return {entry.name: value}
-        axes = len(entry.layout.shape(scope))
-        if self.backend.array(f"`{entry.name}`", value).ndim == axes:  # else its shape is reported
-            value = self.backend.weights_from(entry.name, value, entry.layout.position(SOURCE, scope))
-        return {WEIGHTS: value}
-
-
-def _paired(call: Call, returned: Any) -> list[tuple[Entry, Any]]:
-    """Each of the call's results, with its value."""
-    is_one_value = len(call.results) == 1 and isinstance(call.results[0], ValueEntry)
-    values = returned if isinstance(returned, tuple | list) and not is_one_value else [returned]
-    if len(call.results) > len(values):
-        names = ", ".join(map(name_of, call.results))
-        raise WrongReturn(f"the result is {described(returned)}, and should be ({names})")
-    return list(zip(call.results, values, strict=False))
-
-
-def _shortened(call: Call, left_out: list[Entry]) -> Call:
-    """A positional argument can be left out only if none comes after it."""
-    positional = [entry for entry in call.arguments if not entry.keyword]
-    while positional and positional[-1] in left_out:
-        positional.pop()
-    return replace(
-        call, arguments=(*positional, *(e for e in call.arguments if e.keyword and e not in left_out))
-    )
-
-
-def _lacks_forward(module: Any) -> bool:
-    """Whether it is a torch module that defines neither `forward` nor `__call__`."""
-    inherited = getattr(lookup(module, "forward"), "__name__", "") == "_forward_unimplemented"
-    return inherited and lookup(type(module), "__call__.__name__") != "__call__"

@@ -118,10 +118,11 @@ def _check_optional(spec: CallSpec) -> None:
     signature = spec.signature
     needed = {*signature.inputs, *signature.parameters} - (signature.optional.keys() - spec.needed)
     entries = (entry for call in spec.calls for entry in call.arguments)
+    passable = {*spec.options, *spec.carried}
     possible = [
         entry
         for entry in entries
-        if (entry.name not in needed if isinstance(entry, ArrayEntry) else name_of(entry) in spec.options)
+        if (entry.name not in needed if isinstance(entry, ArrayEntry) else name_of(entry) in passable)
     ]
     valid = {name for entry in possible for name in (entry.keyword, name_of(entry)) if name}
     valid |= set(filter(is_bias, spec.binding.parameters))

@@ -16,6 +16,7 @@ _HINTS_FOR_ENDINGS = {
     "exit": "Remove the call.",
 }
 _HINT_FOR_A_SCRIPT = 'Remove the call, or put it under `if __name__ == "__main__":`.'
+_HINT_FOR_A_MISFIT = "Keep the names, arguments and layers that the assignment gives."
 # What differs from one run to the next.
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _TEMPORARY = re.compile(r"[^\s'\"(]*harness-(?:submission-)?\w{8}[/\\](?:scratch-\w{8}[/\\]?)?")
@@ -30,6 +31,8 @@ def cause_of(event: CodeError | WorkerEnded) -> tuple[str, str]:
         hint = _HINT_FOR_A_SCRIPT if on_import else _HINTS_FOR_ENDINGS.get(event.kind, "")
         return f"the code {event.message}", hint
     text = _TEMPORARY.sub("", _ADDRESS.sub("", event.message))
+    if event.kind == "binding":
+        return text, _HINT_FOR_A_MISFIT + f" If you wrote the binding: {event.advice}" * bool(event.advice)
     if event.kind != "raised":
         return text, ""
     raised = f"{event.types[0]}: {text}" if text else event.types[0]

@@ -1,5 +1,6 @@
 """Checks that a binding asks for by one of its keys. Every family has them."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -105,8 +106,8 @@ def refuses(ctx: CheckContext, case: Case) -> None:
         if not error or not set(exceptions) & set(error.types):
             outcome = f"raises {error.types[0]}" if error and error.types else "is accepted"
             wanted = " or ".join(exceptions) if exceptions != ("Exception",) else "an exception"
-            sizes = ", ".join(f"{axis}={case.sizes[axis]}" for axis in ctx.signature.roles)
-            message = f"{what} {outcome}, and should raise {wanted} (tried with {sizes})"
+            sizes = ", ".join(f"{a}={n}" for a, n in case.sizes.items() if a in re.findall(r"\w+", what))
+            message = f"{what} {outcome}, and should raise {wanted}" + f" (tried with {sizes})" * bool(sizes)
             raise Violation(message, replace(case, arrays={}))
 
 

@@ -14,6 +14,9 @@ from harness.engine.findings import findings_of
 from harness.engine.runner import run_checks
 from harness.fuzzing.session import open_session
 from harness.fuzzing.target import read_target
+from harness.grading.assignment import load_assignment
+from harness.grading.grader import Grader
+from harness.grading.settings import GradingSettings
 from harness.properties.checks.values import shapes
 
 COURSES = FIXTURES / "courses"
@@ -288,3 +291,17 @@ def test_a_mistake_in_these_keys_is_named(tmp_path, line, says):
     kept = (COURSES / "layer_sdpa.toml").read_text().splitlines()[:4]
     with pytest.raises(UsageError, match=says):
         read_target(str(write(tmp_path / "binding.toml", "\n".join([*kept, line]))))
+
+
+def test_the_contract_holds_in_a_grade(course, tmp_path, warm):
+    binding = course("layer_sdpa", lines='checks = { hazards = "waived" }')
+    parts = f'solution = "solution"\n[[parts]]\nname = "sdpa"\nbinding = "{binding.name}"\n'
+    assignment = write(tmp_path / "assignment.toml", parts)
+    for folder in ("solution", "student"):
+        shutil.copytree(COURSES / "minigrad", tmp_path / folder / "minigrad")
+    file = tmp_path / "student" / "minigrad" / "attention.py"
+    write(file, edited(file.read_text(), ("if mask is not None:", "if mask.any():")))
+    with Grader(GradingSettings(load_assignment(assignment), "code"), warm) as grader:
+        report = grader.grade(tmp_path / "student")
+    assert (report.score, [cause.id for cause in report.code.causes]) == (0.75, ["optional"])
+    assert "empty-row" in report.waived
