@@ -33,7 +33,7 @@ def weighted_read(ctx: CheckContext, case: Case) -> None:
     values = case.arrays[name].copy()
     values[..., 0] = 1
     seen = ctx.run(case := case.with_arrays({name: values}))
-    around = ctx.expect.rerun_bounds(case, {"context": np.nan_to_num(seen["context"])})
-    around["context"].value[..., 0] = 1
+    around = ctx.expect.rerun_bounds(case, {"context": np.nan_to_num(seen["context"])})["context"]
+    around.value[..., 0] = 1
     when = "the weights do not sum to 1: with 1 in the first channel of every value, "
-    ctx.compare.close(around, seen, when)
+    ctx.compare.close({"context": around}, seen, when)

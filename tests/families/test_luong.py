@@ -80,6 +80,26 @@ def test_the_dot_score_is_held_to_the_formula_without_a_parameter_map(tmp_path):
     assert (done.returncode, statuses(report)["formula"]) == (1, "failed")
 
 
+def test_a_state_beside_the_context_is_not_taken_for_a_read(tmp_path):
+    source = """import numpy as np
+def attend(q, k, Wc, Wq):
+    e = np.exp((s := np.einsum("bd,bsd->bs", q, k)) - s.max(1, keepdims=True))
+    c = np.einsum("bs,bsd->bd", e / e.sum(1, keepdims=True), k)
+    return c, np.tanh(c @ Wc.T + q @ Wq.T)
+"""
+    binding = """family = "luong"
+target = "dot.py:attend"
+options = { score = "dot" }
+call = ["query:B,Dk", "keys:B,S,Dk", "W_context:Dk,Dk", "W_query:Dk,Dk"]
+returns = ["context:B,Dk", "state:B,Dk"]
+"""
+    write(tmp_path / "dot.py", source)
+    done, report = reported(
+        "fuzz", write(tmp_path / "b.toml", binding), "--examples", 4, "--seed", 1, cwd=tmp_path
+    )
+    assert (done.returncode, statuses(report)["weighted-read"]) == (0, "passed"), done.stdout
+
+
 def test_a_map_for_another_score_is_refused_with_the_reason(tmp_path):
     write(tmp_path / "luong.py", (EXAMPLES / "luong.py").read_text())
     done = harness(
