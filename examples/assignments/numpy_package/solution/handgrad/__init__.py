@@ -1,0 +1,1 @@
+"""Layers with backward passes that are written by hand."""
