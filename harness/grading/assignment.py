@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import msgspec
 
@@ -55,6 +56,11 @@ class Assignment(AssignmentKeys, frozen=True, dict=True):
         """Its own, after those of the built-in assignment that it adjusts."""
         return tuple(dict.fromkeys((*self.folder.mutants, *self.mutants)))
 
+    def with_mutants(self, folders: Sequence[Path]) -> Self:
+        """As if it listed these folders too."""
+        listed = dict.fromkeys((*self.mutants, *(str(folder.resolve()) for folder in folders)))
+        return msgspec.structs.replace(self, mutants=tuple(listed))
+
     def catalogue(self, part: Part) -> Catalogue:
         """The mutants that edit the references of the part's family."""
         return load_catalogue(part.family, self.mutants if self.folder.uses_references else ())
@@ -64,7 +70,7 @@ def load_assignment(source: str | os.PathLike[str] | None) -> Assignment:
     """Read and check a file, a folder or a built-in name. Without one, the defaults hold."""
     if source is None:
         return Assignment()
-    path = _file_of(Path(source))
+    path = assignment_file(Path(source))
     assignment = Assignment(**msgspec.structs.asdict(read_keys(path)), file=str(path.resolve()))
     if assignment.weights.code + assignment.weights.tests == 0:
         raise UsageError(f"{path}: both `weights` are 0. Give at least one of them a weight.")
@@ -77,7 +83,7 @@ def load_assignment(source: str | os.PathLike[str] | None) -> Assignment:
     return assignment
 
 
-def _file_of(path: Path) -> Path:
+def assignment_file(path: Path) -> Path:
     """A folder with no assignment in it, such as a student's `mha/`, does not hide a built-in name."""
     if path.exists() and not path.is_dir():
         return path

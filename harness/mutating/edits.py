@@ -37,7 +37,7 @@ class _Statement(NamedTuple):
 
 def edits_from_copy(path: Path, *pools: References) -> tuple[list[Edit], References]:
     """The edits for the closest reference, and for each other of its pool that they fit; and that pool."""
-    copy = _read_copy(path)
+    copy = read_copy(path)
     found = (
         (SequenceMatcher(None, each.source.split(), copy.split(), autojunk=False).ratio(), each, pool)
         for pool in pools
@@ -75,13 +75,15 @@ def derive_edits(reference: str, edited: str) -> list[Edit]:
             before, put = "".join(lines), [statement.text for statement in new[new_start:new_end]]
             lines[first:last] = put
             shift += len(put) - (last - first)
-            edits.append(_one_edit(before, "".join(lines)))
+            edits.append(one_edit(before, "".join(lines)))
     return edits
 
 
-def _read_copy(path: Path) -> str:
-    lines = decode_source(read_bytes(path, MAX_BYTES)).replace("\xa0", " ").split("\n")
-    text = "".join(line.rstrip().expandtabs(4) + "\n" for line in lines)
+def read_copy(path: Path, tidy: bool = True) -> str:
+    """`tidy` gives it the whitespace that our references have."""
+    text = decode_source(read_bytes(path, MAX_BYTES))
+    if tidy:
+        text = "".join(line.rstrip().expandtabs(4) + "\n" for line in text.replace("\xa0", " ").split("\n"))
     try:
         parse_or_raise(text)
     except SyntaxError as error:
@@ -115,7 +117,7 @@ def _canonical(code: str) -> str:
         return "".join(code.split()).replace("'", '"')
 
 
-def _one_edit(before: str, after: str) -> Edit:
+def one_edit(before: str, after: str) -> Edit:
     """The change with the least context that makes it unique and lets a reader place it."""
     old, new = _TOKEN.findall(before), _TOKEN.findall(after)
     head = _in_common(old, new)

@@ -63,9 +63,9 @@ class MutantFilter:
         reference = catalogue.references[flavour]
         known = [source for each in catalogue.variants if (source := catalogue.mutated([each], flavour))]
         for change in changes:
-            wording = change.function, *_smallest_difference(reference.source, change.source)
+            wording = change.function, *smallest_difference(reference.source, change.source)
             mutated = replace(reference, source=change.source)
-            if _without_messages(change.source) == _without_messages(reference.source):
+            if without_messages(change.source) == without_messages(reference.source):
                 reason = MESSAGE
             elif wording in self._repeats:
                 reason = REPEAT
@@ -116,15 +116,17 @@ class MutantFilter:
         )
 
 
-def _without_messages(source: str) -> str:
+def without_messages(source: str) -> str:
     tree = ast.parse(source)
     for node in ast.walk(tree):
         if isinstance(node, ast.Raise) and isinstance(node.exc, ast.Call):
             node.exc.args = []
+        elif isinstance(node, ast.Assert):
+            node.msg = None
     return ast.dump(tree)
 
 
-def _smallest_difference(reference: str, changed: str) -> tuple[str, str]:
+def smallest_difference(reference: str, changed: str) -> tuple[str, str]:
     """The innermost call, operation or statement that holds the change, before and after it."""
     old: ast.AST = ast.parse(reference)
     new: ast.AST = ast.parse(changed)

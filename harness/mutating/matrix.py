@@ -120,6 +120,10 @@ def _lines(matrix: KillMatrix, own: Collection[str]) -> Iterator[str]:
             yield from [] if row.same_as else ["  It differs from every other mutant."]
         if row.same_as:
             yield f"\n{row.id} is a duplicate: it behaves the same as {', '.join(row.same_as)}."
+    yield from ["", *matrix.notes, verdict_line(matrix)]
+
+
+def verdict_line(matrix: KillMatrix) -> str:
+    rows = matrix.mutation.mutants
     killed = sum(row.status == "killed" for row in rows)
-    yield from ["", *matrix.notes]
-    yield f"{'PASSED' if matrix.passed else 'FAILED'}: {killed} of {len(rows)} mutants killed"
+    return f"{'PASSED' if matrix.passed else 'FAILED'}: {killed} of {len(rows)} mutants killed"

@@ -2,10 +2,12 @@
 
 import ast
 import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
 import tomlkit
+from msgspec.structs import replace
 
 from harness.base.errors import UsageError
 from harness.base.saving import save_new
@@ -17,21 +19,28 @@ from harness.mutating.edits import derive_edits, edits_from_copy, for_flavours
 
 def draft(mutant_id: str, catalogue: Catalogue, copy: Path | None) -> Mutant:
     """With the edits that `copy` has, or else a fault that works as it stands."""
-    if reason := why_not_an_id(mutant_id):
-        raise UsageError(reason)
-    if mutant_id in catalogue.files:
-        raise UsageError(f"The id `{mutant_id}` is taken by {catalogue.files[mutant_id]}. Choose another.")
+    require_free_id(mutant_id, catalogue.files)
     family = catalogue.family
     if copy:
         edits, pool = edits_from_copy(copy, catalogue.references, catalogue.family.released)
         version = catalogue.format if pool is catalogue.references else 1
         return Mutant(mutant_id, re.sub("[-_]", " ", mutant_id), tuple(edits), version, family.name)
+    edits = _halving(catalogue.references, family.reference_spec.binding)
+    return replace(halving_mutant(mutant_id, edits), format=catalogue.format, family=family.name)
+
+
+def require_free_id(mutant_id: str, files: Mapping[str, Path]) -> None:
+    if reason := why_not_an_id(mutant_id):
+        raise UsageError(reason)
+    if mutant_id in files:
+        raise UsageError(f"The id `{mutant_id}` is taken by {files[mutant_id]}. Choose another.")
+
+
+def halving_mutant(mutant_id: str, edits: Sequence[Edit]) -> Mutant:
     return Mutant(
         mutant_id,
         "the result is halved",
-        tuple(_halving(catalogue.references, family.reference_spec.binding)),
-        catalogue.format,
-        family=family.name,
+        tuple(edits),
         hint="Look for a stray factor in what you return.",
         test_hint="Compare the result with your own formula.",
     )
@@ -69,7 +78,7 @@ def _named(body: list[ast.stmt], name: str) -> ast.FunctionDef | ast.ClassDef:
 def _toml(mutant: Mutant) -> str:
     document = tomlkit.document()
     keys = ["format", "id", "family", "tier", "title", *(["generated", "test_hint"] * mutant.generated)]
-    document.update({key: getattr(mutant, key) for key in keys})
+    document.update({key: getattr(mutant, key) for key in keys if getattr(mutant, key)})
     if not mutant.generated:
         document["hint"] = tomlkit.item(mutant.hint).comment("for code with this fault")
         document["test_hint"] = tomlkit.item(mutant.test_hint).comment("for tests that miss it")

@@ -19,7 +19,8 @@ from harness.properties.context import Violation
 from harness.sandbox.ending import WorkerEnded
 from harness.spec import Capabilities, Case
 
-TELLING = "formula"  # kills the most, and so goes first
+# The checks that a thorough student's suite has too. They kill the most, and so go first.
+TELLING = ("formula", "shapes", "masked-weights", "gradients", "optional", "methods", "empty-row", "future")
 SAMPLES = 8  # cases on which two mutants must agree to be the same
 
 
@@ -98,7 +99,7 @@ class SolutionKillFinder:
 
 def _try(trial: SolutionTrial, code: CodeGrader, runner: Runner, quick: bool) -> None:
     failure: tuple[Check, Violation] | None = None
-    for check, case in _in_order(code, runner.capabilities):
+    for check, case in _in_order(code, runner.capabilities, quick):
         if (violation := runner.violation(check, case)) and not violation.hazard:
             failure = check, violation
             break
@@ -107,7 +108,7 @@ def _try(trial: SolutionTrial, code: CodeGrader, runner: Runner, quick: bool) ->
     check, violation = failure
     cases = islice(code.corpus.cases(check, runner.capabilities), SAMPLES)
     samples = [(case, runner.subject.run(case)) for case in cases]
-    errors = [seen.error for _, seen in samples] if check.id == TELLING else []
+    errors = [seen.error for _, seen in samples] if check.id == TELLING[0] else []
     if crash := next(filter(_is_crash, (violation.error, *errors)), None):
         trial.crash = trial.crash or cause_of(crash)[0]
         every = (case for _, case in _in_order(code, runner.capabilities))
@@ -120,10 +121,13 @@ def _is_crash(error: CodeError | None) -> bool:
     return error is not None and error.kind != "misshapen"
 
 
-def _in_order(code: CodeGrader, capabilities: Capabilities) -> Iterator[tuple[Check, Case]]:
-    """A few cases of every check, and then the rest."""
+def _in_order(
+    code: CodeGrader, capabilities: Capabilities, quick: bool = False
+) -> Iterator[tuple[Check, Case]]:
+    """A few cases of every check, and then the rest: if `quick`, only those of the telling checks."""
     checks = [c for c in code.checks if c.grading == "required" and not c.why_skipped(capabilities)]
-    checks.sort(key=lambda check: check.id != TELLING)
-    for start, stop in ((0, FIRST_PASS), (FIRST_PASS, None)):
-        for check in checks:
+    checks.sort(key=lambda check: (*TELLING, check.id).index(check.id))
+    again = [check for check in checks if check.id in TELLING or not quick]
+    for chosen, start, stop in ((checks, 0, FIRST_PASS), (again, FIRST_PASS, None)):
+        for check in chosen:
             yield from ((check, case) for case in islice(code.corpus.cases(check, capabilities), start, stop))
