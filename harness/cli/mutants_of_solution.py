@@ -92,7 +92,7 @@ def _next(assignment: Assignment, folder: Path) -> Iterator[str]:
         yield f"To grade with them, write an assignment.toml with {keys}."
         return
     if not any(map(folder.is_relative_to, assignment.mutants)):
-        listed = (Path(each) for each in (*assignment.mutants, folder))
+        listed = [*map(Path, assignment.mutants), folder]
         names = (at.relative_to(file.parent) if at.is_relative_to(file.parent) else at for at in listed)
         key = ", ".join(f'"{name.as_posix()}"' for name in names)
         yield f"To grade with them, put `mutants = [{key}]` at the top of {file}."

@@ -13,6 +13,7 @@ from harness.engine.diagnosis import diagnose
 from harness.engine.examples import example_of, smallest
 from harness.engine.references import ReferencePool
 from harness.engine.runner import REPEATS, CheckOutcome, Runner
+from harness.mutants.mutant import Mutant
 from harness.properties.context import Violation
 from harness.reports.model import CheckResult, Pitfall
 from harness.reports.words import sentence
@@ -43,9 +44,11 @@ def findings_of(
     outcomes: Sequence[CheckOutcome],
     locate: Locate,
     restart: Callable[[], None] | None = None,
+    name_more: Callable[[Runner, Sequence[CheckOutcome], list[Mutant]], list[Mutant]] | None = None,
 ) -> Findings:
     """Without references no pitfall is named. After `restart`, the subject runs in a new process."""
     named = diagnose(runner, references, outcomes) if references else []
+    named = name_more(runner, outcomes, named) if references and name_more else named
     findings = Findings(
         diagnosis=[Pitfall(mutant.id, mutant.title, mutant.symptom, mutant.hint) for mutant in named],
         fingerprint=_fingerprint(outcomes),

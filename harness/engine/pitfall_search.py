@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 
 from harness.calling.subject import ForwardBypassing, Method, Request, Subject
@@ -13,7 +14,7 @@ from harness.mutants.mutant import Mutant, Variant
 from harness.properties.context import Violation
 from harness.properties.stage import Stage
 from harness.sandbox.ending import WorkerEnded
-from harness.spec import Case, Results
+from harness.spec import Capabilities, Case, Results
 
 Guess = tuple[Variant, ...]
 View = Results | None  # None where the code gave nothing
@@ -200,14 +201,21 @@ class PitfallSearch:
             return None
 
     def _reproduces(self, outcome: CheckOutcome, guess: Guess) -> bool:
-        agree = differ = compared = 0
-        for case, violation in outcome.failures:
-            if self._fails_so(guess, outcome, case, violation):
-                agree, compared = agree + 1, compared + is_distinctive(self._runner.capabilities, violation)
-            elif (differ := differ + 1) > (1 - AGREEMENT) * len(outcome.failures):
-                return False
-        differ += sum(self._violation(guess, outcome, case) is not None for case in outcome.passes)
-        return compared > 0 and agree >= AGREEMENT * (agree + differ)
+        return reproduces(self._runner.capabilities, outcome, partial(self._violation, guess, outcome))
+
+
+def reproduces(
+    capabilities: Capabilities, outcome: CheckOutcome, tried_on: Callable[[Case], Violation | None]
+) -> bool:
+    """Whether other code fails a check where the subject did, in the same way, and passes where it passed."""
+    agree = differ = compared = 0
+    for case, violation in outcome.failures:
+        if (theirs := tried_on(case)) and fail_alike(capabilities, violation, theirs):
+            agree, compared = agree + 1, compared + is_distinctive(capabilities, violation)
+        elif (differ := differ + 1) > (1 - AGREEMENT) * len(outcome.failures):
+            return False
+    differ += sum(tried_on(case) is not None for case in outcome.passes)
+    return compared > 0 and agree >= AGREEMENT * (agree + differ)
 
 
 def _results(subject: Subject, case: Case, request: Request) -> View:

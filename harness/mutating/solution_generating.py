@@ -66,7 +66,8 @@ class SolutionMutantFilter:
             else:
                 known.append(trial.kills[0])
                 found.append(self._generated(each, trial.kills[0]))
-        if all(each.mutant.tier == "stretch" for each in (*existing, *found)):  # or none would count
+        tiers = {each.mutant.tier for each in existing} | {each.mutant.tier for each in found}
+        if tiers == {"stretch"}:  # none would count
             return [each._replace(mutant=replace(each.mutant, tier="scored")) for each in found]
         return found
 

@@ -22,6 +22,7 @@ from harness.engine.runner import CheckOutcome, Runner
 from harness.grading.assignment import Assignment
 from harness.grading.cases import frozen_cases
 from harness.grading.code.attending import computes_something, is_attention
+from harness.grading.code.own_pitfalls import OwnPitfalls
 from harness.grading.code.parameter_map import adapted_spec, how_adapted
 from harness.grading.code.scoring import causes_of, grades_the_outputs, no_attention, scored
 from harness.grading.intake.submission import Submission, open_submission, restoring
@@ -59,6 +60,10 @@ class CodeGrader:
     @cached_property
     def catalogue(self) -> Catalogue:
         return self._assignment.catalogue(self.part)
+
+    @cached_property
+    def _own(self) -> OwnPitfalls:
+        return OwnPitfalls(self._assignment, self.part, self.catalogue, self.running_solution)
 
     @contextmanager
     def running(
@@ -127,7 +132,7 @@ class CodeGrader:
         for cause in (each for each in causes if each.check):
             from harness.grading.code.lines import lines_at_fault  # right code need not wait for it
 
-            pitfall = self.catalogue[cause.id] if cause.id in named else None
+            pitfall = self._own.catalogue[cause.id] if cause.id in named else None
             cause.lines = lines_at_fault(submission, spec, cause, pitfall, checks[cause.check])
 
     def _run_checks(
@@ -152,7 +157,7 @@ class CodeGrader:
         if rerun:
             # A replay calls the code by the contract, and so can only construct it.
             findings.counterexamples = {n: c for n, c in findings.counterexamples.items() if not c.arrays}
-        causes = causes_of(outcomes, self.catalogue, self._assignment)
+        causes = causes_of(outcomes, self._own.catalogue, self._assignment)
         return findings, causes, None if computes else no_attention(outcomes, is_attention(runner.formula))
 
     def _runner_for(self, spec: CallSpec, subject: RemoteSubject, rules: Rules) -> Runner:
@@ -174,9 +179,9 @@ class CodeGrader:
             if self._assignment.folder.uses_references:  # else the solution has passed on these cases
                 _rule_out_our_fault(runner, references, runner.capabilities.framework, outcomes)
             pool = references if name_pitfalls else None
-            findings = findings_of(runner, pool, outcomes, locate, subject.worker.close)
+            findings = findings_of(runner, pool, outcomes, locate, subject.worker.close, self._own.named)
         for pitfall in findings.diagnosis:
-            pitfall.private = not catalogue.files[pitfall.id].is_relative_to(BUILT_IN)
+            pitfall.private = not self._own.catalogue.files[pitfall.id].is_relative_to(BUILT_IN)
         return findings
 
     def _attends(self, runner: Runner, spec: CallSpec, outcomes: Sequence[CheckOutcome]) -> bool:
