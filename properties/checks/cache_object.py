@@ -1,10 +1,10 @@
 """A cache gives back what it was given, and nothing else."""
 
 from dataclasses import replace
-from operator import not_
 
 import numpy as np
 
+from harness.base.expressions import evaluate
 from harness.calling.cache_subject import count_of
 from harness.calling.subject import Forward, ForwardOverwriting
 from harness.properties.check import check
@@ -90,7 +90,7 @@ def own_copy(ctx: CheckContext, case: Case) -> None:
     claim="With the option `refuses_overflow`, a token beyond `max_positions` raises an exception.",
     why="A write past the end of a buffer can be lost without an error.",
     hint="Before writing, compare the length plus the chunk's with the capacity.",
-    inputs=replace(SMALL, options={"refuses_overflow": bool, "window": not_}, shrink="nothing"),
+    inputs=replace(SMALL, options={"refuses_overflow": bool, "window": lambda window: not evaluate(window, {})}, shrink="nothing"),
     explained_by=_EARLIER,
     trials=4,
 )
