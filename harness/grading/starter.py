@@ -20,8 +20,8 @@ COPY_FOLDER = PurePosixPath("assignment")
 _TESTS = '''"""Run these with `pytest`. Replace each skip with a test, and add more of your own.
 
 They are graded by how many faulty versions of the code they catch. A test counts only if it passes on
-any right version, so seed your random numbers, compare floats with a tolerance, and use only the names
-that the starter files have.
+any right version, so seed your random numbers, compare floats with a tolerance, and use only the public
+names that the starter files have.
 """
 
 import pytest

@@ -91,7 +91,7 @@ class SolutionMutantFilter:
             id=f"{name}-{digest}",
             title=f"a small change in the part `{kill.part.name}`, which fails the check `{kill.check.id}`",
             edits=(edit,),
-            tier="scored" if kill.check.id in TELLING else "stretch",
+            tier="scored" if kill.check.id in TELLING and not kill.is_slight else "stretch",
             test_hint=f"Test this: {kill.check.claim}",
             generated=True,
         )

@@ -5,10 +5,12 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Literal
 
-from harness.calling.subject import CodeError, Observation
+import numpy as np
+
+from harness.calling.subject import CodeError
 from harness.engine.causes import cause_of
 from harness.engine.runner import Runner
-from harness.engine.similarity import alike, fail_alike
+from harness.engine.similarity import fail_alike
 from harness.grading.code.grading import CodeGrader
 from harness.grading.grader import Grader
 from harness.grading.part import Part
@@ -21,6 +23,7 @@ from harness.spec import Capabilities, Case
 
 # The checks that a thorough student's suite has too. They kill the most, and so go first.
 TELLING = ("formula", "shapes", "masked-weights", "gradients", "optional", "methods", "empty-row", "future")
+SLIGHT = 0.01
 SAMPLES = 8  # cases on which two mutants must agree to be the same
 
 
@@ -31,17 +34,25 @@ class SolutionKill:
     part: Part
     check: Check
     capabilities: Capabilities
-    violation: Violation
-    samples: list[tuple[Case, Observation]]  # on the check's first cases
+    violations: list[Violation | None]  # that failure, and then what the check's first cases give
+
+    @property
+    def is_slight(self) -> bool:
+        """Whether a test with a generous tolerance would miss it."""
+        found = ((each.got, each.expected) for each in self.violations if each)
+        return all(
+            got is not None
+            and expected is not None
+            and got.shape == expected.shape
+            and np.allclose(got, expected, SLIGHT, SLIGHT)
+            for got, expected in found
+        )
 
     def is_like(self, other: "SolutionKill") -> bool:
-        if (self.part, self.check.id) != (other.part, other.check.id):
-            return False
-        for (case, mine), (_, theirs) in zip(self.samples, other.samples, strict=True):
-            pairs = ((mine.results, theirs.results), (theirs.results, mine.results))
-            if not all(alike(self.capabilities, case, *pair) for pair in pairs):
-                return False
-        return fail_alike(self.capabilities, self.violation, other.violation)
+        return (self.part, self.check.id) == (other.part, other.check.id) and all(
+            fail_alike(self.capabilities, mine, theirs) if mine and theirs else mine is theirs
+            for mine, theirs in zip(self.violations, other.violations, strict=True)
+        )
 
 
 @dataclass
@@ -107,14 +118,13 @@ def _try(trial: SolutionTrial, code: CodeGrader, runner: Runner, quick: bool) ->
         return
     check, violation = failure
     cases = islice(code.corpus.cases(check, runner.capabilities), SAMPLES)
-    samples = [(case, runner.subject.run(case)) for case in cases]
-    errors = [seen.error for _, seen in samples] if check.id == TELLING[0] else []
-    if crash := next(filter(_is_crash, (violation.error, *errors)), None):
+    found = [violation, *(runner.violation(check, case) for case in cases)]
+    if crash := next(filter(_is_crash, (each.error for each in found if each)), None):
         trial.crash = trial.crash or cause_of(crash)[0]
         every = (case for _, case in _in_order(code, runner.capabilities))
         if quick or all(_is_crash(runner.subject.run(case).error) for case in every):
             return
-    trial.kills.append(SolutionKill(code.part, check, runner.capabilities, violation, samples))
+    trial.kills.append(SolutionKill(code.part, check, runner.capabilities, found))
 
 
 def _is_crash(error: CodeError | None) -> bool:

@@ -5,7 +5,9 @@ import shlex
 
 from support import FIXTURES, RIGHT, ROOT, edited, harness, reported, write
 
-WALKTHROUGH = (ROOT / "docs" / "mutants.md").read_text().split("## Add a mutant of a reference")[1].split("\n## ")[0]
+WALKTHROUGH = (
+    (ROOT / "docs" / "mutants.md").read_text().split("## Add a mutant of a reference")[1].split("\n## ")[0]
+)
 SCALING = """
 
 unscaled = AdditiveAttention.scores
