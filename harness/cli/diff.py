@@ -13,6 +13,7 @@ def command(path: Path, assignment_file: Path | None, ref_deps: bool) -> int:
     """Show code that passes beside the reference, or beside the assignment's solution."""
     from harness.base.errors import UsageError
     from harness.grading.grader import Grader
+    from harness.grading.intake.unused_imports import without_guards
     from harness.grading.solution_check import require_right_solution
     from harness.reports.side_by_side import print_beside
     from harness.reports.text import report_text
@@ -22,6 +23,7 @@ def command(path: Path, assignment_file: Path | None, ref_deps: bool) -> int:
     if not folder.solution and not folder.uses_references:
         raise UsageError(f"{folder.file} has no solution to show. To check your code, use `harness grade`.")
     with Grader(settings) as grader:
+        options.warn_if_exposed(settings, grader.server)
         require_right_solution(settings, grader.server)
         report = grader.grade(path)
     if not all(part.passed for part in report.parts):
@@ -35,5 +37,5 @@ def command(path: Path, assignment_file: Path | None, ref_deps: bool) -> int:
         solution = folder.solution
         click.echo()
         right = solution.sources[part.file] if solution else part.family.references[report.flavour].source
-        print_beside(name, source, right)
+        print_beside(name, without_guards(source), right)
     return 0

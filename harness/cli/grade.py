@@ -22,6 +22,7 @@ def command(path: Path, save: Path | None, files: reporting.ReportFiles, **chose
         from harness.grading.solution_check import require_right_solution
 
         with Grader(settings := options.settings_of(**chosen), server) as grader:
+            options.warn_if_exposed(settings, server)
             require_right_solution(settings, server)
             report = grader.grade(path)
     try:

@@ -49,6 +49,7 @@ def command(
     settings = options.settings_of(assignment_file, **chosen)
     if settings.require_confinement:
         protections.require(protections.probe())
+    options.warn_if_exposed(settings)
     own_files = [Path(name) for name in (*settings.assignment.mutants, *settings.assignment.tests.files)]
     own_files += filter(None, (assignment_file, worksheet))
     try:

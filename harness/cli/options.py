@@ -10,6 +10,7 @@ import click
 
 if TYPE_CHECKING:
     from harness.grading.settings import GradingSettings
+    from harness.sandbox.server import Server
 
 F = TypeVar("F", bound=Callable[..., Any])
 PATH = click.Path(path_type=Path)
@@ -41,6 +42,20 @@ def say(lines: Iterable[str], err: bool = False) -> None:
 
     for line in lines:
         click.echo(plain(line), err=err)
+
+
+def warn_if_exposed(settings: GradingSettings, server: Server | None = None) -> None:
+    """Tells the instructor when nothing here keeps a submission from reading their solution."""
+    from harness.sandbox.protections import NEEDS, probe
+
+    solution = settings.assignment.folder.solution
+    if solution and solution.private and not probe(server)["files"]:
+        warning = (
+            f"Warning: there is no confinement on this system, so a submission that is run here can read "
+            f"your solution in {solution.path}. Confinement needs {NEEDS['files']}. "
+            "With --require-confinement, nothing is graded without it."
+        )
+        say([warning], err=True)
 
 
 def grading(command: F) -> F:

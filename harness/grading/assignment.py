@@ -61,6 +61,10 @@ class Assignment(AssignmentKeys, frozen=True, dict=True):
         listed = dict.fromkeys((*self.mutants, *(str(folder.resolve()) for folder in folders)))
         return msgspec.structs.replace(self, mutants=tuple(listed))
 
+    def flavour_of(self, part: Part) -> str | None:
+        """None where a submission may use any."""
+        return part.spec.binding.framework or self.flavour or part.flavour
+
     def catalogue(self, part: Part) -> Catalogue:
         """The mutants that edit the references of the part's family."""
         return load_catalogue(part.family, self.mutants if self.folder.uses_references else ())

@@ -28,6 +28,7 @@ class AssignmentFolder:
     instructions: Path | None
     starter: Path | None  # templates, where `uses_references`
     allowed_imports: tuple[str, ...]  # of the course's package, in students' tests
+    private: tuple[Path, ...] = ()  # the solution, and what gives it or the seed away
 
     def part(self, name: str) -> Part:
         for part in self.parts:
@@ -61,10 +62,11 @@ def read_folder(file: Path, keys: AssignmentKeys) -> AssignmentFolder:
     if keys.mutants and not solution and not keys.layout:
         raise UsageError("`mutants` are edits on the solution. Add `solution`, or remove `mutants`.")
     parts = [read_part(part, solution, keys.layout) for part in keys.parts]
-    private = [Path(path) for path in (keys.solution, *keys.mutants, *keys.rewrites) if path]
+    named = (keys.solution, *keys.mutants, *keys.rewrites, str(file)) if solution else ()
+    private = tuple(Path(path).resolve() for path in named)
     return AssignmentFolder(
         file,
-        as_one_assignment(parts, [path.resolve() for path in (*private, file)] if solution else []),
+        as_one_assignment(parts, private),
         solution,
         uses_references=keys.layout is not None,
         mutants=keys.mutants,
@@ -72,6 +74,7 @@ def read_folder(file: Path, keys: AssignmentKeys) -> AssignmentFolder:
         instructions=Path(keys.instructions) if keys.instructions else None,
         starter=Path(keys.starter) if keys.starter else None,
         allowed_imports=keys.allowed_imports or (),
+        private=private,
     )
 
 

@@ -1,7 +1,8 @@
 """The keys of an assignment file, which docs/assignment.md explains."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -26,6 +27,10 @@ class Weights(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     code: Weight = 0.6
     tests: Weight = 0.4
+
+    @property
+    def code_share(self) -> float:
+        return self.code / (self.code + self.tests)
 
 
 class Tiers(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -102,25 +107,37 @@ class AssignmentKeys(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     starter: str = ""  # templates
 
 
+Keys = TypeVar("Keys", bound=AssignmentKeys)
+
+
 def read_keys(file: Path) -> AssignmentKeys:
-    def absolute(name: str) -> str:
-        return name and str((file.parent / Path(name.replace("\\", "/")).expanduser()).resolve())
-
-    def each_absolute(names: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(absolute(name or ".") for name in names)
-
-    def located(part: PartKeys) -> PartKeys:
-        cases = absolute(part.cases or f"cases/{part.name}.jsonl")
-        return replace(part, binding=absolute(part.binding), cases=cases, contract=absolute(part.contract))
-
     keys = read_toml(file, AssignmentKeys, FORMAT)
+    parts = (replace(part, cases=part.cases or f"cases/{part.name}.jsonl") for part in keys.parts)
+    return with_paths(
+        replace(keys, parts=tuple(parts)),
+        lambda name: str((file.parent / Path(name.replace("\\", "/")).expanduser()).resolve()),
+    )
+
+
+def with_paths(keys: Keys, change: Callable[[str], str]) -> Keys:
+    """With `change` made to each path that is set."""
+
+    def one(name: str) -> str:
+        return name and change(name)
+
+    def each(names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(change(name or ".") for name in names)
+
+    def moved(part: PartKeys) -> PartKeys:
+        return replace(part, binding=one(part.binding), cases=one(part.cases), contract=one(part.contract))
+
     return replace(
         keys,
-        mutants=each_absolute(keys.mutants),
-        tests=replace(keys.tests, files=each_absolute(keys.tests.files)),
-        parts=tuple(map(located, keys.parts)),
-        solution=absolute(keys.solution),
-        rewrites=each_absolute(keys.rewrites),
-        instructions=absolute(keys.instructions),
-        starter=absolute(keys.starter),
+        mutants=each(keys.mutants),
+        tests=replace(keys.tests, files=each(keys.tests.files)),
+        parts=tuple(map(moved, keys.parts)),
+        solution=one(keys.solution),
+        rewrites=each(keys.rewrites),
+        instructions=one(keys.instructions),
+        starter=one(keys.starter),
     )

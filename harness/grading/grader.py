@@ -41,6 +41,9 @@ class Grader(Closing):
         self.folder = assignment.folder
         with ExitStack() as exits:
             self.server = server or exits.enter_context(Server([SUBJECT_WORKER]))
+            self.server.hide(
+                self.folder.private if self.folder.solution and self.folder.solution.private else ()
+            )
             self.code = {
                 part: CodeGrader(assignment, part, self.server, self._ref_deps) for part in self.folder.parts
             }
@@ -55,8 +58,7 @@ class Grader(Closing):
     def open(self, path: Path, part: Part | None = None) -> AbstractContextManager[Submission]:
         """A working copy in which a part, by default the first, can be imported."""
         part = part or self.folder.parts[0]
-        flavour = part.spec.binding.framework or self.assignment.flavour or part.flavour
-        return open_submission(path, part.layout, flavour)
+        return open_submission(path, part.layout, self.assignment.flavour_of(part))
 
     @contextmanager
     def open_parts(self, path: Path) -> Iterator[dict[Part, Submission]]:

@@ -136,7 +136,7 @@ def as_one_assignment(parts: Sequence[Part], private: Sequence[Path]) -> tuple[P
     targets = tuple(PartTarget(part.file, part.target) for part in parts)
     graded = {part.file for part in parts}
     supplied = {at: data for part in parts for at, data in part.supplied.items() if at not in graded}
-    built = tuple(dict.fromkeys(name for part in parts for name in built_by(part.spec.binding.init)))
+    built = tuple(dict.fromkeys(name for part in parts for name in _named_in(part.spec.binding)))
 
     def informed(part: Part) -> Part:
         if not isinstance(part.layout, PartLayout):
@@ -153,6 +153,13 @@ def as_one_assignment(parts: Sequence[Part], private: Sequence[Path]) -> tuple[P
         return dataclasses.replace(part, layout=layout, supplied=supplied)
 
     return tuple(map(informed, parts))
+
+
+def _named_in(binding: Binding) -> Iterator[str]:
+    """What it may look up beside its target."""
+    yield from built_by(binding.init)
+    yield from (step.method for step in (*binding.before, *binding.after, *binding.methods))
+    yield from filter(None, [binding.backward] if isinstance(binding.backward, str) else [])
 
 
 def built_by(init: object) -> Iterator[str]:

@@ -8,6 +8,7 @@ from urllib.parse import quote
 from harness.mutants.mutant import TIERS
 from harness.reports import words
 from harness.reports.model import CAUGHT, ReportData
+from harness.reports.parts import by_part
 
 BINS = 10
 
@@ -31,6 +32,17 @@ class _Row(NamedTuple):
     code: float | None = None
     tests: float | None = None
     causes: tuple[str, ...] = ()
+    parts: tuple[float, ...] = ()
+
+
+@dataclass
+class PartTally:
+    """One part of an assignment that has several, over the submissions whose code was graded."""
+
+    graded: int = 0
+    passed: int = 0
+    total: float = 0.0
+    pitfalls: Counter[tuple[str, str]] = field(default_factory=Counter)  # by id and title
 
 
 @dataclass
@@ -41,6 +53,7 @@ class ClassTally:
     attention: list[_Row] = field(default_factory=list)  # each with the reason as its cause
     bins: list[int] = field(default_factory=lambda: [0] * BINS)
     pitfalls: Counter[tuple[str, str]] = field(default_factory=Counter)  # by id and title
+    parts: dict[str, PartTally] = field(default_factory=dict)
     missed: Counter[tuple[str, str, str]] = field(default_factory=Counter)  # by id, title and tier
     suites: int = 0  # with a test that counts: a missing suite says nothing about what tests miss
     alike: dict[str, tuple[list[str], list[_Row]]] = field(default_factory=dict)  # by fingerprint
@@ -54,7 +67,12 @@ class ClassTally:
                 score=report.score,
                 code=report.code.score if report.code else None,
                 tests=report.mutation.score if report.mutation else None,
-                causes=_causes(report),
+                causes=tuple(
+                    f"{part.name}: {cause}" if part else cause
+                    for part, view in by_part(report)
+                    for cause in _causes(view)
+                ),
+                parts=tuple(part.score for part in report.parts),
             )
             self._count(report, row)
         self.rows.append(row)
@@ -63,14 +81,21 @@ class ClassTally:
 
     def _count(self, report: ReportData, row: _Row) -> None:
         self.bins[min(int(round(report.score * BINS, 6)), BINS - 1)] += 1
-        self.pitfalls.update((pitfall.id, pitfall.title) for pitfall in report.diagnosis)
+        for part, view in by_part(report):
+            pitfalls = self.parts.setdefault(part.name, PartTally()).pitfalls if part else self.pitfalls
+            pitfalls.update((pitfall.id, pitfall.title) for pitfall in view.diagnosis)
+            if part:
+                tally = self.parts[part.name]
+                tally.graded += 1
+                tally.passed += part.passed
+                tally.total += part.score
         if report.mutation and report.mutation.valid_tests:
             self.suites += 1
             missed = (mutant for mutant in report.mutation.mutants if mutant.status not in CAUGHT)
             self.missed.update((mutant.id, mutant.title, mutant.tier) for mutant in missed)
         if report.fingerprint:
             unnamed = [
-                f"{check.id}: {words.sentence(check.message)}"
+                f"{check.part}, " * bool(check.part) + f"{check.id}: {words.sentence(check.message)}"
                 for check in filter(words.has_own_cause, report.checks)
                 if not check.pitfalls and check.status != "hazard"
             ]
@@ -107,7 +132,7 @@ def _why_look(entry: ClassEntry) -> str:
     if report.review or entry.cause:
         return report.review or entry.cause
     if report.code and not report.code.score:
-        return f"The code got 0: {'; '.join(_causes(report)) or 'every check failed'}."
+        return f"The code got 0: {'; '.join(dict.fromkeys(_causes(report))) or 'every check failed'}."
     if report.mutation and not report.mutation.valid_tests:
         return f"The tests got 0. {report.mutation.message}"
     return ""

@@ -7,12 +7,14 @@ import sys
 import tempfile
 from collections.abc import Callable
 from os import _exit
+from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple, NoReturn
 
 from harness.sandbox.channel import Channel
 from harness.sandbox.confinement import Confinement, die_with
 from harness.sandbox.crash_recorder import CrashRecorder
+from harness.sandbox.hiding import is_hidden
 
 
 class WorkerJob(NamedTuple):
@@ -26,6 +28,7 @@ class WorkerJob(NamedTuple):
     memory_mb: int
     confined: bool
     environment: dict[str, str]
+    hidden: list[str]
 
 
 def load(names: list[str]) -> dict[str, Any] | None:
@@ -59,7 +62,8 @@ def work(job: WorkerJob, confinement: Confinement, parent: int, requests: int, r
     channel = Channel(requests, replies)
     if job.confined:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # as an exception, it would pass for the code's own
-        confinement.apply(job.folder, job.readable, job.writable, job.memory_mb)
+        sys.path[:] = [entry for entry in sys.path if not is_hidden(Path(entry), job.hidden)]
+        confinement.apply(job.folder, job.readable, job.writable, job.memory_mb, job.hidden)
     channel.send({})
     try:
         entry(channel)

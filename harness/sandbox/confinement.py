@@ -5,7 +5,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from os import _exit
@@ -35,7 +35,14 @@ class Confinement:
 
                 self._syscalls = SyscallRules()
 
-    def apply(self, scratch: str, readable: Iterable[str], writable: Iterable[str], memory_mb: int) -> None:
+    def apply(
+        self,
+        scratch: str,
+        readable: Iterable[str],
+        writable: Iterable[str],
+        memory_mb: int,
+        hidden: Sequence[str],
+    ) -> None:
         for prepare in PREPARATIONS:
             prepare()
         if sys.platform != "win32":
@@ -43,7 +50,7 @@ class Confinement:
         if sys.platform == "linux":
             _prctl(PR_SET_NO_NEW_PRIVS, 1)
         if self._files:
-            self._files.apply(scratch, readable, writable)
+            self._files.apply(scratch, readable, writable, hidden)
         if self._syscalls:
             self._syscalls.apply()
 

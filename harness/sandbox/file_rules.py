@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from py_landlock import AccessFs
 from py_landlock.abi import get_supported_fs, get_supported_net, get_supported_scope
 
 from harness.base.installation import package_folders
+from harness.sandbox.hiding import is_hidden
 
 LIST = int(AccessFs.READ_DIR)
 READ_FILE = int(AccessFs.READ_FILE)
@@ -36,15 +37,24 @@ class FileRules:
         self._handled = int(get_supported_fs(abi))
         self._ruleset = landlock.RulesetAttr(self._handled, get_supported_net(abi), get_supported_scope(abi))
         libraries = (*SYSTEM, f"{sys.prefix}/lib", f"{sys.base_prefix}/lib", *sys.path)
-        roots = {Path(path).resolve() for path in libraries}
-        outermost = [root for root in roots if roots.isdisjoint(root.parents)]
-        self._common = [*_readable(outermost), (os.devnull, DEVICE)]
+        self._roots = roots = {Path(path).resolve() for path in libraries}
+        self._common = list(_readable(root for root in roots if roots.isdisjoint(root.parents)))
 
-    def apply(self, scratch: str, readable: Iterable[str], writable: Iterable[str]) -> None:
+    def apply(
+        self, scratch: str, readable: Iterable[str], writable: Iterable[str], hidden: Sequence[str]
+    ) -> None:
+        """`hidden` paths are cut out of the library folders, should they lie in one."""
+        common, private = self._common, {*map(Path, hidden)}
+        if private:
+            # Copies of them are made in the temporary folder.
+            private.add(next(path for path in Path(scratch).parents if not path.name.startswith("harness-")))
+        roots = {root for root in self._roots if not is_hidden(root, hidden)}
+        if roots != self._roots or any(path.is_relative_to(root) for path in private for root in roots):
+            common = list(_readable(roots, _PRIVATE | private))
         own = [("/proc/self", READ), (scratch, SCRATCH), *_readable(Path(p).resolve() for p in readable)]
         own += [(folder, PLAIN_FILES) for folder in writable]
         ruleset = landlock.create_ruleset(self._ruleset)
-        for path, access in (*self._common, *own):
+        for path, access in (*common, (os.devnull, DEVICE), *own):
             with suppress(FileNotFoundError, PermissionError):
                 opened = os.open(path, os.O_PATH)
                 landlock.add_rule(ruleset, landlock.PathBeneathAttr(access & self._handled, opened))
@@ -53,13 +63,13 @@ class FileRules:
         os.close(ruleset)
 
 
-def _readable(paths: Iterable[Path]) -> Iterator[tuple[str, int]]:
-    """Rules for these paths without our own package. Landlock cannot deny, so its neighbours are listed."""
+def _readable(paths: Iterable[Path], private: Collection[Path] = _PRIVATE) -> Iterator[tuple[str, int]]:
+    """Rules for these paths less the private ones. Landlock cannot deny, so their neighbours are listed."""
     for path in paths:
-        if path in _PRIVATE or not os.access(path, os.R_OK):
+        if path in private or not os.access(path, os.R_OK):
             continue
-        if any(path in folder.parents for folder in _PRIVATE):
+        if any(path in folder.parents for folder in private):
             yield str(path), LIST
-            yield from _readable(child for child in path.iterdir() if not child.is_symlink())
+            yield from _readable((child for child in path.iterdir() if not child.is_symlink()), private)
         else:
             yield str(path), READ if path.is_dir() else READ_FILE

@@ -17,6 +17,7 @@ from harness.base.installation import EXTRAS
 from harness.sandbox import launch
 from harness.sandbox.ending import WorkerEnded
 from harness.sandbox.forking import ForkedProcess, ForkServer, ServerDied
+from harness.sandbox.hiding import with_copies
 from harness.sandbox.incidents import NO_ROOM, Incident
 from harness.sandbox.removing import remove
 from harness.sandbox.worker import Process, Worker, crash_file_of
@@ -36,7 +37,12 @@ class Server(Closing):
         self._incidents: list[Incident] | None = None
         self._always = list(dict.fromkeys(["numpy", *preload]))
         self._preloaded = list(self._always)
+        self._hidden: list[str] = []
         self._open()
+
+    def hide(self, paths: Sequence[Path]) -> None:
+        """Keeps these files and folders from later confined workers, wherever they lie."""
+        self._hidden = list(dict.fromkeys([*self._hidden, *with_copies(paths)]))
 
     def preload(self, modules: Sequence[str]) -> None:
         """Has later workers start with these modules imported. A failure is raised by the next `start`."""
@@ -124,6 +130,7 @@ class Server(Closing):
                 "memory_mb": limits.memory_mb,
                 "confined": confined,
                 "environment": launch.home(scratch) if confined else dict(os.environ),
+                "hidden": self._hidden,
             }
             connection, far_connection = socket.socketpair()
             output, far_output = socket.socketpair()

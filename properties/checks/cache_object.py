@@ -90,7 +90,11 @@ def own_copy(ctx: CheckContext, case: Case) -> None:
     claim="With the option `refuses_overflow`, a token beyond `max_positions` raises an exception.",
     why="A write past the end of a buffer can be lost without an error.",
     hint="Before writing, compare the length plus the chunk's with the capacity.",
-    inputs=replace(SMALL, options={"refuses_overflow": bool, "window": lambda window: not evaluate(window, {})}, shrink="nothing"),
+    inputs=replace(
+        SMALL,
+        options={"refuses_overflow": bool, "window": lambda window: not evaluate(window, {})},
+        shrink="nothing",
+    ),
     explained_by=_EARLIER,
     trials=4,
 )

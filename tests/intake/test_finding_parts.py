@@ -23,6 +23,8 @@ MODEL = "from utils import WORD\ndef one(): return WORD\ndef two(): return one()
 STUBS = "def one():\n    '''To do.'''\n    raise NotImplementedError\ndef two(): raise NotImplementedError\n"
 ADAPTERS = "from own.layers import f\ndef one(): return f()\ndef two(): return f() + '!'\n"
 OWN = {"own/layers.py": "from .words import WORD\ndef f(): return WORD\n", "own/words.py": "WORD = 'own'\n"}
+INIT = "from .heads import heads\nfrom .linear import (\n    Linear,\n)\n"
+STARS = "from .nn.heads import *\nfrom .nn.linear import *\n"
 GIVEN = "WORD = 'given'\n"
 COURSES = {
     "package": (PACKAGE | {"mytorch/utils.py": GIVEN}, ["linear.py:Linear", "heads"], ["mytorch"]),
@@ -114,6 +116,34 @@ HAND_INS = {
     "a starter beside it": ("package", PACKAGE | {"a/mytorch/nn/linear.py": STUB}, "", BOTH),
     "a syntax error": ("package", PACKAGE | {"mytorch/nn/heads.py": "def heads(:"}, "", "given SyntaxError"),
     "a supplied folder holds no part": ("package", {"heads.py": HEADS}, "", "missing ModuleNotFoundError"),
+    "an __init__.py that imports a broken file": (
+        "package",
+        PACKAGE | {"mytorch/nn/heads.py": "def heads(:", "mytorch/nn/__init__.py": INIT},
+        "",
+        "given SyntaxError",
+    ),
+    "an __init__.py that imports a missing file": (
+        "package",
+        {"mytorch/nn/linear.py": LINEAR, "mytorch/nn/__init__.py": INIT},
+        "",
+        "given missing",
+    ),
+    "an __init__.py with stars": (
+        "package",
+        PACKAGE | {"mytorch/nn/heads.py": f"import absent\n{HEADS}", "mytorch/__init__.py": STARS},
+        "",
+        "given ModuleNotFoundError",
+    ),
+    "adapters that import a broken file": (
+        "adapters",
+        {
+            "tests/adapters.py": "from own.rope import g\n" + ADAPTERS.replace("f() +", "g() +"),
+            "own/rope.py": "(",
+            **OWN,
+        },
+        "",
+        "own SyntaxError",
+    ),
     "one file": ("file", {"model.py": MODEL}, "model.py", BOTH),
     "any name": ("file", {"code.py": MODEL}, "code.py", BOTH),
     "deep in a folder": ("file", {"a/src/model (1).py": MODEL}, "", BOTH),

@@ -7,8 +7,8 @@ from pathlib import Path, PurePosixPath
 from harness.base.saving import save
 from harness.calling.stand_ins import LOOKUP
 from harness.grading.code.grading import PartGrade, StandIns
-from harness.grading.code.reach import bound_by, reach_of
 from harness.grading.intake.imports import imported_files, parse
+from harness.grading.intake.reach import bound_by, reach_of
 from harness.grading.intake.submission import Submission
 from harness.grading.part import Part
 from harness.grading.solution import Solution
@@ -38,10 +38,12 @@ def put_in(submission: Submission, part: Part, earlier: Mapping[Part, Submission
     for other, theirs in earlier.items():
         shown = theirs.origins[theirs.entry][0] if theirs.entry else None
         same = [path for path, (name, _) in submission.origins.items() if name == shown]
-        file = submission.entry if submission.entry in same else next(iter(same), top / other.file)
-        text = file.read_text("utf-8") if file.is_file() else ""
         line = f"{other.target} = {LOOKUP}({_dotted(other.file).removesuffix('.__init__')!r}).{other.target}"
-        save(file, _with_line_for(other.target, line, text))
+        # Intake may have put copies of the file where imports look for it.
+        files = same or {top / other.file, submission.entry.with_name(other.file.name)} - {submission.entry}
+        for file in [submission.entry] if submission.entry in same or not files else files:
+            text = file.read_text("utf-8") if file.is_file() else ""
+            save(file, _with_line_for(other.target, line, text))
 
 
 def modules_for(solution: Solution, earlier: Sequence[Part], parts: Sequence[Part]) -> StandIns:

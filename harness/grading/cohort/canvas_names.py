@@ -15,7 +15,7 @@ from math import log10
 from statistics import median
 
 from harness.base.errors import UsageError
-from harness.grading.cohort.contents import holds_work
+from harness.grading.cohort.contents import rivals
 from harness.grading.cohort.hand_in import some_of
 from harness.grading.cohort.listing import ExportItem
 from harness.grading.intake.layout import SubmissionLayout
@@ -197,13 +197,16 @@ def _merged(names: list[CanvasName], layout: SubmissionLayout) -> list[CanvasNam
 
 def _split(names: set[CanvasName], layout: SubmissionLayout) -> list[CanvasName]:
     """The tests that would be graded apart from their code, were each file taken by its whole name."""
-    starts = {(n.name, n.user, n.attachment) for n in names if original_stem(n.file).lower() == layout.module}
+    starts = {
+        (n.name, n.user, n.attachment) for n in names if original_stem(n.file).lower() in layout.modules
+    }
     tests = [name for name in names if code_suffix(name.file) and is_test_name(name.file)]
     return [name for name in tests if (name.name, name.user, name.attachment) not in starts]
 
 
 def _modules(names: list[CanvasName], layout: SubmissionLayout) -> list[CanvasName]:
-    return [name for name in names if holds_work(replace(name.item, name=name.file), layout)]
+    """The most of them that hold one same part."""
+    return [names[at] for at in rivals([replace(name.item, name=name.file) for name in names], layout)]
 
 
 def _grouped(names: Iterable[CanvasName], key: Callable[[CanvasName], Hashable]) -> list[list[CanvasName]]:

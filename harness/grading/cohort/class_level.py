@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.base.errors import UsageError
-from harness.grading.cohort.contents import holds_work
+from harness.grading.cohort.contents import holds_work, rivals
 from harness.grading.cohort.hand_in import some_of
 from harness.grading.cohort.listing import EXPORT_BYTES, ExportItem, children
 from harness.grading.cohort.platforms import platform_of
@@ -54,9 +54,9 @@ class ClassFinder:
         # Someone's folder may be called `test`, or their file by the module's own name.
         holders = self._holders(level)
         others = [item for item in holders if not self._is_project_part(item)]
-        if len(others) > 1:
+        if self._are_several(others):
             return level
-        if others and len(holders) > 1 and not self.platform:
+        if others and self._are_several(holders) and not self.platform:
             raise UsageError(
                 f"{level.path} holds {some_of(item.name for item in holders)}, which may be the work of one "
                 "student or of several. If of one, add `--platform folder`. If of several, name that folder "
@@ -131,16 +131,23 @@ class ClassFinder:
         return len(owners) > 1 or any(item.name == METADATA_FILE for item in named)
 
     def _is_section(self, level: Level) -> bool:
-        return sum(not self._is_project_part(item) for item in self._holders(level)) > 1
+        return self._are_several([item for item in self._holders(level) if not self._is_project_part(item)])
+
+    def _are_several(self, holders: list[ExportItem]) -> bool:
+        """Whether they look like the work of more than one student."""
+        return len(holders) > 1 and len(rivals(holders, self.layout)) > 1
 
     def _is_project(self, level: Level) -> bool:
-        return any(map(self._is_project_part, level.items))
+        if any(map(self._is_project_part, level.items)):
+            return True
+        holders = self._holders(level)
+        return len(holders) > 1 and all(item.file for item in holders) and not self._are_several(holders)
 
     def _is_project_part(self, item: ExportItem) -> bool:
-        if item.name in (*_PROJECT_PARTS, self.layout.engine):
+        if item.name in (*_PROJECT_PARTS, *self.layout.project_names):
             return True
         return bool(item.file) and (
-            original_stem(item.name).lower() == self.layout.module or is_test_name(item.name)
+            original_stem(item.name).lower() in self.layout.modules or is_test_name(item.name)
         )
 
     def _holders(self, level: Level) -> list[ExportItem]:

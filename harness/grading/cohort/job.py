@@ -107,7 +107,8 @@ def _first_stoppage(report: Report) -> str:
     """Why the code did not run to its end, if it did not."""
     for check in report.checks:
         if check.status in ("crashed", "timeout"):
-            return check.message + (f" ({place(check.location)})" if check.location else "")
+            where = f" ({place(check.location)})" if check.location else ""
+            return f"{check.part}: " * bool(check.part) + check.message + where
     return ""
 
 

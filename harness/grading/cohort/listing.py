@@ -63,7 +63,7 @@ def children(item: ExportItem, stack: ExitStack, skipped: Collection[Path], room
 
 
 def _is_skipped(path: Path, skipped: Collection[Path]) -> bool:
-    if path in skipped:
+    if path in skipped or (path.is_symlink() and any(map(path.resolve().is_relative_to, skipped))):
         return True
     leads_to_skipped = any(path in other.parents for other in skipped)
     return leads_to_skipped and all(is_junk(c.name) or _is_skipped(c, skipped) for c in path.iterdir())

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from harness.base.errors import UsageError
 from harness.grading.cohort.canvas_names import CanvasName, canvas_names, readings
-from harness.grading.cohort.contents import holds_work, imports
+from harness.grading.cohort.contents import holds_work, imports, targets_in
 from harness.grading.cohort.hand_in import HandIn, some_of
 from harness.grading.cohort.listing import ExportItem
 from harness.grading.cohort.submitters import METADATA_FILE, Submitter, gradescope_submitters
@@ -124,7 +124,8 @@ def _companions(
     item: ExportItem, code: list[ExportItem], layout: SubmissionLayout
 ) -> Iterator[tuple[ExportItem, str]]:
     """Each with the name that it goes by."""
-    match = re.fullmatch(rf"(.+[-_ ]){re.escape(layout.module)}", original_stem(item.name), re.IGNORECASE)
+    modules = "|".join(map(re.escape, layout.modules))
+    match = re.fullmatch(rf"(.+?[-_ ])({modules})", original_stem(item.name), re.IGNORECASE)
     if not match or re.search(r"(?:\b|_)tests?[-_]$", match[1], re.IGNORECASE):
         return
     others = [
@@ -133,13 +134,21 @@ def _companions(
         if other.name.startswith(match[1]) and other is not item
     ]
     # Where another module starts alike, the start may be the assignment's name and not a student's.
-    is_shared = any(holds_work(_renamed(other, name), layout) for other, name in others)
+    module, own = match[2].lower(), targets_in(_renamed(item, item.name.removeprefix(match[1])), layout)
+    is_shared = any(own & targets_in(_renamed(other, name), layout) for other, name in others)
+    stems = [original_stem(name).lower() for _, name in others]
+    if any(earlier in stems for earlier in layout.modules[: layout.modules.index(module)]):
+        return  # it goes with that file
+    parts = [
+        other for (other, _), stem in zip(others, stems, strict=True) if stem in {*layout.modules} - {module}
+    ]
     for other, name in others:
         stem = original_stem(name)
         is_test = is_test_name(name) or stem in ("tests", "conftest")
-        is_own = not is_shared or stem.lower() in (f"test_{layout.module}", f"{layout.module}_test")
-        is_helper = imports(item, stem) and not holds_work(_renamed(other, name), layout)
-        if is_helper or (is_test and is_own):
+        is_own = not is_shared or stem.lower() in (f"test_{module}", f"{module}_test")
+        is_imported = any(imports(importer, stem) for importer in (item, *parts))
+        is_helper = is_imported and not holds_work(_renamed(other, name), layout)
+        if is_helper or other in parts or (is_test and is_own):
             yield other, name
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from harness.base.errors import HarnessError, UsageError
+from harness.grading.assignment import Assignment
 from harness.grading.cohort.exports import open_export
 from harness.grading.cohort.hand_in import HandIn, some_of
 from harness.grading.cohort.job import FinishedJob, GradingJob, run_job
@@ -64,6 +65,7 @@ def grade_class(
     require_right_solution(settings)
     earlier_outputs = [marker.parent for marker in source.glob(f"*/{MARKER_FILE}")]
     skipped = [out, *earlier_outputs, *(other.resolve() for other in not_submissions)]
+    skipped += [own for own in _own_paths(settings.assignment) if not source.is_relative_to(own)]
     with open_export(path, settings.assignment.folder.parts[0].layout, skipped, platform) as export:
         hand_ins = export.hand_ins
         worksheet = read_worksheet(worksheet_file, hand_ins) if worksheet_file else None
@@ -87,6 +89,20 @@ def grade_class(
             if worksheet:
                 _write_worksheet(worksheet, hand_ins, summary, settings.assignment.points, store)
     return summary
+
+
+def _own_paths(assignment: Assignment) -> Iterator[Path]:
+    """The assignment's folder, and all that it names."""
+    folder = assignment.folder
+    if assignment.parts:
+        yield from (folder.file.parent, *folder.private, *filter(None, [folder.instructions]))
+        for part in folder.parts:
+            home = part.binding_file.parent
+            yield from (
+                part.binding_file,
+                part.cases,
+                *((home / n).resolve() for n in part.spec.binding.supplied),
+            )
 
 
 def _moodle_notices(

@@ -11,10 +11,8 @@ from harness.grading.cohort.result import Status, StoredResult
 from harness.grading.cohort.submitters import Submitter
 from harness.grading.intake.names import printable
 
-_COLUMNS = (
-    *("submission", "score", "passed", "points", "code", "tests", "pitfalls", "status", "cause"),
-    *("name", "id", "sid", "email", "late", "feedback"),
-)
+_BEFORE_PARTS = ("submission", "score", "passed", "points", "code", "tests")
+_AFTER_PARTS = ("pitfalls", "status", "cause", "name", "id", "sid", "email", "late", "feedback")
 _FORMULA_STARTS = tuple("=+-@\uff1d\uff0b\uff0d\uff20")  # and their full-width forms
 
 
@@ -30,6 +28,7 @@ class GradeRow:
     tests: float | None = None
     pitfalls: str = ""
     feedback: str = ""
+    parts: tuple[float, ...] = ()  # their scores, if the code was graded
 
     @classmethod
     def of(cls, result: StoredResult, feedback: str) -> "GradeRow":
@@ -43,9 +42,14 @@ class GradeRow:
             report.passed,
             report.code.score if report.code else None,
             round(report.mutation.score, 4) if report.mutation else None,
-            " ".join(pitfall.id for pitfall in report.diagnosis),
+            " ".join(dict.fromkeys(pitfall.id for pitfall in report.diagnosis)),
             feedback,
+            tuple(part.score for part in report.parts),
         )
+
+    def part_scores(self, count: int) -> Sequence[float | None]:
+        has_nothing = self.status in ("no code", "unreadable")
+        return self.parts[:count] or [0.0 if has_nothing else None] * count
 
     def points(self, out_of: float) -> float | None:
         return None if self.score is None else round(self.score * out_of, 2)
@@ -56,17 +60,24 @@ class GradeRow:
 
 
 def grades_csv(rows: Iterable[tuple[HandIn, GradeRow]], assignment: Assignment) -> bytes:
+    parts = [] if assignment.folder.uses_references else [_column(p.name) for p in assignment.folder.parts]
     lines = [
         (
             *(hand_in.name, row.score, row.passed, row.points(assignment.points), row.code, row.tests),
+            *row.part_scores(len(parts)),
             *(row.pitfalls, row.status, row.cause, *astuple(who), hand_in.late, row.feedback),
         )
         for hand_in, row in rows
         for who in hand_in.submitters or [Submitter()]
     ]
-    text = _csv([_COLUMNS, *lines])
+    text = _csv([(*_BEFORE_PARTS, *parts, *_AFTER_PARTS), *lines])
     # Excel misreads UTF-8 that has no mark, and a script is better off without one it does not need.
     return text.encode("ascii" if text.isascii() else "utf-8-sig")
+
+
+def _column(part: str) -> str:
+    """No part's name has brackets, so this one is free."""
+    return f"{part} (part)" if part.lower() in (*_BEFORE_PARTS, *_AFTER_PARTS) else part
 
 
 def canvas_csv(rows: Iterable[tuple[HandIn, GradeRow]], assignment: Assignment) -> bytes:

@@ -62,7 +62,8 @@ class Autograder:
             if settings.require_confinement:
                 protections.require(protections.probe(grader.server))
             try:
-                with grader.open(folder) as submission:
+                with grader.open_parts(folder) as copies:
+                    submission = min(copies.values(), key=lambda each: not each.entry)
                     has_tests = bool(submission.tests) and grader.has_tests_part(submission)
             except UsageError as error:
                 return without_report(str(error), is_graded=True)
@@ -84,8 +85,7 @@ class Autograder:
         with Grader(replace(settings, only="tests"), grader.server) as tests_only:
             code, tests = self._code[0], tests_only.grade(folder)
         assert tests.mutation
-        weights = settings.assignment.weights
-        share = weights.code / (weights.code + weights.tests)
+        share = settings.assignment.weights.code_share
         return replace(
             code,
             score=round(share * code.score + (1 - share) * tests.mutation.score, 4),

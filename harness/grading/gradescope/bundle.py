@@ -14,30 +14,27 @@ from msgspec.structs import replace
 from harness.base.errors import UsageError
 from harness.base.installation import DISTRIBUTION
 from harness.calling.backends import FRAMEWORKS
+from harness.grading.assignment import Assignment
 from harness.grading.dependencies import library_versions, package_files
+from harness.grading.gradescope.carrying import carried, unpacked
+from harness.grading.intake.imports import imports_of
 from harness.grading.settings import GradingSettings
-from harness.mutants.catalogue import mutant_files
 
 SETTINGS_FILE = "settings.json"
-_GIVEN = "given"  # holds the files that the assignment gives to tests
 _TIME_USED = 0.9  # of Gradescope's timeout; the rest is for starting and stopping
 
 
 def autograder_zip(settings: GradingSettings, minutes: float) -> bytes:
     """`minutes` is the timeout that is set in Gradescope."""
     files = {f"lib/{name}": path.read_bytes() for name, path in package_files()}
-    files["requirements.txt"] = "\n".join([*_requirements(), ""]).encode()
+    imported = _imported_by(settings.assignment)
+    files["requirements.txt"] = "\n".join([*_requirements(), *_other_packages(imported), ""]).encode()
     # The versions that the instructor tried the assignment with.
     pins = (f"{name}=={version.partition('+')[0]}\n" for name, version in library_versions().items())
     files["constraints.txt"] = "".join(pins).encode()
-    folders = {f"mutants/{number}": folder for number, folder in enumerate(settings.assignment.mutants, 1)}
-    for name, folder in folders.items():
-        files |= {f"{name}/{p.relative_to(folder).as_posix()}": p.read_bytes() for p in mutant_files(folder)}
-    carried = [name for name, folder in folders.items() if mutant_files(folder)]
-    tests = settings.assignment.tests
-    files |= {f"{_GIVEN}/{name}": path.read_bytes() for name, path in tests.by_name().items()}
-    given = [f"{_GIVEN}/{Path(name).name}" for name in tests.files]
-    files[SETTINGS_FILE] = msgspec.json.format(msgspec.json.encode(_with_paths(settings, carried, given)))
+    assignment, own_files = carried(settings.assignment)
+    files |= own_files
+    files[SETTINGS_FILE] = msgspec.json.format(msgspec.json.encode(replace(settings, assignment=assignment)))
     templates = Environment(
         loader=PackageLoader(__package__, "."),
         undefined=StrictUndefined,
@@ -48,7 +45,7 @@ def autograder_zip(settings: GradingSettings, minutes: float) -> bytes:
         text = templates.get_template(f"{script}.jinja").render(
             python="{}.{}".format(*sys.version_info),
             seconds=f"{60 * minutes * _TIME_USED:g}",
-            frameworks=[flavour] if (flavour := settings.assignment.flavour) else list(FRAMEWORKS),
+            frameworks=_frameworks(settings.assignment, imported),
         )
         files[script] = text.encode()
     return _zip_of(files)
@@ -57,13 +54,34 @@ def autograder_zip(settings: GradingSettings, minutes: float) -> bytes:
 def read_settings(source: Path) -> GradingSettings:
     """Of an unpacked zip."""
     settings = msgspec.json.decode((source / SETTINGS_FILE).read_bytes(), type=GradingSettings)
-    paths = settings.assignment.mutants, settings.assignment.tests.files
-    return _with_paths(settings, *([str(source.resolve() / each) for each in names] for names in paths))
+    return replace(settings, assignment=unpacked(settings.assignment, source))
 
 
-def _with_paths(settings: GradingSettings, mutants: list[str], given: list[str]) -> GradingSettings:
-    tests = replace(settings.assignment.tests, files=tuple(given))
-    return replace(settings, assignment=replace(settings.assignment, mutants=tuple(mutants), tests=tests))
+def _imported_by(assignment: Assignment) -> set[str]:
+    """The top-level packages that the course's own code imports."""
+    folder = assignment.folder
+    files = {**folder.parts[0].supplied, **(folder.solution.files if folder.solution else {})}
+    texts = (data.decode() for path, data in files.items() if path.suffix == ".py")
+    own = {name.removesuffix(".py") for path in files for name in path.parts}
+    return {found.top for text in texts for found in imports_of(text)} - own
+
+
+def _frameworks(assignment: Assignment, imported: set[str]) -> set[str]:
+    """All of them, where a submission may use any."""
+    flavours = [assignment.flavour_of(part) for part in assignment.folder.parts]
+    return {name for name in FRAMEWORKS if name in {*flavours, *imported} or None in flavours}
+
+
+def _other_packages(imported: set[str]) -> list[str]:
+    """Those of them that are installed here from an index, in the same versions."""
+    wanted = imported - {*FRAMEWORKS, *sys.stdlib_module_names, "harness"}
+    homes = metadata.packages_distributions() if wanted else {}
+    found = (metadata.distribution(name) for top in sorted(wanted) for name in homes.get(top, ()))
+    return [
+        f"{each.name}=={each.version.partition('+')[0]}"
+        for each in found
+        if not each.read_text("direct_url.json")
+    ]
 
 
 def _requirements() -> list[str]:

@@ -3,12 +3,16 @@
 No entry is hidden, since one that is would hide the total from the student.
 """
 
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 from msgspec.structs import replace
 
 from harness.grading.settings import GradingSettings
-from harness.reports.model import FAILING, UNCOUNTED, CodeResult
+from harness.reports.model import FAILING, UNCOUNTED, CodeResult, PartResult, ReportData
+from harness.reports.parts import by_part
 from harness.reports.report import Report
 from harness.reports.text import report_text
 from harness.reports.words import mutation_summary, plain, protection_notice, sentence
@@ -16,8 +20,8 @@ from harness.reports.words import mutation_summary, plain, protection_notice, se
 Results = dict[str, Any]
 MAX_OUTPUT = 100_000
 _UNCONFINED = (
-    "The submission could read the assignment's seed and private mutants, and change this result. Grade the "
-    "export again with `harness grade-class --require-confinement`."
+    "The submission could read the assignment's solution, seed and private mutants, and change this result. "
+    "Grade the export again with `harness grade-class --require-confinement`."
 )
 
 
@@ -29,7 +33,7 @@ def without_report(message: str, is_graded: bool) -> Results:
 def of_report(report: Report, settings: GradingSettings, unfinished: str = "") -> Results:
     """One that is `unfinished`, for that reason, has only the code part, and earns only that part's share."""
     assignment = settings.assignment
-    code_share = assignment.weights.code / (assignment.weights.code + assignment.weights.tests)
+    code_share = assignment.weights.code_share
     if not unfinished and not (report.code and report.mutation):
         code_share = float(report.code is not None)
     score = round(report.score * assignment.points * (code_share if unfinished else 1), 2)
@@ -38,13 +42,10 @@ def of_report(report: Report, settings: GradingSettings, unfinished: str = "") -
     code_points = min(score, round(report.code.score * code_max, 2)) if report.code else 0.0
     if not (report.mutation and report.mutation.score):
         code_points = score
-    tests = []
-    if code := report.code:
-        lines = _sum(code, code_points, code_max) if code.scoring == "causes" else _checks(report)
-        tests.append(_part("Code", code_points, code_max, code.passed, "\n".join(lines)))
+    tests = list(_code_entries(report, code_points, code_max, assignment.folder.uses_references))
     if mutation := report.mutation:
         points, most = score - code_points, assignment.points - code_max
-        tests.append(_part("Tests", points, most, mutation.passed, mutation_summary(mutation)))
+        tests.append(_entry("Tests", points, most, mutation.passed, mutation_summary(mutation)))
     remarks, text = [], report_text(replace(report, review=""))
     if unfinished:
         # Its points and its last line, the verdict, would take the code for the whole.
@@ -76,7 +77,41 @@ def staff_notice(results: Results) -> str:
     )
 
 
-def _checks(report: Report) -> list[str]:
+def _code_entries(report: Report, earned: float, most: float, as_one: bool) -> Iterator[Results]:
+    """One a part, with its share of the points."""
+    if not report.code:
+        return
+    parts = [PartResult("Code", report.code.score, report.code.passed)] if as_one else report.parts
+    weights = sum(part.weight for part in parts)
+    maxima = _rounded([most * part.weight / weights for part in parts], most)
+    points = _rounded([part.score * own for part, own in zip(parts, maxima, strict=True)], earned, maxima)
+    for part, (_, view), own, own_most in zip(parts, by_part(report), points, maxima, strict=True):
+        assert view.code
+        lines = _sum(view.code, own, own_most) if view.code.scoring == "causes" else _checks(view)
+        yield _entry(part.name, own, own_most, part.passed, "\n".join([*lines, *map(sentence, part.notes)]))
+
+
+def _rounded(exact: Sequence[float], total: float, maxima: Sequence[float] = ()) -> list[float]:
+    """To hundredths that add up to `total`. Those that rounding changed most take what it leaves."""
+    cents = [round(100 * each) for each in exact]
+
+    def claim(step: int, at: int) -> tuple[bool, bool, bool, float]:
+        """No marks and full marks stay as they are, if another can change."""
+        most = round(100 * maxima[at]) if maxima else math.inf
+        return (
+            0 <= cents[at] + step <= most,
+            exact[at] > 0,
+            cents[at] < most,
+            step * (100 * exact[at] - cents[at]),
+        )
+
+    while left := round(100 * total) - sum(cents):
+        step = 1 if left > 0 else -1
+        cents[max(range(len(cents)), key=partial(claim, step))] += step
+    return [each / 100 for each in cents]
+
+
+def _checks(report: ReportData) -> list[str]:
     counted = [check for check in report.checks if check.status not in UNCOUNTED]
     lines = [f"{check.status}: {check.id}" for check in counted if check.status in FAILING]
     return [f"{len(counted) - len(lines)} of {len(counted)} checks passed.", *lines]
@@ -108,7 +143,7 @@ def _results(score: float, output: str, tests: list[Results], is_graded: bool) -
     }
 
 
-def _part(name: str, points: float, most: float, passed: bool, output: str) -> Results:
+def _entry(name: str, points: float, most: float, passed: bool, output: str) -> Results:
     return {
         "name": name,
         "status": "passed" if passed else "failed",

@@ -44,7 +44,7 @@ def arrange(tree: FileTree, holders: Holders, layout: PartLayout) -> GradedModul
         path, base = as_package(tree, path)
     module = importable_from(tree, path, base, layout)
     # A binding may import a module that the code does not, for a config class.
-    homes = (folder for folder in path.parents if layout.also_used)
+    homes = (folder for folder in path.parents if any(":" in name for name in layout.also_used))
     return replace(module, import_roots=tuple(dict.fromkeys([*module.import_roots, *homes])))
 
 

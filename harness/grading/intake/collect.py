@@ -152,7 +152,11 @@ class Collector:
             self.add_archive(shown, io.BytesIO(data), path.parent, f"{shown}/", depth + 1)
             return True
         text = decode_source(data)
-        if not (is_source or is_helper or any(name in text for name in self._layout.wanted_names)):
+        if not (
+            is_source
+            or is_helper
+            or any(name in text for name in (*self._layout.graded_names, *self._layout.targets))
+        ):
             self.tree.passed_over.add(shown)
             return False
         self._code_bytes += member.size
@@ -197,7 +201,7 @@ class Collector:
 
     def _has_work(self) -> bool:
         return any(
-            self._layout.shows_work(file.text)
+            self._layout.shown_in(file.text)
             for path, file in self.tree.files.items()
             if code_suffix(path.name)
         )

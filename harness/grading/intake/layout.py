@@ -57,9 +57,14 @@ class SubmissionLayout:
         """What is kept of a notebook, as far as it runs."""
         return self.graded_names
 
-    def shows_work(self, text: str) -> bool:
-        """At a glance, which serves for a notebook's JSON too."""
-        return f"class {self.class_name}" in text
+    @property
+    def project_names(self) -> set[str]:
+        """Of files and folders that lie side by side in one student's work."""
+        return {self.engine}
+
+    def shown_in(self, text: str) -> set[str]:
+        """The targets that it defines at a glance, which serves for a notebook's JSON too."""
+        return {self.class_name} if f"class {self.class_name}" in text else set()
 
     def course_base(self, path: PurePosixPath) -> PurePosixPath | None:
         """The folder that holds the engine, when `path` is a file in the course's package."""

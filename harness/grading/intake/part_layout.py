@@ -24,7 +24,7 @@ class PartLayout(SubmissionLayout):
 
     file: PurePosixPath = field(default_factory=PurePosixPath)
     parts: tuple[PartTarget, ...] = ()  # of the whole assignment
-    also_used: tuple[str, ...] = ()  # classes that the bindings build, as "Config" or "module:Config"
+    also_used: tuple[str, ...] = ()  # by the bindings, as "backward" or "module:Config"
     supplied: Mapping[PurePosixPath, bytes] = field(default_factory=dict, compare=False)
     private: tuple[Path, ...] = ()  # the instructor's files and folders, which are in no submission
 
@@ -61,8 +61,13 @@ class PartLayout(SubmissionLayout):
     def wanted_names(self) -> tuple[str, ...]:
         return (*self.targets, *(name.rpartition(":")[2].partition(".")[0] for name in self.also_used))
 
-    def shows_work(self, text: str) -> bool:
-        return bool(re.search(rf"(?:class|def) +(?:{'|'.join(self.targets)})\b", text))
+    @property
+    def project_names(self) -> set[str]:
+        files = [*self.supplied, *(part.file for part in self.parts)]
+        return {"assignment", *(name for file in files for name in file.parts)}
+
+    def shown_in(self, text: str) -> set[str]:
+        return set(re.findall(rf"(?:class|def) +({'|'.join(self.targets)})\b", text))
 
     def course_base(self, path: PurePosixPath) -> PurePosixPath | None:
         return super().course_base(path) if self.package else None

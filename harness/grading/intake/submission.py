@@ -24,6 +24,7 @@ from harness.grading.intake.notebooks import expand_notebooks
 from harness.grading.intake.part_layout import PartLayout
 from harness.grading.intake.suite import SuiteFiles, find_suite
 from harness.grading.intake.tree import CellLine, FileTree
+from harness.grading.intake.unused_imports import guard_unused_imports
 from harness.sandbox.removing import remove
 
 _BAD_NAME = (errno.EEXIST, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ)
@@ -75,6 +76,8 @@ def open_submission(path: Path, layout: SubmissionLayout, flavour: str | None = 
     suite = find_suite(tree, entry, layout)
     origins = {path: (file.shown, file.cell_lines) for path, file in tree.files.items()}
     tree.files = supplied | tree.files
+    if entry and isinstance(layout, PartLayout) and len(layout.parts) > 1:
+        guard_unused_imports(tree, entry, layout)
     notes = (*tree.notes, *([f"left out: {listed(tree.left_out, '; ')}"] if entry and tree.left_out else []))
     if isinstance(layout, PartLayout):
         used = frameworks_of(tree, entry) if entry else []
