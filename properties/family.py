@@ -74,7 +74,7 @@ class Family:
 
     def waived_by(self, spec: CallSpec) -> list[str]:
         """The ids of the checks that the binding leaves out."""
-        return [check.id for check in self._set_by(spec.binding) if check.fuzzing == "off"]
+        return sorted(check.id for check in self._set_by(spec.binding) if check.fuzzing == "off")
 
     def _set_by(self, binding: Binding) -> list[Check]:
         """Raises BindingError if it names a check that it does not have."""
