@@ -6,50 +6,18 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import median
 
-from common import HARNESS, ROOT, peak_memory_mb, timed, verdict
+from common import HARNESS, ROOT, grade_class, peak_memory_mb, timed, verdict, watched
 
 sys.path.insert(0, str(ROOT / "tests"))
 from generated_class import CYCLE, grades, right_submission, untimed, write_class
 from handins import write
 
 ROUNDS = 3
-
-
-def grade_class(source, out, jobs, *options):
-    return [HARNESS, "grade-class", source, "--out", out, "--jobs", str(jobs), *options]
-
-
-def watched(command, stop=lambda: False):
-    """Wall seconds, and the sum of the peak memory of the command and of its pool. Kills it at `stop`."""
-    started, peaks = time.perf_counter(), {}
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    while process.poll() is None:
-        peaks |= _peaks_mb(process.pid)
-        if stop():
-            process.kill()
-            process.wait()
-            break
-        time.sleep(0.1)
-    else:
-        if process.returncode:
-            sys.exit(f"{command} exited {process.returncode}")
-    return time.perf_counter() - started, sum(peaks.values())
-
-
-def _peaks_mb(pid):
-    """Of the processes that live for the whole run. Workers come and go with each submission."""
-    try:
-        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
-        texts = {each: Path(f"/proc/{each}/status").read_text() for each in (pid, *children)}
-        return {each: int(text.split("VmHWM:")[1].split()[0]) / 1024 for each, text in texts.items()}
-    except (OSError, IndexError):
-        return {}
 
 
 def differs_alone(source, out, row, options):

@@ -81,6 +81,37 @@ def peak_memory_mb(command, **options):
     return peak / 1024
 
 
+def grade_class(source, out, jobs, *options):
+    return [HARNESS, "grade-class", source, "--out", out, "--jobs", str(jobs), *options]
+
+
+def watched(command, stop=lambda: False):
+    """Wall seconds, and the sum of the peak memory of the command and of its pool. Kills it at `stop`."""
+    started, peaks = time.perf_counter(), {}
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    while process.poll() is None:
+        peaks |= _peaks_mb(process.pid)
+        if stop():
+            process.kill()
+            process.wait()
+            break
+        time.sleep(0.1)
+    else:
+        if process.returncode:
+            sys.exit(f"{command} exited {process.returncode}")
+    return time.perf_counter() - started, sum(peaks.values())
+
+
+def _peaks_mb(pid):
+    """Of the processes that live for the whole run. Workers come and go with each submission."""
+    try:
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        texts = {each: Path(f"/proc/{each}/status").read_text() for each in (pid, *children)}
+        return {each: int(text.split("VmHWM:")[1].split()[0]) / 1024 for each, text in texts.items()}
+    except (OSError, IndexError):
+        return {}
+
+
 def verdict(name, value, unit, at_most=None, at_least=None):
     """Prints a figure beside its target, and says whether it was met."""
     met = value <= at_most if at_most is not None else value >= at_least

@@ -43,7 +43,7 @@ def _code(report: ReportData, whose: str) -> Iterator[str]:
     for card in cards.cards_of(report):
         yield from ("", *_card(card))
     if report.checks and report.command != "replay":
-        yield from ("", *tally_lines(report))
+        yield from ("", *tally_lines(report, why_skipped=report.command != "grade"))
 
 
 def check_text(report: ReportData, check: CheckResult) -> str:
@@ -104,7 +104,8 @@ def _table(rows: list[tuple[str, str]], indent: str = "    ") -> Iterator[str]:
         yield from wrapped(f"{name:{width}}  {value}", indent, indent + " " * (width + 2))
 
 
-def tally_lines(report: ReportData) -> Iterator[str]:
+def tally_lines(report: ReportData, why_skipped: bool = True) -> Iterator[str]:
+    """Why an assignment skips a check is for its author to know, and would crowd a student's report."""
     passed = [check.id for check in report.checks if check.status == "passed"]
     counted = sum(check.status not in UNCOUNTED for check in report.checks)
     trials = sum(check.trials for check in report.checks)
@@ -115,10 +116,11 @@ def tally_lines(report: ReportData) -> Iterator[str]:
     reasons: dict[tuple[str, str], list[str]] = {}
     for check in report.checks:
         if check.status in UNCOUNTED:
-            reasons.setdefault((check.status, check.message), []).append(check.id)
+            reason = check.message if why_skipped or check.status != "skipped" or check.blocked_by else ""
+            reasons.setdefault((check.status, reason), []).append(check.id)
     for (status, reason), ids in reasons.items():
         heading = "Not tested" if status == "skipped" else "Inconclusive"
-        yield from wrapped(f"{heading}: {', '.join(ids)} ({reason}).", "  ", "    ")
+        yield from wrapped(f"{heading}: {', '.join(ids)}{reason and f' ({reason})'}.", "  ", "    ")
     for line in report.not_tested:
         yield from wrapped(f"Not tested: {line}.", "  ", "    ")
     yield from wrapped(words.waived_notice(report), "  ", "    ")

@@ -78,7 +78,7 @@ def review_notice(report: ReportData) -> str:
 
 def topic(report: ReportData) -> str:
     """What was judged, and in which framework."""
-    what = f"{len(report.parts)} parts" if len(report.parts) > 1 else f"{report.family} attention"
+    what = f"{len(report.parts)} parts" if len(report.parts) > 1 else report.family
     return f"{what}, {report.flavour}"
 
 
