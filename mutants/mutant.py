@@ -48,6 +48,8 @@ class Mutant(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     hint: str = ""  # how to fix code that behaves like it
     test_hint: str = ""  # the kind of test that kills it
     generated: bool = False  # by mutmut: it grades tests, and is never named as a pitfall
+    stage: str = ""  # the only one whose checks can show it, if that is so: "gradients" or "dropout"
+    common: bool = False  # it is tried first, and so is named where another gives the same results
     in_family: dict[str, Filing] = {}
 
     @property

@@ -12,6 +12,8 @@ from harness.properties.expectations import Expectation
 from harness.spec import HALF_DTYPES, Array, Capabilities, Case, Key, Results
 from harness.spec.formula import Balls, Formula
 
+NO_SYMPTOM = "none"  # of random results that are wrong in no way that has a name
+
 
 @dataclass(eq=False)
 class Violation(Exception):

@@ -1,7 +1,7 @@
 """The steps of a diagnosis: each looks at one part of the computation, on inputs chosen to show it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -31,6 +31,7 @@ class Stage:
     after: tuple[str, ...] = ()  # looked at only once one of these stages is explained
     only_if_unexplained: str = ""  # and only if this one was looked at and is not
     bypassable: bool = False  # the code's forward pass need not go through what this stage calls
+    separating: Callable[[Capabilities], list[Case]] | None = None  # further cases, to tell two faults apart
 
 
 def only_gradients(_: Case, seen: Results) -> Results:
@@ -55,13 +56,21 @@ def stages_of(builder: CaseBuilder) -> tuple[Stage, ...]:
             for at in [signature.axes(key).index(QUERIES if QUERIES in signature.roles else SOURCE)]
         }
 
+    separating = partial(
+        cases, [probe for each in probes.values() for probe in each if probe.separates], False
+    )
     forward = (
-        Stage(name, partial(cases, each, False), _whether_rows_differ if each[0].same_rows else inner_queries)
+        Stage(
+            name,
+            partial(cases, [probe for probe in each if not probe.separates], False),
+            _whether_rows_differ if each[0].same_rows else inner_queries,
+            separating=separating if any(probe.separates for probe in each) else lambda _: [],
+        )
         for name, each in probes.items()
     )
     backward = partial(cases, probes["plain"][:1], True)
     last = Stage("gradients", backward, only_gradients, needs=(Feature.GRADIENTS,), after=("plain",))
-    return *forward, last
+    return *forward, replace(last, separating=lambda _: [])
 
 
 def _case_of(probe: Probe, builder: CaseBuilder, capabilities: Capabilities, gradients: bool) -> Case | None:
@@ -73,12 +82,14 @@ def _case_of(probe: Probe, builder: CaseBuilder, capabilities: Capabilities, gra
         return None
     sizes = {axis: _SIZES.get(axis, _WIDTH) for axis in signature.roles}
     for axis, size in probe.sizes.items():
-        sizes |= dict.fromkeys(capabilities.tied_to(axis), size)
+        sizes |= dict.fromkeys(capabilities.tied_to(axis), size) if axis in sizes else {}
     options = {name: values[0] for name, values in usable.items()}
     case = builder.plain(capabilities, sizes, 1, gradients, **options)
     if BIAS in capabilities.arrays and Feature.ADDITIVE_MASK in capabilities:
         case = case.with_arrays({BIAS: np.zeros((1, 1, 1, case.sizes[SOURCE]))})
     case = case.with_arrays({name: _mask(name, capabilities, case) for name in probe.masks})
+    zeros = [name for name in probe.zeros if name in case.arrays] or ["query"] * bool(probe.zeros)
+    case = case.with_arrays({name: np.zeros_like(case.arrays[name]) for name in zeros if name in case.arrays})
     if probe.same_rows:
         case = signature.take(case, BATCH, [0] * case.sizes[BATCH])
     return case if formula.is_ordinary(case, capabilities) else None

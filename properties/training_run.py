@@ -7,7 +7,7 @@ import numpy as np
 
 from harness.calling.subject import Forward
 from harness.properties.chance import too_few, too_many
-from harness.properties.context import CheckContext, NotApplicable
+from harness.properties.context import NO_SYMPTOM, CheckContext, NotApplicable
 from harness.properties.dropout_masks import DrawnMasks, KeyGroups, MaskReader
 from harness.spec import BATCH, JUDGED_AS, QUERIES, SOURCE, WEIGHTS, Case, Results
 from harness.spec.blocks.dropout import KEPT_OUTPUT, KEPT_WEIGHTS
@@ -134,7 +134,7 @@ def _refuse(
             )
             fail("output rate" if zeros else "output not dropped", drops)
         if declared and not zeros and abs(scale - 1) > 0.005 and share == 1 - rate:
-            fail("other", "the weights are scaled wrongly, and the output has no dropout")
+            fail(NO_SYMPTOM, "the weights are scaled wrongly, and the output has no dropout")
         if share == 1 and abs(scale - 1) < 0.005:
             fail("absent", f"nothing is dropped, at a rate of {rate:g}: the {name} is that of eval mode")
         factors = f"multiplied by {scale:.3g}, and should be by 1 / (1 - {rate:g}) = {1 / (1 - rate):.3g}"
@@ -150,4 +150,6 @@ def _refuse(
             fail("before the softmax", "the weights change, but none is 0 and those of a row still sum to 1")
     if (np.abs(found[right == 0]) > 1e-3).any():
         fail("reads masked", "a masked position is read")
-    fail("", f"no choice of weights to drop, with the rest divided by 1 - {rate:g}, gives this {name}")
+    fail(
+        NO_SYMPTOM, f"no choice of weights to drop, with the rest divided by 1 - {rate:g}, gives this {name}"
+    )

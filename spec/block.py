@@ -26,6 +26,16 @@ class Probe:
     sizes: Mapping[str, int] = field(default_factory=dict)
     options: Mapping[str, Callable[[Scalar], bool]] = field(default_factory=dict)  # else the first value
     same_rows: bool = False  # for noise, which shows as equal rows that give unequal results
+    zeros: tuple[str, ...] = ()  # arrays that are set to 0
+    separates: bool = False  # it hides some of the stage's faults, and serves only to tell two of them apart
+
+    def is_like(self, signature: Signature, case: Case) -> bool:
+        """Whether the case has the masks and the options that this probe turns on."""
+        masks = (case.arrays.get(name) for name in self.masks)
+        options = {name: usable for name, usable in self.options.items() if name in signature.options}
+        return all(mask is not None and (mask.dtype != bool or not mask.all()) for mask in masks) and all(
+            name in case.options and usable(case.options[name]) for name, usable in options.items()
+        )
 
 
 class OraclePass:
@@ -83,6 +93,10 @@ class Block:
     def run(self, p: OraclePass) -> Iterator[None]:
         """Computes its values, yields, and then computes the gradients of what it read."""
         yield
+
+    def is_on(self, signature: Signature, case: Case) -> bool:
+        """Whether its faults can show on this case."""
+        return not self.probes or any(probe.is_like(signature, case) for probe in self.probes)
 
     def visible(self, signature: Signature, case: Case) -> Array | None:
         """Where it lets a query read, in a shape that broadcasts to the scores. None hides nothing."""

@@ -15,6 +15,7 @@ import numpy as np
 import numpy.random  # once in the server, and not in each worker
 
 from harness.calling.backends import BUNDLED, FRAMEWORKS, PLAIN
+from harness.calling.compiling import run_source
 from harness.calling.stand_ins import StandInModules
 
 _PACKAGE = __name__.partition(".")[0]
@@ -72,7 +73,7 @@ def _import(location: CodeLocation) -> ModuleType:
         return importlib.import_module(location.module)
     if not location.file:
         module = ModuleType("reference")
-        exec(compile(location.source, "reference.py", "exec"), vars(module))
+        run_source(location.source, vars(module))
         return module
     file = Path(location.file)
     name = file.stem if file.stem.isidentifier() and file.stem not in sys.modules else "code_under_test"

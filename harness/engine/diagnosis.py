@@ -54,6 +54,7 @@ def _unblock_further_faults(
         if (
             outcome.status != "blocked"
             or by_hand
+            or search.has_right_slopes(stage.name)
             or (named | unnamed) & {stage.name, *stage.disturbed_by}
             or unnamed & set(stage.reads)
         ):

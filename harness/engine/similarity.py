@@ -2,17 +2,19 @@
 
 import numpy as np
 
-from harness.properties.context import Violation
-from harness.spec import JUDGED_AS, Array, Capabilities, Case, Gradient, Results
+from harness.properties.context import NO_SYMPTOM, Violation
+from harness.spec import JUDGED_AS, Array, Capabilities, Case, Gradient, Key, Results
 
 
-def alike(capabilities: Capabilities, case: Case, subject: Results, other: Results) -> bool:
+def alike(
+    capabilities: Capabilities, case: Case, subject: Results, other: Results, only: Key | None = None
+) -> bool:
     """On all that the subject gives or should give. A missing gradient counts as zeros."""
     names = {*subject, *(key for key in map(Gradient, capabilities.differentiable) if key in other)}
     tolerance = 2e-4 + 16 * JUDGED_AS[case.dtype].storage
     # A gradient that is 0 in formula is rounding noise in practice, so all share one floor.
     floor = max((_size(array) for name, array in subject.items() if isinstance(name, Gradient)), default=0.0)
-    for name in names:
+    for name in names if only is None else [only]:
         if name not in other and not isinstance(name, Gradient):
             return False
         mine, theirs = (np.asarray(side.get(name, 0), np.float64) for side in (subject, other))
@@ -43,6 +45,8 @@ def fail_alike(capabilities: Capabilities, subject: Violation, other: Violation)
 
 def is_distinctive(capabilities: Capabilities, violation: Violation) -> bool:
     """Any two exceptions are alike, and so are any two results that are all but right."""
+    if violation.symptom:
+        return violation.symptom != NO_SYMPTOM
     if violation.expected is None or violation.got is None:
         return violation.error is None
     return not alike(capabilities, violation.case, {"": violation.got}, {"": violation.expected})

@@ -20,7 +20,7 @@ class KeptRows(NamedTuple):
     seen: int  # tokens so far, evicted ones too
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Attention:
     """One call. An option that a family lacks keeps its default."""
 
@@ -113,7 +113,7 @@ class Attention:
     def multipliers(self, shape: tuple[int, ...], rate: float) -> Any:
         """Of dropout: 0, or the scale of what is kept."""
         if not self.training or not rate:
-            return 1.0
+            return self.q.dtype.type(1)
         kept = self.random.random(shape) >= rate
         return (kept / (1 - rate)).astype(self.q.dtype)
 
@@ -200,6 +200,7 @@ class Attention:
             shift = np.where(new_top == -np.inf, 0, new_top)  # a row may have read nothing so far
             terms, rescale = np.exp(tile - shift), np.exp(top - shift)
             total = total * rescale + terms.sum(-1, keepdims=True)
+            terms = terms * np.broadcast_to(self.kept, masked.shape)[..., start : start + terms.shape[3]]
             read = read * rescale + terms @ v
             top = new_top
         total = np.where(total == 0, 1, total)

@@ -9,7 +9,7 @@ import numpy as np
 from harness.calling.subject import Forward
 from harness.properties.chance import too_few, too_many
 from harness.properties.check import check
-from harness.properties.context import CheckContext, NotApplicable, Violation, without_nan
+from harness.properties.context import NO_SYMPTOM, CheckContext, NotApplicable, Violation, without_nan
 from harness.properties.inputs.recipe import SMALL, InputSpace
 from harness.properties.training_run import (
     IN_TRAINING,
@@ -133,8 +133,10 @@ def dropout_rate(ctx: CheckContext, case: Case) -> None:
     if too_many(kept, total, 1 - rate) or too_many(dropped, total, rate):
         counts = f"{dropped} of {kept + dropped} weights are dropped"
         message = f"at a rate of {rate:g}, {counts}, and about {rate * (kept + dropped):.0f} should be"
-        is_inverted = abs(kept - rate * (kept + dropped)) < 2.5 * (kept + dropped) ** 0.5
-        ctx.fail(IN_TRAINING + message, symptom="inverted" if is_inverted else "" if dropped else "keeps all")
+        is_inverted = not too_many(kept, total, rate) and not too_many(dropped, total, 1 - rate)
+        ctx.fail(IN_TRAINING + message, symptom="inverted" if is_inverted and dropped else NO_SYMPTOM)
+    if kept + dropped < 0.75 * total:  # too much could not be read back for this to count as a pass
+        raise NotApplicable
 
 
 @check(
@@ -163,7 +165,7 @@ def _backward_symptom(ctx: CheckContext, run: TrainingRun) -> str:
     right, plain, keep = run.truth(ctx), run.truth(ctx, weights_dropped=False), 1 - run.case.option("dropout")
     counted, words = {*ctx.capabilities.differentiable}, []
     if not (names := next((p for p in (("Wv", "Wq"), ("values", "query")) if counted.issuperset(p)), None)):
-        return ""
+        return NO_SYMPTOM
     for key in map(Gradient, names):
         options = {"right": right[key], "no dropout": plain[key], "unscaled": right[key].scaled(keep)}
         got = ctx.signature.filled(run.case, key, run.seen)

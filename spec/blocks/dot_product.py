@@ -17,7 +17,13 @@ class DotProduct(Block):
         "scale": (None, 1.0, 0.3),  # None stands for 1 / sqrt(D)
         "temperature": (1.0, 2.0, 0.5),  # divides the scale
     }
-    probes = (Probe("plain"), Probe("plain", options={"scale": bool}))
+    probes = (
+        Probe("plain"),
+        Probe("plain", options={"scale": bool}),
+        Probe("plain", zeros=("Wq", "b_q", "Wk", "b_k"), separates=True),  # every score is 0
+        Probe("plain", sizes={"H": 1, "Hkv": 1, "G": 1}, separates=True),
+        Probe("plain", sizes={"T": 1, "S": 1}, separates=True),
+    )
 
     def __init__(self, queries: str) -> None:
         self.steps = {"scores": ("B", "H", queries, "S")}

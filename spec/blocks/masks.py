@@ -13,7 +13,11 @@ class Masks(Block):
     """A query reads only where both masks are True."""
 
     slot = Slot.VISIBLE
-    probes = tuple(Probe("masks", masks) for masks in [(MASK,), (PAIR_MASK,), (MASK, PAIR_MASK)])
+    probes = (
+        *(Probe("masks", masks) for masks in [(MASK,), (PAIR_MASK,), (MASK, PAIR_MASK)]),
+        # A mask that lacks an axis still broadcasts when all are of one size.
+        Probe("masks", (MASK,), sizes=dict.fromkeys(("B", "H", "Hkv", "T", "S"), 4) | {"G": 1}),
+    )
 
     def __init__(self, pairs: Axes) -> None:
         self.constants = {MASK: ("B", "S"), PAIR_MASK: pairs}

@@ -11,13 +11,17 @@ from harness.engine.runner import run_checks
 from harness.fuzzing.session import open_session
 from harness.fuzzing.target import read_target
 from harness.mutants.catalogue import load_catalogue
+from harness.properties.context import Rules
 
 CHECKS = ("deterministic", "formula", "gradients", "tile-edges")
 
 
 @contextmanager
-def diagnosing(family_name, fixture, checks=CHECKS):
-    """Gives a function that edits the fixture, and returns the checks that fail and the pitfalls named."""
+def diagnosing(family_name, fixture, checks=CHECKS, count=11, graded=False):
+    """Gives a function that edits the fixture, and returns the checks that fail and the pitfalls named.
+
+    With `graded`, the checks are only those that count as causes.
+    """
     first = read_target(str(fixture), family_name)
     family = first.family
     chosen = [check for check in family.checks if check.id in checks]
@@ -28,18 +32,20 @@ def diagnosing(family_name, fixture, checks=CHECKS):
             write(folder / fixture.name, edited(fixture.read_text(), *edits))
             session = replace(opened, target=read_target(str(folder / target), family_name))
             runner = session.runner(session.spec(), dtypes)
+            runner = replace(runner, rules=Rules(graded=graded))
 
             def search(check, attempt):
-                if (key := (target, check.id, dtypes)) not in drawn:
+                if (key := (repr(session.spec().binding), check.id, dtypes)) not in drawn:
                     drawn[key] = family.sample(
-                        check, runner.capabilities, 22 if check.id == "formula" else 11
+                        check, runner.capabilities, count * 2 if check.id == "formula" else count
                     )
                 for case in drawn[key]:
                     attempt(case)
 
             outcomes = list(run_checks(runner, chosen, search))
             named = [mutant.id for mutant in diagnose(runner, references, outcomes)]
-            return [outcome.check.id for outcome in outcomes if outcome.went_wrong], named
+            wrong = [each for each in outcomes if each.went_wrong and not (graded and each.blocked_by)]
+            return [outcome.check.id for outcome in wrong], named
 
         yield diagnosed
 

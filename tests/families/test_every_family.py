@@ -8,8 +8,12 @@ import pytest
 from support import FIXTURES, edited, reported, statuses, write
 
 from harness.calling.loading import CodeLocation
+from harness.engine.references import ReferencePool
+from harness.engine.similarity import fail_alike
 from harness.fuzzing.run import FuzzSettings, fuzz_target
 from harness.fuzzing.target import Target
+from harness.mutants.catalogue import load_catalogue
+from harness.mutating.kills import KillFinder
 from harness.properties.checks.gradients import finite_differences
 from harness.properties.families import family_names, load_family
 from harness.spec import Gradient
@@ -78,7 +82,37 @@ def test_the_oracles_gradients_match_central_differences(name):
     assert compared >= 22
 
 
-@pytest.mark.parametrize("name", FAMILIES)
+SHARING = [name for name in FAMILIES if len(load_catalogue(load_family(name)).variants) > 50]
+LIKELY = {
+    "": ("formula",),
+    "gradients": ("gradients",),
+    "dropout": ("dropout", "dropout-rate", "dropout-random", "dropout-gradients"),
+}
+
+
+@pytest.mark.parametrize("name", SHARING)
+def test_every_shared_mutant_is_killed_and_none_repeats_another(name, warm):
+    """They are too many for the whole matrix. Two that are the same have the same first kill."""
+    catalogue, alive, twins, earlier = load_catalogue(load_family(name)), [], [], []
+    with ReferencePool(catalogue, warm) as references:
+        finder = KillFinder(references)
+        for variant in catalogue.variants:
+            (mutated,) = catalogue.edited(variant)
+            record = finder.record(mutated, every_check=False, likely=LIKELY[variant.mutant.stage])
+            if not record.kills:
+                alive.append(variant.label)
+                continue
+            ((case, violation),) = record.kills.values()
+            for other, source, its_case, its_violation in earlier:
+                is_alike = its_case is case and fail_alike(mutated.capabilities, violation, its_violation)
+                if is_alike and other.mutant is not variant.mutant and finder.behaves_like(record, source):
+                    twins.append((variant.label, other.label))
+            earlier.append((variant, mutated, case, violation))
+    assert len(earlier) > 50
+    assert (alive, twins) == ([], [])
+
+
+@pytest.mark.parametrize("name", [name for name in FAMILIES if name not in SHARING])
 def test_every_mutant_is_killed_and_none_repeats_another(name):
     done, matrix = reported("mutants", "check", "--family", name)
     assert done.returncode == 0, done.stdout

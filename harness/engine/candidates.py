@@ -1,0 +1,38 @@
+"""Chooses the mutants that are worth comparing with a subject. Each costs a compilation and a few runs."""
+
+from collections.abc import Sequence
+
+from harness.mutants.catalogue import BUILT_IN, Catalogue
+from harness.mutants.mutant import Variant
+from harness.spec import Case
+
+
+class Candidates:
+    """A catalogue's variants. Those filed under a block are chosen by where they can show."""
+
+    def __init__(self, catalogue: Catalogue) -> None:
+        self._signature = catalogue.family.formula.signature
+        self._variants = [variant for variant in catalogue.variants if not variant.mutant.generated]
+        folders = {BUILT_IN / "blocks" / b.name: b for b in reversed(catalogue.family.formula.blocks)}
+        self._blocks = {name: folders.get(file.parent) for name, file in catalogue.files.items()}
+
+    def at(self, stage: str, cases: Sequence[Case]) -> list[Variant]:
+        """Those that may show on these cases, with the stage's own first."""
+        has_its_own = any(variant.mutant.stage == stage for variant in self._variants)
+
+        def may_show(variant: Variant) -> bool:
+            block, only = self._blocks[variant.mutant.id], variant.mutant.stage
+            if only != stage and (only or (block and has_its_own)):
+                return False
+            return not block or any(block.is_on(self._signature, case) for case in cases)
+
+        def is_foreign(variant: Variant) -> bool:
+            block = self._blocks[variant.mutant.id]
+            return bool(block and block.probes and all(probe.stage != stage for probe in block.probes))
+
+        return sorted(filter(may_show, self._variants), key=lambda v: (is_foreign(v), not v.mutant.common))
+
+    def is_probed(self, variant: Variant) -> bool:
+        """Whether its block's probes are made to show it, so that the stages have had their chance at it."""
+        mutant = variant.mutant
+        return bool(self._blocks[mutant.id]) and mutant.tier != "stretch" and not mutant.stage
