@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
 
 import msgspec
 
 from harness.calling.call_spec import CallSpec
+from harness.calling.describing import Definition
 from harness.calling.inspection import CodeSummary
 from harness.calling.loading import CodeLocation
 from harness.calling.subject import CodeError, Observation, Request, results_of
@@ -21,7 +21,15 @@ class Inspect(msgspec.Struct, frozen=True, tag=True):
     device: str
     names: list[str]  # of the target, the likeliest first
     or_the_only_one: bool
-    init: dict[str, Any] | None  # construct it with these, to see its parameters
+
+
+class Describe(msgspec.Struct, frozen=True, tag=True):
+    """Import the code, and describe these classes and functions of it, or else all that it defines."""
+
+    location: CodeLocation
+    names: list[str] = []
+    framework: str | None = None
+    device: str = "cpu"
 
 
 class Load(msgspec.Struct, frozen=True, tag=True):
@@ -51,7 +59,7 @@ class Run(msgspec.Struct, frozen=True, tag=True):
 class Order(msgspec.Struct):
     """Any of those. msgspec works out how to read a class once, and a bare union each time."""
 
-    asked: Inspect | Load | Run
+    asked: Inspect | Describe | Load | Run
 
 
 class Reply(msgspec.Struct, omit_defaults=True):
@@ -60,6 +68,7 @@ class Reply(msgspec.Struct, omit_defaults=True):
     error: CodeError | None = None
     attributes: Mapping[str, str] = {}
     summary: CodeSummary | None = None
+    definitions: list[Definition] = []
 
 
 def packed(**roles: Mapping[str, Array]) -> dict[str, Array]:

@@ -79,8 +79,15 @@ class Construct(_Request, frozen=True):
     seeded: bool = True
 
 
+class Look(_Request, frozen=True):
+    """For a draft: the shapes of a new module's parameters, and whatever the main call returns."""
+
+    called: bool = True
+
+
 Request = (
-    Forward
+    Look
+    | Forward
     | ForwardAfter
     | ForwardBypassing
     | ForwardOverwriting

@@ -12,9 +12,11 @@ import numpy as np
 from harness.calling import contract_subject, loading  # noqa: F401  (a confined worker cannot import it later)
 from harness.calling.backends import FRAMEWORKS
 from harness.calling.backends.numpy_backend import Backend
+from harness.calling.describing import describe
 from harness.calling.inspection import summarise
-from harness.calling.messages import Inspect, Load, Order, Reply, Run, as_reply, unpacked
-from harness.calling.subject import CodeError, Subject
+from harness.calling.messages import Describe, Inspect, Load, Order, Reply, Run, as_reply, unpacked
+from harness.calling.probing import probe
+from harness.calling.subject import CodeError, Look, Subject
 from harness.sandbox.channel import Channel
 from harness.spec import Array, Case
 
@@ -36,7 +38,13 @@ def serve(channel: Channel) -> None:
                 case Run(key, lane, request, sizes, options, dtype, seed):
                     roles = unpacked(arrays)
                     case = Case(sizes, roles["array"], options, dtype, seed, upstream=roles["upstream"])
-                    reply, results = as_reply(subjects[key][lane].run(case, request))
+                    subject = subjects[key][lane]
+                    seen = (
+                        probe(subject, case, request)
+                        if isinstance(request, Look)
+                        else subject.run(case, request)
+                    )
+                    reply, results = as_reply(seen)
                 case Load():
                     home, _, name = order.subject_class.partition(":")
                     if order.sealed:
@@ -46,14 +54,19 @@ def serve(channel: Channel) -> None:
                     subjects[order.key] = [make(order.spec, backend, module) for _ in range(2)]
                     reply = Reply()
                 case Inspect():
-                    summary = summarise(*_import(order, ours), order.names, order.or_the_only_one, order.init)
+                    summary = summarise(*_import(order, ours), order.names, order.or_the_only_one)
                     reply = Reply(summary=summary)
+                case Describe():
+                    module, backend = _import(order, ours)
+                    reply = Reply(
+                        definitions=describe(module, backend.name, order.names, order.location.path)
+                    )
         except BaseException as error:
             reply = Reply(CodeError.of(error))
         channel.send(msgspec.to_builtins(reply), results)
 
 
-def _import(order: Inspect | Load, ours: Mapping[str, ModuleType]) -> tuple[ModuleType, Backend]:
+def _import(order: Inspect | Describe | Load, ours: Mapping[str, ModuleType]) -> tuple[ModuleType, Backend]:
     module, detected = loading.import_code(order.location)
     home = FRAMEWORKS[order.framework or detected].backend
     return module, (ours.get(home) or import_module(home)).BACKEND(order.device)

@@ -29,3 +29,20 @@ def check(folder: Path | None, assignment_file: Path | None, store: bool) -> int
 
         assignment = load_assignment(folder or assignment_file or default_folder())
         return 0 if check_assignment(assignment, store, server, options.say) else 1
+
+
+@command.command("new")
+@click.argument("solution", type=options.PATH)
+@click.option(
+    "--out",
+    type=options.PATH,
+    default="assignment",
+    show_default=True,
+    help="The folder to write. No file in it is overwritten.",
+)
+def new(solution: Path, out: Path) -> None:
+    """Draft an assignment folder from SOLUTION, a .py file or a folder."""
+    with Server([SUBJECT_WORKER]) as server:
+        from harness.authoring.drafting.new import new_assignment
+
+        new_assignment(solution, out, server, options.say)

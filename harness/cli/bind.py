@@ -27,7 +27,8 @@ def command(target: str, family_name: str | None, out: Path | None) -> None:
         raise UsageError(f"{out} exists. Choose another name, or delete it first.")
     home = found.absolute.removesuffix(f":{found.name}")
     with open_session(found) as session:
-        text = draft_binding(session, relocated(home, out.parent if out else Path()).removeprefix("./"))
+        where = relocated(home, out.parent if out else Path()).removeprefix("./")
+        text = draft_binding(session, where, any_family=not family_name)
     if out:
         save(out, text)
     else:

@@ -11,7 +11,7 @@ import msgspec
 from harness.base.closing import Closing
 from harness.calling import SUBJECT_WORKER
 from harness.calling.backends import BUNDLED, FRAMEWORKS
-from harness.calling.messages import Inspect, Load, Order, Reply, Run, as_observation, packed
+from harness.calling.messages import Describe, Inspect, Load, Order, Reply, Run, as_observation, packed
 from harness.calling.subject import ONE_CALL, CodeError, Observation, Request
 from harness.engine.overlap import give_way, lane_number
 from harness.sandbox.ending import WorkerEnded
@@ -65,7 +65,7 @@ class SubjectWorker(Closing):
         return self._loaded[load.key]
 
     def ask(
-        self, order: Inspect | Load | Run, arrays: Mapping[str, Array] = {}
+        self, order: Inspect | Describe | Load | Run, arrays: Mapping[str, Array] = {}
     ) -> tuple[Reply, Mapping[str, Array]]:
         worker = self._worker = self._worker or self._server.start(
             f"{SUBJECT_WORKER}:serve", self._limits, self._readable, self._confined, self._writable

@@ -7,7 +7,6 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -61,19 +60,12 @@ class Session:
 
     @cached_property
     def code(self) -> CodeSummary:
-        return self.inspect()
-
-    @property
-    def framework(self) -> Framework:
-        return FRAMEWORKS[self.code.framework]
-
-    def inspect(self, init: dict[str, Any] | None = None) -> CodeSummary:
         target, ours = self.target, self.target.family.reference_spec
         name = target.name
         names = [name] if name else [ours.binding.target] if ours.contract else []
         framework = target.spec.binding.framework if target.spec else None
         try:
-            order = Inspect(target.location, framework, self.device, names, not target.name, init)
+            order = Inspect(target.location, framework, self.device, names, not target.name)
             reply, _ = self.worker.ask(order)
         except WorkerEnded as ended:
             raise UsageError(f"Cannot load {target.shown}: {self.explained(ended)}") from None
@@ -85,6 +77,10 @@ class Session:
             key = " Correct the binding's `target`." if target.spec else " Name one, as in file.py:Name."
             raise UsageError(f"{target.shown}: the code {missing}.{key} {nearest(name, found.defined)}")
         return found
+
+    @property
+    def framework(self) -> Framework:
+        return FRAMEWORKS[self.code.framework]
 
     def spec(self) -> CallSpec:
         """How to call the target: by its binding, by the family's contract, or by a known convention."""

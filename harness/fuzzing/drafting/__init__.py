@@ -1,1 +1,1 @@
-"""Guesses a binding from the code, for `harness bind`."""
+"""Guesses a binding by running the code, for `harness bind` and `harness assignment new`."""

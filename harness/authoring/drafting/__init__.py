@@ -1,0 +1,1 @@
+"""`harness assignment new`: drafts an assignment folder from a solution."""

@@ -1,0 +1,166 @@
+"""The places that a binding must fill, and what the code's text says about each."""
+
+import ast
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from harness.calling.describing import Definition
+from harness.calling.inspection import DeclaredArgument
+from harness.fuzzing.drafting.names import words_of
+
+Place = Literal["init", "config", "call", "setter"]
+NAMESPACE = "types:SimpleNamespace"
+SETTER = re.compile("(?:init|set|load)_?(?:weights?|params|parameters)")
+
+_CONFIG = re.compile(r"\b(config|cfg|conf|args|hparams|settings|opts?)\b")
+_ANNOTATED_AXES = re.compile(r"""\[[\w.]+,\s*['"](.+?)['"]\]""")  # as in Float[Tensor, "... queries d"]
+_ARRAY_ATTRIBUTES = {"shape", "size", "dtype", "device", "ndim", "T"}
+_KINDS = {
+    "array": "Tensor|array|Array",
+    "bool": "bool",
+    "float": "float",
+    "int": r"\bint\b",
+    "text": r"\bstr\b",
+}
+_USES = {  # our name for an argument that the code passes to a function of this name
+    "dropout": "[dD]ropout|scaled_dot_product_attention",
+    "mask": "masked_fill_?|where|logical_not",
+    "E": "Linear",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Slot:
+    """An argument of the constructor, the call or a setter, or a field of a config object."""
+
+    name: str
+    place: Place
+    at: int  # among those of its place
+    required: bool
+    kind: str  # array, int, float, bool or text; empty if the code does not say
+    default: str = ""
+    keyword_only: bool = False
+    owner: str = ""  # the argument that holds a field, or the setter that takes an argument
+    uses: tuple[str, ...] = ()  # our names for it, going by what the code does with it
+    notes: str = ""  # what its annotation, the docstrings and the comments say of it
+
+    @cached_property
+    def documented_axes(self) -> list[str]:
+        """As in `["B", "1", "1", "?"]`, where `?` is any other axis. Empty if no shape is given."""
+        if written := re.search(r"[\[(]([^\[\]()]+,[^\[\]()]+)[\])]", self.notes):
+            return [_axis(each.strip()) for each in written[1].split(",")]
+        rank = re.search(r"\b([2-4])-?[dD]\b", self.notes)
+        return ["?"] * int(rank[1]) if rank else []
+
+
+def _axis(written: str) -> str:
+    if written.startswith(("...", "*", "…")):
+        return "..."
+    return "1" if written == "1" else "B" if re.match(r"(b|n|bs|bsz)$|batch", written.lower()) else "?"
+
+
+class Interface:
+    """The slots of a class or a function."""
+
+    def __init__(self, definition: Definition, surroundings: str = "") -> None:
+        """`surroundings` is the text of the files that it lies among."""
+        self.definition, self.surroundings = definition, surroundings
+        self.text = "\n".join(source.text for source in definition.sources)
+        self._nodes = [node for source in definition.sources for node in ast.walk(ast.parse(source.text))]
+        self.configs: dict[str, str] = {}  # for each argument that is one, its class; empty for a dict
+        self.slots: list[Slot] = []
+        for at, argument in enumerate(definition.init):
+            if fields := self._fields(argument):
+                self.slots += [self._slot(each, "config", n, argument.name) for n, each in enumerate(fields)]
+            else:
+                self.slots.append(self._slot(argument, "init", at))
+        self.slots += [self._slot(argument, "call", at) for at, argument in enumerate(definition.call)]
+        for method in list(filter(SETTER.fullmatch, definition.methods))[:1]:
+            self.slots += [
+                self._slot(a, "setter", at, method) for at, a in enumerate(definition.methods[method])
+            ]
+
+    def _slot(self, argument: DeclaredArgument, place: Place, at: int, owner: str = "") -> Slot:
+        name, declared = argument.name, argument.annotation or argument.kind
+        kind = next((kind for kind, pattern in _KINDS.items() if re.search(pattern, declared)), "")
+        shapes = [f"({', '.join(axes.split())})" for axes in _ANNOTATED_AXES.findall(argument.annotation)]
+        notes = " ".join([*shapes, *self._notes(name)])
+        uses = tuple(self._uses(name))
+        return Slot(
+            name,
+            place,
+            at,
+            argument.required,
+            kind,
+            argument.default,
+            argument.keyword_only,
+            owner,
+            uses,
+            notes,
+        )
+
+    def _fields(self, argument: DeclaredArgument) -> list[DeclaredArgument]:
+        """What the code reads from an argument, if that is a config."""
+        by_attribute, by_key = [], []
+        for node in self._nodes:
+            match node:
+                case ast.Attribute(owner, field, ast.Load()) if _last_name(owner) == argument.name:
+                    by_attribute.append(field)
+                case ast.Subscript(owner, ast.Constant(str(key))) if _last_name(owner) == argument.name:
+                    by_key.append(key)
+        read = list(dict.fromkeys(by_key or by_attribute))
+        is_named = is_config(argument.name)
+        if not read or not (argument.required or is_named) or (_ARRAY_ATTRIBUTES & {*read} and not is_named):
+            return []
+        kind = None if by_key else self.definition.configs.get(argument.name)
+        if kind and kind.arguments and {*read} <= {*kind.attributes, *(each.name for each in kind.arguments)}:
+            self.configs[argument.name] = kind.new
+            anywhere = {
+                n.attr for n in self._nodes if isinstance(n, ast.Attribute) and type(n.ctx) is ast.Load
+            }
+            is_derived = not {*read} <= {each.name for each in kind.arguments}
+            return [each for each in kind.arguments if each.required or is_derived or each.name in anywhere]
+        self.configs[argument.name] = "" if by_key else NAMESPACE
+        return [DeclaredArgument(field, True, True, "") for field in read]
+
+    def _uses(self, name: str) -> Iterator[str]:
+        copies = (
+            node for node in self._nodes if isinstance(node, ast.Assign) and _last_name(node.value) == name
+        )
+        names = {name, *(_last_name(node.targets[0]) for node in copies)} - {""}
+        for node in self._nodes:
+            if isinstance(node, ast.Call):
+                keywords = [each.value for each in node.keywords if each.arg in ("p", "dropout_p")]
+                passed = keywords or node.args[1:2] if _last_name(node.func) == "dropout" else node.args[:1]
+                if any(
+                    _last_name(inner) in names for value in passed + keywords for inner in ast.walk(value)
+                ):
+                    yield from (ours for ours, f in _USES.items() if re.fullmatch(f, _last_name(node.func)))
+            elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv | ast.Mod):
+                yield from ["H"] * (_last_name(node.right) in names)
+
+    def _notes(self, name: str) -> Iterator[str]:
+        """What follows each mention of it in a docstring or a comment, up to the next argument's."""
+        others = [each.name for each in (*self.definition.init, *self.definition.call) if each.name != name]
+        end = "|".join(
+            [r"\n\s*\n", r"[Rr]eturns?\b", *(rf"\n\W*(?:param )?{other}\s*[:(]" for other in others)]
+        )
+        own = self.definition.sources[0].text if self.definition.sources else ""
+        prose = re.findall(r'(?s)""".*?"""' + r"|'''.*?'''|(?:#[^\n]*\s*)+", own)
+        # A mention that introduces the argument comes before one in passing.
+        for mention in (rf"\b{name}\b`*(?=[\w, ]*:|\s*[(\[])", rf"\b{name}\b"):
+            for passage in prose:
+                for found in re.finditer(mention, passage):
+                    yield re.split(end, passage[found.end() :])[0][:240]
+
+
+def is_config(name: str) -> bool:
+    return _CONFIG.search(words_of(name)) is not None
+
+
+def _last_name(node: ast.AST) -> str:
+    """`config` for both `config` and `self.config`."""
+    return node.id if isinstance(node, ast.Name) else node.attr if isinstance(node, ast.Attribute) else ""

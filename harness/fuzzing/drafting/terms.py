@@ -1,0 +1,121 @@
+"""Finds the terms of the contract that the code keeps: optional arguments, setters and gradients."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import permutations
+
+from harness.calling.binding import LayerBackward
+from harness.fuzzing.drafting.guess import Guess
+from harness.fuzzing.drafting.parameter_maps import bias_for
+from harness.fuzzing.drafting.roles import is_mask
+from harness.fuzzing.drafting.slots import SETTER
+from harness.fuzzing.drafting.trials import Trials
+from harness.properties.families import load_family
+from harness.spec import WEIGHTS, Gradient
+
+_BACKWARD = "backward"
+
+
+def with_terms(trials: Trials, guess: Guess) -> Guess:
+    guess = _with_optional(trials, _with_layer_setters(trials, guess))
+    return _with_autograd(trials, guess) if trials.framework.autograd else _with_backward(trials, guess)
+
+
+def _if_parsed(trials: Trials, guess: Guess, **keys: object) -> Guess:
+    return guess.having(**keys) if trials.parsed(guess.having(**keys)) else guess
+
+
+def _with_optional(trials: Trials, guess: Guess) -> Guess:
+    """A default of None is a promise, whether or not this code keeps it."""
+    passed = [
+        (s, e) for s, e in guess.entries.items() if is_mask(e) or e.startswith(("positions:", "b_", "b:"))
+    ]
+    needed = {entry.partition(":")[0] for slot, entry in passed if slot.default != "None"}
+    names = [name for _, entry in passed if (name := entry.partition(":")[0]) not in needed]
+    return _if_parsed(trials, guess, optional=list(dict.fromkeys(names))) if names else guess
+
+
+def _with_layer_setters(trials: Trials, guess: Guess) -> Guess:
+    """Where each layer has a setter, others may keep its weights under any names."""
+    signature = load_family(guess.form.family).formula.signature
+    for method in re.findall(rf"def ({SETTER.pattern})\(", guess.interface.text)[:1]:
+        setters = {}
+        for name in guess.form.layers:
+            path = guess.parameters.get(name, "")
+            axes = f":{','.join(reversed(signature.axes(name)))}" * path.endswith(".T")
+            biases = [bias for bias in [bias_for(signature, name)] if bias in guess.parameters]
+            setters[f"{path.removesuffix('.T').rpartition('.')[0]}.{method}"] = [name + axes, *biases]
+        candidate = replace(guess, parameters={}, places=guess.parameters).having(setters=setters)
+        if (
+            setters
+            and trials.matched(candidate, masked=True)[1] >= trials.matched(guess, masked=True)[1] > set()
+        ):
+            return candidate
+    return guess
+
+
+def _right_gradients(trials: Trials, guess: Guess) -> set[str] | None:
+    """None if the backward pass does not run."""
+    if not (trial := trials.parsed(guess)):
+        return None
+    case = trial.case(gradients=True)
+    if (seen := trials.run(trial, case)).error:
+        return None
+    return {key.of for key in trial.agreeing(case, seen) if isinstance(key, Gradient)}
+
+
+def _with_autograd(trials: Trials, guess: Guess) -> Guess:
+    parameters = load_family(guess.form.family).formula.signature.parameters
+    if any(entry.partition(":")[0] in parameters for entry in guess.entries.values()):
+        guess = guess.having(gradients="inputs")  # right code may copy the weights that it is given
+    if len(guess.returns) > 1 and any(entry.startswith(f"{WEIGHTS}:") for entry in guess.returns):
+        detached = guess.having(constant=[WEIGHTS])
+        if (_right_gradients(trials, detached) or set()) > (_right_gradients(trials, guess) or set()):
+            return detached
+    return guess
+
+
+def _with_backward(trials: Trials, guess: Guess) -> Guess:
+    """A backward pass that runs is bound even if its numbers are wrong, for the checks to report."""
+    if _BACKWARD not in guess.interface.definition.methods or not (trial := trials.parsed(guess)):
+        return guess
+    if _right_gradients(trials, by_name := guess.having(backward=_BACKWARD)):
+        return by_name
+    if sum(each.required for each in guess.interface.definition.methods[_BACKWARD]) < len(trial.spec.outputs):
+        guess = guess.having(constant=[WEIGHTS])
+    inputs = [e.name for e in trial.spec.arrays if e.name in trial.spec.signature.inputs]
+    orders = [LayerBackward(returns=list(order)) for order in permutations(inputs)]
+    right = [len(_right_gradients(trials, guess.having(backward=each)) or ()) for each in orders]
+    backward = orders[right.index(max(right))]
+    for name in (name for name in trial.spec.signature.parameters if name in trial.spec.given):
+        running = []
+        for place in _gradient_places(guess, name):
+            tried = LayerBackward(returns=backward.returns, attributes={name: place})
+            if (found := _right_gradients(trials, guess.having(backward=tried))) is not None:
+                running.append(place)
+                if name in found:
+                    backward.attributes[name] = place
+                    break
+        else:
+            if running and re.search(r"\bd|grad", running[0]):
+                backward.attributes[name] = running[0]
+    return guess.having(backward=backward)
+
+
+def _gradient_places(guess: Guess, name: str) -> Iterator[str]:
+    """The attributes that some backward method sets, on the parameter's layer or else on any."""
+    text = guess.interface.text
+    bodies = re.findall(rf"(?s)def {_BACKWARD}\(.*?(?=\n\s*def |\nclass |\Z)", text)
+    assigned = [n for body in bodies for line in re.findall(r"(?m)^([^=\n]*)=", body) for n in _own(line)]
+    if path := {**guess.places, **guess.parameters}.get(name):
+        layers = [re.sub(r"\[.*|\.T$", "", path).rpartition(".")[0]]
+    else:
+        layers = ["", *re.findall(r"self\.(\w+) = [A-Z]", text)]
+    for layer in dict.fromkeys(layers):
+        for attribute in dict.fromkeys(assigned):
+            yield f"{layer}.{attribute}".removeprefix(".")
+
+
+def _own(line: str) -> list[str]:
+    return re.findall(r"self\.(\w+)", line)
