@@ -2,15 +2,17 @@
 
 import dataclasses
 import re
+import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from msgspec.structs import replace
 
 from harness.base.errors import UsageError, nearest
-from harness.base.text import decode_source, read_bytes
+from harness.base.text import decode_source, read_bytes, read_text
 from harness.base.toml_file import read_toml
 from harness.calling.backends import FRAMEWORKS, PLAIN
 from harness.calling.binding import FORMAT, Binding, Contract
@@ -51,6 +53,12 @@ class Part:
     def target(self) -> str:
         """The name that the file defines."""
         return self.spec.binding.target.partition(".")[0]
+
+    def binding_table(self) -> dict[str, Any]:
+        """The binding's keys, with no path that starts at its own folder."""
+        table = tomllib.loads(read_text(self.binding_file))
+        table.pop("supplied", None)
+        return table | {"target": f"{self.file}:{self.spec.binding.target}"}
 
     @cached_property
     def checks(self) -> list[Check]:

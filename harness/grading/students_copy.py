@@ -1,13 +1,11 @@
 """An assignment without what is private, with which students check their own code."""
 
-import tomllib
 from pathlib import PurePosixPath
 from typing import Any
 
 import msgspec
 import tomlkit
 
-from harness.base.text import read_text
 from harness.grading.assignment import Assignment
 from harness.grading.assignment_keys import FILE_NAME, AssignmentKeys
 from harness.grading.cases import cases_of, stored_form
@@ -51,7 +49,4 @@ def _settings(assignment: Assignment) -> dict[str, Any]:
 
 def _binding(part: Part) -> dict[str, Any]:
     """The starter has the supplied files already."""
-    table = tomllib.loads(read_text(part.binding_file))
-    table["target"] = f"{part.file}:{part.spec.binding.target}"
-    table.pop("supplied", None)
-    return table | ({"framework": part.flavour} if part.flavour else {})
+    return part.binding_table() | ({"framework": part.flavour} if part.flavour else {})

@@ -1,6 +1,5 @@
 """Copies an assignment into the autograder's zip, and finds it again once that is unpacked."""
 
-import tomllib
 from collections.abc import Callable
 from pathlib import Path
 
@@ -8,7 +7,6 @@ import tomlkit
 from msgspec.structs import replace
 
 from harness.assignments import BUILT_IN
-from harness.base.text import read_text
 from harness.grading.assignment import Assignment
 from harness.grading.assignment_keys import FILE_NAME, with_paths
 from harness.grading.cases import cases_of, stored_form
@@ -76,8 +74,5 @@ def _with_content(moved: Assignment, assignment: Assignment, files: dict[str, by
 
 
 def _binding(part: Part) -> bytes:
-    """Its own paths may lead anywhere on the instructor's machine."""
-    table = tomllib.loads(read_text(part.binding_file))
-    table["target"] = f"{part.file}:{part.spec.binding.target}"
-    table["supplied"] = sorted({f"../supplied/{path.parts[0]}" for path in part.supplied})
-    return tomlkit.dumps(table).encode()
+    supplied = sorted({f"../supplied/{path.parts[0]}" for path in part.supplied})
+    return tomlkit.dumps(part.binding_table() | {"supplied": supplied}).encode()

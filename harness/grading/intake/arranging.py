@@ -14,7 +14,7 @@ from harness.grading.intake.imports import Import, imported_files, imports_of, n
 from harness.grading.intake.names import importable_stem, is_test_name, plain_stem
 from harness.grading.intake.part_layout import PartLayout, folder_above, import_path, module_name
 from harness.grading.intake.searching import is_library, may_define
-from harness.grading.intake.supplying import add_supplied
+from harness.grading.intake.supplying import add_metadata, add_supplied
 from harness.grading.intake.tree import FileTree, SubmittedFile
 
 _MOST_STEPS = 200
@@ -22,7 +22,10 @@ _MOST_STEPS = 200
 
 def arrange(tree: FileTree, holders: Holders, layout: PartLayout) -> GradedModule | None:
     """None if the part has no one file. The other parts' files get their names back too."""
-    places = {target.file: found[0] for target, found in holders.items() if len(found) == 1}
+    settled = [(target, found[0]) for target, found in holders.items() if len(found) == 1]
+    # Where a file's parts were found in several, one that is filled in stands for it.
+    settled.sort(key=lambda each: not is_stub(tree.files[each[1]].text, each[0].name))
+    places = {target.file: at for target, at in settled}
     path = holders[layout.target][0] if len(holders[layout.target]) == 1 else None
     if path:
         places[layout.file] = path
@@ -42,6 +45,7 @@ def arrange(tree: FileTree, holders: Holders, layout: PartLayout) -> GradedModul
     _Filler(tree, path, path.parent if base is None else base, places, layout).fill()
     if base is None or not ending.parts or _is_taken(ending.parts[0]) or _climbs_above(tree, path, base):
         path, base = as_package(tree, path)
+    add_metadata(tree, base)
     module = importable_from(tree, path, base, layout)
     # A binding may import a module that the code does not, for a config class.
     homes = (folder for folder in path.parents if any(":" in name for name in layout.also_used))

@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 
 from harness.grading.intake.definitions import is_stub, makes, takes
 from harness.grading.intake.entry import distinct, is_build_copy, listed
+from harness.grading.intake.imports import defines, imported_files, imports_of
 from harness.grading.intake.names import is_test_name, plain_stem
 from harness.grading.intake.part_layout import PartLayout, PartTarget, folder_above, import_path, module_name
 from harness.grading.intake.tree import FileTree
@@ -16,11 +17,9 @@ Holders = dict[PartTarget, list[PurePosixPath]]  # more than one, where it canno
 
 def set_aside_course_files(tree: FileTree, layout: PartLayout) -> None:
     """Drops the students' copy of the assignment, and marks each supplied file that is unchanged."""
-    copies = [path.parent for path in tree.files if path.name == _ASSIGNMENT_FILE]
-    for folder in copies:
-        inside = [path for path in tree.sources() if path.is_relative_to(folder)]
-        holds_work = any(makes(tree.files[path].text, name) for path in inside for name in layout.targets)
-        if not holds_work or any(_could_hold(tree, path, layout) for path in {*tree.sources()} - {*inside}):
+    for folder in [path.parent for path in tree.files if path.name == _ASSIGNMENT_FILE]:
+        outside = [path for path in tree.sources() if not path.is_relative_to(folder)]
+        if any(_could_hold(tree, path, layout) for path in outside):
             tree.files = {path: file for path, file in tree.files.items() if not path.is_relative_to(folder)}
     supplied = {(plain_stem(path.name), data) for path, data in layout.supplied.items() if data}
     for path, file in tree.files.items():
@@ -79,9 +78,13 @@ def _candidates(
         return [named]
     if named in own and named not in by_name and name in files[named].text and takes(files[named].text, name):
         by_name = by_name or [named]
-    found = [path for path in by_name if path in making and path not in stubs] + [
-        path for path in by_name if path not in making and takes(files[path].text, name)
-    ] or [path for path in making if path not in stubs]
+    filled = [path for path in making if path not in stubs]
+    found = (
+        [path for path in by_name if path in filled or _passes_on(tree, path, name, making, by_name)]
+        # A script may use the name for a result.
+        or [path for path in filled if defines(files[path].text, name)]
+        or filled
+    )
     if not found:
         return _in_order(tree, stubs or by_name, target)[:1]
     found = distinct(tree, _in_order(tree, [named] if named in found else found, target))
@@ -95,6 +98,18 @@ def _candidates(
             if path != chosen[0]
         ]
     return chosen
+
+
+def _passes_on(
+    tree: FileTree, path: PurePosixPath, name: str, making: list[PurePosixPath], by_name: list[PurePosixPath]
+) -> bool:
+    """Whether the file imports the name, and not from one that is itself named as the solution's is."""
+    if path in making or not takes(text := tree.files[path].text, name):
+        return False
+    folders = [*path.parents, *(above for each in making for above in each.parents)]
+    sources = set(making).intersection(imported_files([path], folders, tree.source).files)
+    is_by_name = any(found.bound == name for found in imports_of(text))
+    return sources.isdisjoint(by_name) and (is_by_name or bool(sources) or not making)
 
 
 def _is_for_tests(path: PurePosixPath) -> bool:

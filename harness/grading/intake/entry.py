@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
@@ -111,12 +112,14 @@ def listed(names: list[str], separator: str = ", ") -> str:
     return separator.join(names[:_LISTED]) + more
 
 
-def restore_names(tree: FileTree, keep: list[PurePosixPath]) -> None:
+def restore_names(
+    tree: FileTree, keep: list[PurePosixPath], stem_of: Callable[[str], str] = original_stem
+) -> None:
     """Gives `helpers-1.py` its name back, where that name is free and the copies agree."""
     copies: dict[PurePosixPath, list[PurePosixPath]] = {}
     for path in tree.sources():
         if path not in keep:
-            copies.setdefault(path.with_name(f"{original_stem(path.name)}.py"), []).append(path)
+            copies.setdefault(path.with_name(f"{stem_of(path.name)}.py"), []).append(path)
     for original, paths in copies.items():
         if original not in tree.files and len({tree.files[path].data for path in paths}) == 1:
             tree.notes.append(f"read {tree.files[paths[0]].shown} as {original.name}")

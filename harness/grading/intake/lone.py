@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path, PurePosixPath
 
 from harness.base.text import decode_source
+from harness.calling.backends import BUNDLED
 from harness.grading.intake import limits
 from harness.grading.intake.archives import ArchiveMember, has_archive_name
 from harness.grading.intake.collect import TOP, Collector, walk
@@ -55,7 +56,7 @@ def collect_lone(path: Path, collector: Collector, layout: SubmissionLayout) -> 
     neighbours.add_imports(place)
     neighbours.add_data(place)
     # The back end imports parts of the engine that the module does not, and they must be of one make.
-    if any(file.parts[0] == layout.engine for file in collector.tree.files):
+    if layout.engine in BUNDLED and any(file.parts[0] == layout.engine for file in collector.tree.files):
         neighbours.add_folder(PurePosixPath(layout.engine))
     return own if is_module else None
 

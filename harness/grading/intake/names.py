@@ -35,9 +35,13 @@ def original_stem(name: str) -> str:
     return _COPY_MARKS.sub("", stem) or stem
 
 
+def own_stem(name: str) -> str:
+    """Also without what Canvas puts in front: `Model` for `anna_123_456_Model-1.py`."""
+    return _CANVAS_START.sub("", original_stem(name))
+
+
 def plain_stem(name: str) -> str:
-    """In lower case, and without what Canvas puts in front: `model` for `anna_123_456_Model-1.py`."""
-    return _CANVAS_START.sub("", original_stem(name)).lower()
+    return own_stem(name).lower()
 
 
 def before_upload(name: str) -> str:

@@ -19,7 +19,7 @@ from harness.grading.intake.entry import GradedModule, candidates, listed, place
 from harness.grading.intake.flavour import detect_flavour, frameworks_of
 from harness.grading.intake.layout import SubmissionLayout
 from harness.grading.intake.lone import collect_lone
-from harness.grading.intake.names import printable
+from harness.grading.intake.names import own_stem, printable
 from harness.grading.intake.notebooks import expand_notebooks
 from harness.grading.intake.part_layout import PartLayout
 from harness.grading.intake.suite import SuiteFiles, find_suite
@@ -124,7 +124,7 @@ def _find_part(
     holders = find_holders(tree, layout, named if named in tree.files else None)
     found = holders[layout.target]
     cause = "" if len(found) == 1 else why_not_found(tree, found, layout)
-    restore_names(tree, keep=[path for paths in holders.values() for path in paths])
+    restore_names(tree, keep=[path for paths in holders.values() for path in paths], stem_of=own_stem)
     return arrange(tree, holders, layout), cause
 
 

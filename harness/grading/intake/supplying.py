@@ -1,12 +1,16 @@
-"""Adds the course's helper files to a working copy, wherever the student lacks them."""
+"""Adds to a working copy what the student's machine had: the course's helpers, and an installed project."""
 
 import re
 from pathlib import PurePosixPath
 
+from harness.grading.intake.imports import Import
 from harness.grading.intake.names import plain_stem
 from harness.grading.intake.part_layout import PartLayout, folder_above, import_path
+from harness.grading.intake.searching import is_library
 from harness.grading.intake.tree import FileTree, SubmittedFile
 
+_ASKS_VERSION = re.compile(r"importlib(\.| import |_)metadata|pkg_resources")
+_PROJECT_NAME = re.compile(r"""\bname *= *["']([\w.-]{1,100})["']""")
 _TOP_NAME = re.compile(r"(?m)^(?:def +|class +|(?=\w+ *=))(\w+)")
 
 
@@ -25,6 +29,21 @@ def add_supplied(tree: FileTree, base: PurePosixPath, layout: PartLayout) -> Non
         ours = SubmittedFile(data, str(path), is_supplied=True)
         if not any(above in tree.files for above in place.parents):
             tree.files.setdefault(place, _own_copy(handed_in, path, ours, base) or ours)
+
+
+def add_metadata(tree: FileTree, base: PurePosixPath) -> None:
+    """A package often asks for its own version as it is imported, which fails unless it is installed."""
+    if not any(_ASKS_VERSION.search(tree.files[path].text) for path in tree.sources()):
+        return
+    names = {path.parent.name for path in tree.files if path.name == "__init__.py"}
+    projects = (file.text for path, file in tree.files.items() if path.name in ("pyproject.toml", "setup.py"))
+    names.update(name for text in projects for name in _PROJECT_NAME.findall(text)[:1])
+    for name in sorted({re.sub(r"\W+", "_", name) for name in names if name}):
+        if not is_library(Import(name, 0, "", "", True)):
+            record = f"Metadata-Version: 2.1\nName: {name}\nVersion: 0.0.0\n".encode()
+            tree.files[base / f"{name}-0.0.0.dist-info" / "METADATA"] = SubmittedFile(
+                record, name, is_supplied=True
+            )
 
 
 def _own_copy(
