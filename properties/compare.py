@@ -70,8 +70,8 @@ class Comparer:
                 self._fail(f"{when}{place} is {got.flat[at]}", key, None, got)
 
     def _differs(self, key: Key, expected: Array, got: Array, at: int, when: str, how: str = "") -> NoReturn:
+        expected = expected != 0 if got.dtype == bool and np.isin(expected, (0, 1)).all() else expected
         pair = [array.flat[at].item() for array in (got, expected)]
-        pair[1] = bool(pair[1]) if got.dtype == bool and pair[1] in (0, 1) else pair[1]
         digits = next((n for n in range(4, 17) if f"{pair[0]:.{n}g}" != f"{pair[1]:.{n}g}"), 4)
         mine, wanted = (str(x) if isinstance(x, bool) else f"{x + 0.0:.{digits}g}" for x in pair)
         place = element(self._capabilities, key, got, at)

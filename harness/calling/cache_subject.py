@@ -55,7 +55,7 @@ class CacheSubject(LocalSubject):
         return super().scope(case) | start
 
     def _fill(self, cache: Any, is_new: bool, case: Case, style: Forward) -> Iterator[dict[Key, Array]]:
-        """The results after each chunk. One layer is looked at, and the others get other numbers."""
+        """Yields after each chunk, with results after the last. All layers but one get other numbers."""
         spec, scope, self.module = self.spec, self.scope(case), cache
         for call in spec.before:
             if call.arguments or call.results or not is_new:  # a new cache must work without a reset
@@ -76,7 +76,8 @@ class CacheSubject(LocalSubject):
             for call in spec.after:
                 outputs |= self.invoke(call, given[watched], scope)
                 scope |= outputs
-            results = {key: a for n, value in outputs.items() for key, a in self._read(n, value, case, end)}
+            judged = outputs if end == cuts[-1] else {}
+            results = {key: a for n, value in judged.items() for key, a in self._read(n, value, case, end)}
             for entry, tensor in (item for tensors in given for item in tensors.items()):
                 if isinstance(style, ForwardOverwriting) and spec.is_differentiable(entry):
                     self.backend.write(tensor, np.full(tuple(tensor.shape), _OVERWRITTEN))

@@ -8,6 +8,14 @@ from harness.properties.context import CheckContext
 from harness.properties.inputs.recipe import SMALL
 from harness.spec import Case
 
+formula = replace(
+    values.formula,
+    claim="The result is the softmax along the given axis, which reports call S and show last.",
+    why="Attention's weights, and every loss over classes, go through it.",
+    hint="Take the maximum and the sum along that same axis, and keep it as an axis of length 1.",
+    trials=44,
+)
+
 large_scores = replace(
     values.large_scores.drawing(regimes=("sharp", "offset", "offset"), least={"S": 2, "B": 2}),
     hint="Subtract each row's own largest score before exp.",

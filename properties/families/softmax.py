@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from harness.properties.checks import dtypes, gradients, masking, softmax, state, symmetry, values
+from harness.properties.checks import dtypes, gradients, masking, softmax, state, symmetry
 from harness.properties.families._orders import FIRST, HALF, REUSE
 from harness.properties.families._small import small_family, with_trials
 from harness.properties.inputs.recipe import SMALL_SHAPES
@@ -33,7 +33,7 @@ FAMILY = small_family(
     FORMULA,
     [
         *with_trials(12, *FIRST),
-        *with_trials(44, values.formula),
+        softmax.formula,
         # A backward pass may build each row's Jacobian, one number at a time.
         *with_trials(24, gradients.gradients.drawing(shapes=SMALL_SHAPES)),
         dtypes.float64,

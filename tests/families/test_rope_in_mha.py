@@ -39,7 +39,7 @@ FAULTS = {
     "values-rotated": [(TURN_K, TURN_K + "    v = rope(d_k, theta, max_seq_len, v, at)\n")],
     "rope-before-split": [(TURN_Q + TURN_K, ""), ("wv.T\n", "wv.T\n" + WIDE)],
     "token-positions-ignored": [("token_positions[..., None, :]", "np.arange(x.shape[-2])")],
-    "rotation-reversed": [("exp(1j", "exp(-1j")],
+    "positions-along-heads": [(TURN_Q + TURN_K, (TURN_Q + TURN_K).replace(" at)", " token_positions)"))],
 }
 
 
