@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from itertools import product
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
 
@@ -27,6 +28,9 @@ from harness.sandbox.retrying import undisturbed
 from harness.sandbox.server import Server
 from harness.spec import Case
 
+if TYPE_CHECKING:
+    from harness.grading.student_tests.graded_code import GradedCode
+
 
 class NothingToGrade(UsageError):
     """The submission lacks the part that was asked for. That is the student's to fix, and earns 0."""
@@ -39,6 +43,12 @@ class Grader(Closing):
         self.assignment, self._only, self._ref_deps = settings.assignment, settings.only, settings.ref_deps
         self._require_confinement, assignment = settings.require_confinement, settings.assignment
         self.folder = assignment.folder
+        self._tested: GradedCode | None = None  # the solution, if students' tests are graded on it
+        if self.folder.solution and assignment.mutant_folders and self._only != "code":
+            from harness.grading.student_tests.graded_code import of_solution
+
+            tested = of_solution(assignment, self.folder.solution)
+            self._tested = tested if tested.has_counted_mutants else None
         with ExitStack() as exits:
             self.server = server or exits.enter_context(Server([SUBJECT_WORKER]))
             self.server.hide(
@@ -95,11 +105,13 @@ class Grader(Closing):
             if "code" in weights:
                 self._grade_code(path, copies, report)
             if "tests" in weights:
+                from harness.grading.student_tests.graded_code import of_references
                 from harness.grading.student_tests.grading import grade_suite
 
-                report.mutation = grade_suite(
-                    submission, self.assignment, self.code[main].catalogue, self.server
+                tested = self._tested or of_references(
+                    self.assignment, self.code[main].catalogue, submission.flavour
                 )
+                report.mutation = grade_suite(submission, self.assignment, tested, self.server)
             report.review = why_review(report, copies, self.server)
         results = {"code": report.code, "tests": report.mutation}
         graded = [(weight, result) for name, weight in weights.items() if (result := results[name])]
@@ -111,13 +123,19 @@ class Grader(Closing):
         return for_student(report, self.assignment)
 
     def has_tests_part(self, submission: Submission) -> bool:
-        return self.folder.uses_references and submission.flavour in self.folder.parts[0].family.mutated
+        if not self.folder.uses_references:
+            return self._tested is not None
+        return submission.flavour in self.folder.parts[0].family.mutated
 
     def _weights(self, submission: Submission) -> dict[str, float]:
         """Of the code and of the tests, as far as they are graded."""
         has_tests_part = self.has_tests_part(submission)
-        if submission.entry is None and (self._only == "code" or not submission.tests):
+        has_tests = submission.tests and (has_tests_part or self.folder.uses_references)
+        if submission.entry is None and (self._only == "code" or not has_tests):
             raise NothingToGrade(submission.problem)
+        if self._only == "tests" and not has_tests_part and not self.folder.uses_references:
+            lacks = "no mutant that counts" if self.folder.solution else "no solution to run them on"
+            raise UsageError(f"This assignment grades no tests: it has {lacks}. Leave out `--only tests`.")
         if self._only == "tests" and not has_tests_part:
             raise NothingToGrade(
                 f"A {submission.flavour} submission has no tests part. Leave out `--only tests`."

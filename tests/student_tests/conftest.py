@@ -7,6 +7,7 @@ import pytest
 
 from harness.grading.assignment import Assignment
 from harness.grading.intake.submission import open_submission
+from harness.grading.student_tests.graded_code import of_references
 from harness.grading.student_tests.grading import grade_suite
 from harness.mutants.catalogue import load_catalogue
 from harness.properties.families import load_family
@@ -54,6 +55,7 @@ def grade(suite_server, catalogue, tmp_path):
                 (folder / name).write_text(dedent(text), encoding="utf-8")
         chosen = replace(catalogue, mutants=tuple(map(catalogue.__getitem__, only))) if only else catalogue
         with open_submission(folder, Assignment().folder.parts[0].layout, flavour) as submission:
-            return grade_suite(submission, Assignment(**settings), chosen, server)
+            assignment = Assignment(**settings)
+            return grade_suite(submission, assignment, of_references(assignment, chosen, flavour), server)
 
     return grade

@@ -5,7 +5,7 @@ from random import Random
 
 from harness.grading.student_tests.messages import DISGUISE
 from harness.grading.student_tests.rewriting import expressions_in, rewritten
-from harness.grading.student_tests.versions import Versions
+from harness.grading.student_tests.versions import Version, Versions
 
 AWKWARD = '''
 import asyncio
@@ -72,5 +72,6 @@ def test_awkward_code_does_what_it_did_and_no_two_rewrites_are_alike():
     assert all("(1 / 0)" in text for text in texts)
     for seed in seeds:
         source = AWKWARD.replace("\n", "\r\n") if seed % 2 else AWKWARD
-        packed = Versions(source, [OTHER], "", str(seed)).packed(source, Random(seed))
-        assert result(marshal.loads(packed.tobytes())) == result(AWKWARD)
+        version, other = (Version((("awkward.py", text),)) for text in (source, OTHER))
+        packed = Versions(version, [other], "", str(seed)).packed(version, Random(seed))
+        assert result(marshal.loads(packed.tobytes())[0]["awkward.py"]) == result(AWKWARD)

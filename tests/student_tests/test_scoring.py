@@ -8,6 +8,7 @@ from harness.base.errors import HarnessError, UsageError
 from harness.grading.assignment import Assignment, Tiers
 from harness.grading.intake.submission import open_submission
 from harness.grading.student_tests import validation
+from harness.grading.student_tests.graded_code import of_references
 from harness.grading.student_tests.grading import grade_suite
 from harness.mutants.mutant import Edit, Mutant
 from harness.sandbox.server import Server
@@ -123,4 +124,4 @@ def test_a_mutant_that_cannot_load_is_never_a_kill(catalogue, suite_server, edit
         open_submission(FIXTURES / "tinyllm", Assignment().folder.parts[0].layout) as submission,
         pytest.raises(error),
     ):
-        grade_suite(submission, Assignment(), catalogue, suite_server)
+        grade_suite(submission, Assignment(), of_references(Assignment(), catalogue, "tinyllm"), suite_server)

@@ -71,7 +71,7 @@ def _candidates(
     files, name = tree.files, target.name
     own = [path for path in tree.sources() if not (files[path].is_supplied or is_build_copy(tree, path))]
     by_name = [path for path in own if is_named_as(path, target.file)]
-    elsewhere = [path for path in own if path not in by_name and (path == named or not _is_for_tests(path))]
+    elsewhere = [path for path in own if path not in by_name and (path == named or not is_for_tests(path))]
     making = [path for path in (*by_name, *elsewhere) if makes(files[path].text, name)]
     stubs = [path for path in making if is_stub(files[path].text, name)]
     if named in making:
@@ -112,7 +112,7 @@ def _passes_on(
     return sources.isdisjoint(by_name) and (is_by_name or bool(sources) or not making)
 
 
-def _is_for_tests(path: PurePosixPath) -> bool:
+def is_for_tests(path: PurePosixPath) -> bool:
     """A test's own version of the code is not the student's answer."""
     in_folder = path.parent.name in ("test", "tests") and len(path.parts) > 1
     return in_folder or is_test_name(path.name) or plain_stem(path.name) in ("conftest", "tests")

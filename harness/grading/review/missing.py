@@ -14,7 +14,7 @@ from harness.grading.review import library_names
 from harness.sandbox.ending import WorkerEnded
 from harness.sandbox.server import Server
 
-_MISSING = (
+MISSING = (
     re.compile(r"No module named '(?:(?P<module>[\w.]+)\.)?(?P<name>\w+)'(?!; )"),
     re.compile(r"cannot import name '(?P<name>\w+)' from '(?P<module>[\w.]+)'"),
     re.compile(r"(?<!initialized )module '(?P<module>[\w.]+)' has no attribute '(?P<name>\w+)'"),
@@ -49,7 +49,7 @@ class MissingNames:
 
     def explain(self, message: str) -> str:
         """Completes the sentence "The code ...". Empty if the mistake is surely the student's."""
-        if not (found := next(filter(None, (pattern.search(message) for pattern in _MISSING)), None)):
+        if not (found := next(filter(None, (pattern.search(message) for pattern in MISSING)), None)):
             return ""
         module, name = found["module"], found["name"]
         return self._of_library(module, name) if module else self._of_package(name)

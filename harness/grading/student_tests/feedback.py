@@ -2,19 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from statistics import mode
-from typing import NamedTuple
 
 from harness.grading.assignment import Assignment
 from harness.grading.assignment_keys import Feedback
 from harness.grading.intake.submission import Submission
+from harness.grading.student_tests.graded_code import GradedCode, MutantVersions
 from harness.grading.student_tests.messages import ErrorAt
 from harness.grading.student_tests.run_mutants import MutantVerdict
 from harness.grading.student_tests.validation import DroppedEntry, ValidatedSuite
-from harness.mutants.mutant import TIERS, Mutant, Tier, diff_lines
+from harness.grading.student_tests.versions import Version
+from harness.mutants.mutant import TIERS, diff_lines
 from harness.reports.model import CAUGHT, DroppedTest, MutantResult, MutationResult
 
 MAX_DROPS_SHOWN = 50
 DEFAULT_HINT = "Compare more of the outputs and gradients with your own formula, on less regular inputs."
+GENERATED_TITLE = "A small change that a tool made to the solution"
 NOT_RUN = "No test ran to its end on it."
 NOT_RUN_ADVICE = (
     "On some mutants your tests did not load or did not finish, which is no kill. Move any call or assert "
@@ -36,31 +38,34 @@ EXPLANATIONS = {
 }
 
 
-class MutantSources(NamedTuple):
-    """A mutant in the tier that the assignment gives it, with the source of each variant."""
-
-    mutant: Mutant
-    tier: Tier
-    sources: tuple[str, ...]
-
-
 def result_of(
-    target: MutantSources, verdicts: Sequence[MutantVerdict], names: Mapping[str, str], reference: str | None
+    target: MutantVersions,
+    verdicts: Sequence[MutantVerdict],
+    names: Mapping[str, str],
+    code: GradedCode,
+    level: Feedback,
 ) -> MutantResult:
-    """A mutant is killed when all its variants are. With `reference`, the result has a diff."""
+    """A mutant is killed when all its variants are."""
     worst = min(verdicts, key=lambda each: ("survived", "error", "timeout", "killed").index(each.status))
-    caught = worst.status in CAUGHT
-    hint = NOT_RUN if worst.status == "error" else target.mutant.test_hint or DEFAULT_HINT
+    caught, mutant = worst.status in CAUGHT, target.mutant
+    quotes_secret = mutant.generated and code.private and level != "diff"
+    title, hint = (GENERATED_TITLE, "") if quotes_secret else (mutant.title, mutant.test_hint)
+    hint = NOT_RUN if worst.status == "error" else hint or DEFAULT_HINT
     return MutantResult(
-        target.mutant.id,
+        mutant.id,
         target.tier,
         worst.status,
         killed_by=list(dict.fromkeys(names[verdict.test] for verdict in verdicts)) if caught else [],
-        title=target.mutant.title,
-        generated=target.mutant.generated,
+        title=title,
+        generated=mutant.generated,
         hint="" if caught else hint,
-        diff="\n".join(diff_lines(reference, target.sources[verdicts.index(worst)], 2)) if reference else "",
+        diff=_diff(code.reference, target.versions[verdicts.index(worst)]) if level == "diff" else "",
     )
+
+
+def _diff(reference: Version, mutated: Version) -> str:
+    before = dict(reference.files)
+    return "\n".join(line for file, text in mutated.files for line in diff_lines(before[file], text, 2))
 
 
 def summarise(

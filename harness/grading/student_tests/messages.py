@@ -8,28 +8,45 @@ MAX_TESTS = 2000
 MAX_TEXT = 400
 MAX_FAILED_LINES = 50
 HIDDEN_FILE = "<module under test>"  # the file name in its bytecode
-DISGUISE = "_disguised"  # what its public methods pass their results through
+DISGUISE = "_disguised"  # what its public functions and methods pass their results through
 STUB_HELPER = "_module_under_test"  # what the file in its place imports
 Text = Annotated[str, msgspec.Meta(max_length=MAX_TEXT)]
+Surface = dict[str, list[str] | None]  # each public class with its members, and each public function
+
+
+class ShownModule(msgspec.Struct, frozen=True):
+    """One file of the code under test, as tests import it."""
+
+    file: str  # its path in a version
+    surface: Surface
+    names: list[str]  # the first is the solution's own
+    has_part: bool  # otherwise it takes its names only where the student has nothing under them
+    entry: str  # its path in the suite
+    own_name: str  # of the student's module there
+
+
+class Stub(msgspec.Struct, frozen=True):
+    """A file of the suite that leads to the code under test."""
+
+    names: dict[str, tuple[str, str]]  # the file and the name, in a version, that each of these stands for
+    source: str = ""  # the student's own text, which has its other names
+    home: str = ""  # the file of a version that has any that are still lacking
 
 
 class SuiteSetup(msgspec.Struct, frozen=True):
-    """The same for every version of the module. Paths are relative to `folder`."""
+    """The same for every version of the code. Paths are relative to `folder`."""
 
     folder: str
     files: list[str]
     import_roots: list[str]
     start_in: str
-    entry: str  # the module's file
-    # For each file that holds graded names: where its own source is, and what those names are called in it.
-    own_modules: dict[str, tuple[str, dict[str, str]]]
+    modules: list[ShownModule]
+    supplied: list[str]  # the files that are the same in every version, and no secret
+    stubs: dict[str, Stub]
     engine_packages: dict[str, str]  # where the student's own __init__.py of each is
     lost_packages: dict[str, str]  # the folder to find the modules of each in
-    lost_names: list[str]
-    own_name: str  # of the student's module
-    module_names: list[str]  # the first is the contract's own
-    surface: dict[str, list[str] | None]  # each public class with its members, and each public function
-    engine: str  # the package that the import rule limits
+    lost_names: dict[str, str]  # the file of a version that each means
+    engine: str  # the package that the import rule limits, if any
     engine_folder: str  # empty if the module needs none
     allowed_imports: list[str]
     environment: dict[str, str] = {}
@@ -38,8 +55,12 @@ class SuiteSetup(msgspec.Struct, frozen=True):
 
     @property
     def own_folder(self) -> str:
-        """Holds the sources that `own_modules` and `engine_packages` name."""
+        """Holds the sources that `stubs` and `engine_packages` name."""
         return f"{self.folder}-own"
+
+    @property
+    def module_names(self) -> list[str]:
+        return [name for module in self.modules for name in module.names]
 
 
 class ErrorAt(msgspec.Struct, frozen=True):

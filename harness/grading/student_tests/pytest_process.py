@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from harness.base.closing import Closing
-from harness.base.errors import HarnessError
+from harness.base.errors import HarnessError, UsageError
 from harness.grading.student_tests.messages import Collection, ErrorAt, PytestOutcome, SuiteSetup
+from harness.grading.student_tests.privacy import ENDINGS, Redactor
+from harness.grading.student_tests.versions import Version
 from harness.sandbox.ending import WorkerEnded
 from harness.sandbox.wire import GARBLED
 from harness.sandbox.worker import Worker
@@ -31,33 +33,41 @@ class PytestProcess(Closing):
         self,
         worker: Worker,
         setup: SuiteSetup,
-        source: str,
-        pack: Callable[[str], NDArray[np.uint8]],
+        version: Version,
+        pack: Callable[[Version], NDArray[np.uint8]],
         budget: TimeBudget,
+        redactor: Redactor | None,
     ) -> None:
         self._worker = worker
         self._folder = setup.folder
         self._pack = pack
-        self._source = source
+        self._version = version
+        self._redactor = redactor
         self._budget = budget
         self.collection = Collection()
         self.alive = False
         self._charged = 0.0  # for the latest reply
         try:
-            worker.ask(msgspec.to_builtins(setup), {"bytecode": pack(source)}, seconds=60)
+            reply, _ = worker.ask(msgspec.to_builtins(setup), {"bytecode": pack(version)}, seconds=60)
         except WorkerEnded as ended:
             raise HarnessError(f"A version of the reference {ended} as it was loaded.") from None
+        if reply:
+            raise (UsageError if redactor else HarnessError)(  # what is public is ours
+                f"Tests cannot be graded, since {version.label} raises {reply['error']} as it is imported. "
+                "The instructor should run `harness assignment check`."
+            )
 
     def collect(self, seconds: float) -> None:
         try:
-            self.collection = self._receive(Collection, seconds)
+            found = self._receive(Collection, seconds)
+            self.collection = self._redactor.collection(found) if self._redactor else found
         except WorkerEnded as ended:
             self.collection = Collection(failure=self._error_at(ended, "importing the tests", blame=0))
         self.alive = self.collection.failure is None
 
     def run(
         self,
-        source: str,
+        version: Version,
         tests: Sequence[str],
         *,
         until_failure: bool = False,
@@ -68,8 +78,8 @@ class PytestProcess(Closing):
         present = [test for test in tests if self.alive and test in self.collection.tests]
         outcomes = dict.fromkeys(set(tests).difference(present), PytestOutcome("missing"))
         if present:
-            swap = {} if source is self._source else {"bytecode": self._pack(source)}
-            self._source = source
+            swap = {} if version is self._version else {"bytecode": self._pack(version)}
+            self._version = version
             self._worker.send({"tests": present, "until_failure": until_failure}, swap)
         for test in present:
             outcomes[test] = outcome = self._outcome(seconds)
@@ -92,7 +102,8 @@ class PytestProcess(Closing):
             return PytestOutcome("timeout" if ended.kind == "timeout" else "crashed", error_at)
         self._budget.left -= max(0, outcome.seconds - self._charged)
         seconds, failed_lines = max(outcome.seconds, self._charged), len(self.collection.failed_lines)
-        return msgspec.structs.replace(outcome, seconds=seconds, failed_lines=failed_lines)
+        error_at = self._redactor.error_at(outcome.error_at) if self._redactor else outcome.error_at
+        return msgspec.structs.replace(outcome, seconds=seconds, failed_lines=failed_lines, error_at=error_at)
 
     def _receive(self, kind: type[Reply], seconds: float | None) -> Reply:
         before = self._worker.charged
@@ -100,6 +111,10 @@ class PytestProcess(Closing):
             return msgspec.convert(self._worker.receive(seconds)[0], kind)
         except (msgspec.ValidationError, UnicodeError):
             raise WorkerEnded("protocol", GARBLED, []) from None
+        except HarnessError:
+            if not self._redactor:
+                raise
+            raise HarnessError("A worker failed as it ran the tests.") from None  # it may quote the tests
         finally:
             self._charged = self._worker.charged - before
             self._budget.left -= self._charged
@@ -108,4 +123,7 @@ class PytestProcess(Closing):
         """`blame` picks among the suite's own frames, outermost first."""
         own = [(file, line) for file, line, _ in ended.stack if file.startswith(self._folder)] or [("", 0)]
         file, line = own[blame]
-        return ErrorAt(f"{subject} {ended.message}", file[len(self._folder) + 1 :], line)
+        file = file[len(self._folder) + 1 :]
+        if self._redactor:
+            return self._redactor.located(f"{subject} {ENDINGS[ended.kind]}", file, line)
+        return ErrorAt(f"{subject} {ended.message}", file, line)

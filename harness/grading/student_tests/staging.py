@@ -17,9 +17,11 @@ from harness.grading.intake.submission import Submission
 from harness.grading.student_tests import WORKER_MODULE
 from harness.grading.student_tests.contents import own_sources, suite_contents, suite_setup
 from harness.grading.student_tests.given import GivenFiles
+from harness.grading.student_tests.graded_code import GradedCode
 from harness.grading.student_tests.messages import PytestOutcome
+from harness.grading.student_tests.privacy import Redactor
 from harness.grading.student_tests.pytest_process import PytestProcess, TimeBudget
-from harness.grading.student_tests.versions import Versions
+from harness.grading.student_tests.versions import Version, Versions
 from harness.sandbox.server import Server
 
 # In multiples of the assignment's limit for one test.
@@ -31,32 +33,32 @@ class Staging(Closing):
     """Starts pytest processes, each with a copy of a student's tests."""
 
     def __init__(
-        self,
-        submission: Submission,
-        assignment: Assignment,
-        server: Server,
-        reference: str,
-        mutants: Sequence[str],
+        self, submission: Submission, assignment: Assignment, server: Server, code: GradedCode
     ) -> None:
         self.limits = assignment.limits
         self.budget = TimeBudget(GRADE_TIME * self.limits.seconds)
         self._server = server
-        self._setup = suite_setup(submission, assignment, reference)
-        self.files = list(self._setup.files)
         with _as_our_fault():
-            self._contents = suite_contents(submission, assignment.folder.parts[0].layout)
-            self._own_sources = own_sources(submission)
+            self._setup = suite_setup(submission, assignment, code)
+            self._contents = suite_contents(submission, self._setup)
+            self._own_sources = own_sources(submission, self._setup)
             self._given = GivenFiles(assignment.tests)
+        self.files = list(self._setup.files)
+        written = self._contents | self._own_sources
+        self.sources = {
+            str(at): data.decode(errors="replace") for at, data in written.items() if at.suffix == ".py"
+        }
+        self.redactor = Redactor(self.sources) if code.private else None
         # The order of the mutants: the same for the same suite, and unknown without the assignment's seed.
         content = hashlib.sha256(b"".join(self._contents.values()))
         seed = f"{assignment.seed} {content.hexdigest()}"
         self.random = Random(seed)
-        self._versions = Versions(reference, mutants, str(assignment.seed), seed)
+        self._versions = Versions(code.reference, code.mutated, str(assignment.seed), seed)
 
     def close(self) -> None:
         self._given.close()
 
-    def open(self, source: str, seed: int = 0, files: Sequence[str] | None = None) -> PytestProcess:
+    def open(self, version: Version, seed: int = 0, files: Sequence[str] | None = None) -> PytestProcess:
         self.budget.left -= START_SECONDS
         with ExitStack() as on_failure:
             readable = [*BUNDLED.values(), *filter(None, [self._given.folder])]
@@ -76,19 +78,19 @@ class Staging(Closing):
                 _write(Path(setup.own_folder), self._own_sources)
                 self._given.show_in(Path(setup.folder, setup.start_in))
             pack = partial(self._versions.packed, salt=Random(self.random.random()))
-            process = PytestProcess(worker, setup, source, pack, self.budget)
+            process = PytestProcess(worker, setup, version, pack, self.budget, self.redactor)
             process.collect(IMPORT_TIME * self.limits.seconds)
             on_failure.pop_all()
         return process
 
     def run_fresh(
-        self, source: str, tests: Sequence[str], seed: int = 0, *, until_failure: bool = False
+        self, version: Version, tests: Sequence[str], seed: int = 0, *, until_failure: bool = False
     ) -> dict[str, PytestOutcome]:
         """What a new pytest process would say. After a test that ends its worker, another takes over."""
         outcomes: dict[str, PytestOutcome] = {}
         while (rest := [test for test in tests if test not in outcomes]) and self.budget.left > 0:
-            with self.open(source, seed) as process:
-                outcomes |= process.run(source, rest, until_failure=until_failure)
+            with self.open(version, seed) as process:
+                outcomes |= process.run(version, rest, until_failure=until_failure)
             if until_failure and any(one.status in ("failed", "timeout") for one in outcomes.values()):
                 break
         return outcomes

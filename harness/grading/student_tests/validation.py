@@ -7,6 +7,8 @@ from typing import NamedTuple
 from harness.grading.student_tests.messages import MAX_TESTS, ErrorAt, PytestOutcome
 from harness.grading.student_tests.pytest_process import PytestProcess, TimeBudget
 from harness.grading.student_tests.staging import SUITE_TIME, Staging
+from harness.grading.student_tests.tolerances import has_tolerance
+from harness.grading.student_tests.versions import Version
 
 SEEDS = 6  # tried before a suspect test is called wrong, or is trusted
 MAX_CRASHES = 5
@@ -24,7 +26,7 @@ class DroppedEntry(NamedTuple):
 class ValidatedSuite:
     """`valid` holds the keys of the tests that still count, in pytest's order."""
 
-    def __init__(self, staging: Staging, reference: str, rewrites: Sequence[str]) -> None:
+    def __init__(self, staging: Staging, reference: Version, rewrites: Sequence[Version]) -> None:
         self.staging = staging
         self.reference = reference
         self.rewrites = rewrites
@@ -66,17 +68,17 @@ class ValidatedSuite:
 
     def examine(self) -> None:
         """Tries each right version in a new worker, until no more tests fall: one may have needed another."""
-        trials = [(self.reference, seed) for seed in range(SEEDS)] + [(source, 0) for source in self.rewrites]
+        trials = [(self.reference, seed) for seed in range(SEEDS)] + [(each, 0) for each in self.rewrites]
         before = None
         while self.valid and before != len(self.valid):
             before = len(self.valid)
-            for source, seed in trials:
-                outcomes = self.staging.run_fresh(source, self.valid, seed)
+            for version, seed in trials:
+                outcomes = self.staging.run_fresh(version, self.valid, seed)
                 for test in [test for test in self.valid if test in outcomes]:
-                    if outcomes[test].status != "passed":
-                        reason = "flaky" if source is self.reference else "too tight"
+                    if not self._holds(outcomes[test], version):
+                        reason = "flaky" if version is self.reference else "too tight"
                         self.drop(test, reason, outcomes[test].error_at)
-                if source is self.reference and seed == 0:
+                if version is self.reference and seed == 0:
                     self._measure(outcomes)
         if self.staging.budget.left <= 0:
             self._drop_as_slow(self.valid)
@@ -110,7 +112,8 @@ class ValidatedSuite:
 
     def _note(self, process: PytestProcess) -> None:
         found = process.collection
-        self.names = dict(found.tests)
+        redactor = self.staging.redactor
+        self.names = redactor.test_names(found.tests) if redactor else dict(found.tests)
         self.valid = list(found.tests)
         self.failed_lines = found.failed_lines
         self._uses_module_on_import = found.calls > 0
@@ -119,7 +122,8 @@ class ValidatedSuite:
                 self._note_drop(file, reason, error_at)
         if found.left_out:
             why = ErrorAt(f"only the first {MAX_TESTS} tests are run")
-            self.dropped.append(DroppedEntry(f"{found.left_out} more tests", "over the limit", why))
+            name = "the other tests" if redactor else f"{found.left_out} more tests"  # a number can hold text
+            self.dropped.append(DroppedEntry(name, "over the limit", why))
 
     def _note_drop(self, name: str, reason: str, error_at: ErrorAt) -> None:
         self.dropped.append(DroppedEntry(name, error_at.reason or reason, error_at))
@@ -159,8 +163,20 @@ class ValidatedSuite:
         self._measure(first)
         if self._uses_module_on_import or not self.valid or not self.all_pass(first):
             return False
-        rights = (self.reference, *self.rewrites)
-        return all(self.all_pass(process.run(right, self.valid, until_failure=True)) for right in rights)
+        return all(self._passes(process, right) for right in (self.reference, *self.rewrites))
+
+    def _passes(self, process: PytestProcess, right: Version) -> bool:
+        outcomes = process.run(right, self.valid, until_failure=not right.rounded)
+        if right.rounded:
+            return sum(self._holds(outcome, right) for outcome in outcomes.values()) == len(self.valid)
+        return self.all_pass(outcomes)
+
+    def _holds(self, outcome: PytestOutcome, right: Version) -> bool:
+        """A test that allows for rounding is not blamed where one last bit happens to pass its tolerance."""
+        at = outcome.error_at
+        if right.rounded and outcome.status == "failed" and at.text.startswith("AssertionError"):
+            return has_tolerance(self.staging.sources.get(PurePath(at.file).as_posix(), ""), at.line)
+        return outcome.status == "passed"
 
     def all_pass(self, outcomes: dict[str, PytestOutcome]) -> bool:
         """Every valid test passed, and together they used the module as much as in a clean run."""

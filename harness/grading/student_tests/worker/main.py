@@ -33,10 +33,14 @@ def serve(channel: Channel) -> None:
     seed_everything(setup.seed)
     if setup.engine_folder:
         sys.path.insert(0, setup.engine_folder)
-    facade = Facade(setup.module_names[0], setup.surface)
-    facade.load(arrays.pop("bytecode").tobytes())
+    facade = Facade(setup)
+    try:
+        facade.load(arrays.pop("bytecode").tobytes())
+    except Exception as error:
+        channel.send({"error": type(error).__name__})  # its message may quote private code
+        return
     runner = StatementRunner()
-    imports.provide(facade.module, setup, runner)
+    imports.provide(facade, setup, runner)
     folder = Path(setup.folder)
     settings = folder.with_name("pytest.ini")  # ours, so that the student's is not read
     settings.write_text(f"[pytest]\ncache_dir = {folder.with_name('cache')}\n")

@@ -11,10 +11,10 @@ import symtable
 from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from pathlib import Path
-from types import ModuleType
 from typing import Any, NamedTuple
 
 from harness.grading.student_tests.messages import SuiteSetup
+from harness.grading.student_tests.worker.facade import Facade
 from harness.grading.student_tests.worker.statements import (
     Definition,
     StatementRunner,
@@ -30,7 +30,7 @@ _CHANGES_LIBRARY = re.compile(r"^sys\.path|^os\.environ|seed|\.set")
 class OwnModules:
     """Makes a module's namespace stand for one of the student's files."""
 
-    def __init__(self, facade: ModuleType, setup: SuiteSetup, runner: StatementRunner) -> None:
+    def __init__(self, facade: Facade, setup: SuiteSetup, runner: StatementRunner) -> None:
         self._facade = facade
         self._setup = setup
         self._runner = runner
@@ -38,45 +38,50 @@ class OwnModules:
 
     def fill(self, namespace: dict[str, Any], path: str) -> None:
         """The stub at `path` calls this, however it is run."""
-        source, _ = self._setup.own_modules.get(path, ("", {}))
-        graded = self._graded(path)
+        stub, graded = self._setup.stubs[path], self._graded(path)
         namespace.update(graded)
-        if source:
-            self.extend(namespace, source, namespace.get("__package__") or "", graded)
+        if stub.source or stub.home:
+            self.extend(namespace, stub.source, namespace.get("__package__") or "", graded, stub.home)
         # After exec or runpy, no module is there to be asked for a name.
         if not namespace.get("__spec__") or Path(namespace.get("__file__", "")).name != Path(path).name:
             supply = namespace.pop("__getattr__", None)
             namespace.update({name: supply(name) for name in (supply("__all__") if supply else ())})
 
-    def extend(self, namespace: dict[str, Any], source: str, package: str, graded: dict[str, Any]) -> None:
-        if source not in self._files:
+    def extend(
+        self, namespace: dict[str, Any], source: str, package: str, graded: dict[str, Any], home: str = ""
+    ) -> None:
+        if source and source not in self._files:
             file = str(Path(self._setup.folder, source))
             own = {"__name__": namespace.get("__name__"), "__file__": file, "__package__": package, **graded}
             self._files[source] = _OwnFile(Path(self._setup.own_folder, source), own, graded, self._runner)
-        namespace["__getattr__"] = partial(self._supply, self._files[source], namespace)
+        namespace["__getattr__"] = partial(self._supply, self._files.get(source), home, namespace)
 
     def statements(self, file: str, namespace: dict[str, Any]) -> list[ast.stmt]:
         """Of a file of the suite. A copy of the module that is pasted above the tests gives way to ours."""
         body = ast.parse(Path(file).read_bytes(), file).body
         relative = Path(os.path.relpath(file, self._setup.folder)).as_posix()
-        if relative not in self._setup.files or relative not in self._setup.own_modules:
+        if relative not in self._setup.files or relative not in self._setup.stubs:
             return body
         namespace.update(graded := self._graded(relative))
         return [node for node in body if bound_names(node).isdisjoint(graded)]
 
     def _graded(self, path: str) -> dict[str, Any]:
-        _, names = self._setup.own_modules.get(path, ("", {name: name for name in self._setup.surface}))
-        ours = vars(self._facade)
-        return {name: ours[graded] for name, graded in names.items() if graded in ours}
+        return {name: self._facade.shown[place] for name, place in self._setup.stubs[path].names.items()}
 
-    def _supply(self, file: "_OwnFile", namespace: dict[str, Any], name: str) -> Any:
+    def _supply(self, file: "_OwnFile | None", home: str, namespace: dict[str, Any], name: str) -> Any:
+        own = file.namespace if file else {}
         if name == "__all__":
-            file.define(name for name in self._undefined_names if not name.startswith("_"))
-            return [name for name in {**namespace, **file.namespace} if not name.startswith("_")]
-        if not name.startswith("__") or name in ("__version__", "__author__"):
+            wanted = [name for name in self._undefined_names if not name.startswith("_")]
+            if file:
+                file.define(wanted)
+            ours = [name for name in wanted if self._facade.has(home, name)]
+            return [name for name in dict.fromkeys([*namespace, *own, *ours]) if not name.startswith("_")]
+        if file and (not name.startswith("__") or name in ("__version__", "__author__")):
             file.define([name])
-            if name in file.namespace:
-                return file.namespace[name]
+            if name in own:
+                return own[name]
+        if self._facade.has(home, name):
+            return self._facade.value(home, name)
         raise AttributeError(f"module {namespace.get('__name__')!r} has no attribute {name!r}")
 
     @cached_property
