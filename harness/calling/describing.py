@@ -2,9 +2,11 @@
 
 import ast
 import inspect
+import sys
 import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import is_dataclass
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
@@ -45,7 +47,7 @@ class Definition(msgspec.Struct):
     init: list[DeclaredArgument]
     call: list[DeclaredArgument]
     methods: dict[str, list[DeclaredArgument]]  # the public ones that the user wrote
-    configs: dict[str, ConfigClass]  # by argument of the constructor
+    configs: list[ConfigClass]
     sources: list[DefinitionText]  # its own, then all of the user's that it refers to
 
 
@@ -70,12 +72,12 @@ def _definition(module: ModuleType, name: str, framework: str, roots: Sequence[s
     sources = list(_reached(target, roots))
     if not isinstance(target, type):
         call = arguments_of(getattr(target, "forward", target))
-        return Definition(name, framework, False, "", [], call, {}, {}, sources)
+        return Definition(name, framework, False, "", [], call, {}, [], sources)
     written = [base for base in target.__mro__ if base is target or _is_in(base, roots)]
     public = dict.fromkeys(name for base in written for name in vars(base) if name[0] != "_")
     methods = {name: _passed(target, name) for name in public if inspect.isfunction(getattr(target, name))}
     method, init = entry_method(target), _passed(target, "__init__")
-    configs = {each.name: found for each in init if (found := _config_class(module, each))}
+    configs = _config_classes(module, roots)
     return Definition(name, framework, True, method, init, _passed(target, method), methods, configs, sources)
 
 
@@ -85,22 +87,28 @@ def _passed(target: type, method: str) -> list[DeclaredArgument]:
     return arguments_of(getattr(target, method, None))[0 if is_static else 1 :]
 
 
-def _config_class(module: ModuleType, argument: DeclaredArgument) -> ConfigClass | None:
-    """The class that the annotation names, or else the module's only one that is named like a config."""
-    classes = {name: value for name, value in vars(module).items() if isinstance(value, type)}
-    likely = [kind for name, kind in classes.items() if name.lower().endswith(_CONFIG_SUFFIXES)]
-    kind = classes.get(argument.kind) or (likely[0] if len(likely) == 1 else None)
-    if kind is None or inspect.isabstract(kind) or kind.__module__ in ("typing", "types", "argparse"):
-        return None
-    new = kind.__name__ if kind.__module__ == module.__name__ else f"{kind.__module__}:{kind.__name__}"
-    return ConfigClass(new, arguments_of(kind), [name for name in dir(kind) if name[0] != "_"])
+def _config_classes(module: ModuleType, roots: Sequence[str]) -> list[ConfigClass]:
+    """Those that the module names or that the user's other modules define, if they are named like configs."""
+    others = [
+        each for each in list(sys.modules.values()) if isinstance(each, ModuleType) and _is_own(each, roots)
+    ]
+    found = []
+    for kind in dict.fromkeys(
+        v for each in (module, *others) for v in vars(each).values() if isinstance(v, type)
+    ):
+        if is_dataclass(kind) or kind.__name__.lower().endswith(_CONFIG_SUFFIXES):
+            home = "" if kind.__module__ == module.__name__ else f"{kind.__module__}:"
+            attributes = [name for name in dir(kind) if name[0] != "_"]
+            found.append(ConfigClass(home + kind.__name__, arguments_of(kind), attributes))
+    return found
 
 
 def _is_in(code: Any, roots: Sequence[str]) -> bool:
-    try:
-        file = Path(inspect.getfile(inspect.unwrap(code)))
-    except (TypeError, OSError):
-        return False
+    return _is_own(sys.modules.get(getattr(code, "__module__", "")), roots)
+
+
+def _is_own(module: ModuleType | None, roots: Sequence[str]) -> bool:
+    file = Path(str(vars(module).get("__file__") if module else ""))
     return any(file.is_relative_to(r) and "site-packages" not in file.relative_to(r).parts for r in roots)
 
 
@@ -108,11 +116,11 @@ def _reached(target: Any, roots: Sequence[str]) -> Iterator[DefinitionText]:
     pending = [target]
     for code in pending:
         try:
-            text = textwrap.dedent(inspect.getsource(code))
+            text, file = textwrap.dedent(inspect.getsource(code)), inspect.getfile(inspect.unwrap(code))
             tree = ast.parse(text)
         except (TypeError, OSError, SyntaxError):
             continue
-        yield DefinitionText(inspect.getfile(inspect.unwrap(code)), code.__name__, text)
+        yield DefinitionText(file, code.__name__, text)
         for other in _named_in(tree, inspect.getmodule(code)):
             is_new = len(pending) < _MOST_REACHED and not any(other is each for each in pending)
             if is_new and _is_code(other) and _is_in(other, roots):

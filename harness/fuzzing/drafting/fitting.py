@@ -8,7 +8,7 @@ from harness.fuzzing.drafting.guess import Guess
 from harness.fuzzing.drafting.names import likeness
 from harness.fuzzing.drafting.refining import refined, with_likeliest_masks
 from harness.fuzzing.drafting.roles import DEFAULT
-from harness.fuzzing.drafting.search import Progress, search
+from harness.fuzzing.drafting.search import Progress, search, with_likeliest_call
 from harness.fuzzing.drafting.slots import Interface, Slot
 from harness.fuzzing.drafting.terms import with_terms
 from harness.fuzzing.drafting.trials import Trials
@@ -54,7 +54,8 @@ def fitted(trials: Trials, interface: Interface, forms: Sequence[Form]) -> Draft
     if not (found := search(trials, interface, forms)):
         return None
     if found.progress < Progress.NUMBERS:
-        return Draft(with_likeliest_masks(trials, found.guess), found.progress)
+        guess = found.guess if found.progress >= Progress.CALL else with_likeliest_call(found.guess)
+        return Draft(with_likeliest_masks(trials, guess), found.progress)
     guess, unsettled = refined(trials, found.guess)
     if unsettled and not guess.has_mask:
         guess = with_likeliest_masks(trials, guess)

@@ -6,6 +6,7 @@ from functools import cache
 _NO_WEIGHT = r"^(?!.*\b(w|weights?|proj|b|bias|mask|len|dim)\b).*\b"
 _WEIGHT = r"^(?=.*\b(w|weights?|kernel|matrix|proj)\b)(?!.*\b(b|bias)\b).*\b"
 _BIAS = r"^(?=.*\b(b|bias)\b).*\b"
+_NO_SIZE = r"^(?!.*\b(layers?|dropout|pdrop|act|states|max)\b).*\b"
 _LAYERS = {"q": "q|query|queries", "k": "k|key|keys", "v": "v|value|values", "o": "o|out|output"}
 _WIDTH = "dim|size|width|d|features|channels|units"
 _HEAD_WIDTH = rf"head ({_WIDTH})|(d|dim|size per) (head|k|h|q|kv|qk)|dk|dh|depth"
@@ -34,7 +35,7 @@ _CALLED = {
     "Dq": (_DECODER, "s|hidden"),
     "Dk": (_ENCODER, "h|hidden"),
     "A": ("a|attn|att|attention|units|inner", "hidden|hiddens"),
-    "E": (r"(n )?(embed|embd|emb|embedding|model|hidden|hiddens)|^(dim|width|e|c)$|d (in|out)", _WIDTH),
+    "E": (rf"{_NO_SIZE}(embed|embd|emb|embedding|model|hidden|hiddens)|^(dim|width|e|c)$|d (in|out)", _WIDTH),
     "H": (r"^(?!.*\b(kv|key|per|dim|size|d|width)\b).*\b(heads?|nheads?)|^(h|nh)$", "n"),
     "Hkv": ("(kv|key value) (heads?|groups)|n kv", "groups"),
     "D": (_HEAD_WIDTH, _WIDTH),

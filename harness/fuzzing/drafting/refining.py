@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Literal
 
+from harness.base.expressions import names_in
 from harness.fuzzing.drafting.guess import Guess
 from harness.fuzzing.drafting.names import likeness
 from harness.fuzzing.drafting.ranking import combinations
@@ -24,11 +25,11 @@ _UNSEEN = re.compile(r"dropout|max_positions|[\d.]+")  # entries that change no 
 def refined(trials: Trials, guess: Guess) -> tuple[Guess, list[Slot]]:
     """Also gives the slots that are named as masks, and that no form of mask explains."""
     agreeing = trials.matched(guess, masked=any(map(is_mask, guess.form.arrays)))[1]
+    guess = _without_needless_sizes(trials, guess, agreeing)
     unsettled: list[Slot] = []
     given = guess.entries.items()
     masks = [slot for slot, entry in given if is_mask(entry) or (entry == "None" and _named_as_mask(slot))]
     masks = [slot for slot in masks if guess.entries[slot] not in guess.form.arrays]
-    # A limit or a rate that is passed needs no mask to be settled first, and a mask may need the limit.
     groups = [masks] * bool(masks) + [[slot] for slot, entry in given if entry == DEFAULT]
     for slots in groups:
         for candidate in _candidates(trials, guess, slots):
@@ -39,6 +40,15 @@ def refined(trials: Trials, guess: Guess) -> tuple[Guess, list[Slot]]:
         else:
             unsettled += filter(_named_as_mask, slots) if guess.form.masks else ()
     return _square_if_causal(guess), unsettled
+
+
+def _without_needless_sizes(trials: Trials, guess: Guess, agreeing: set[Key]) -> Guess:
+    """A size that went to an argument on a weak sign, and that changes nothing, went to the wrong one."""
+    for slot, entry in guess.entries.items():
+        if not slot.required and entry in guess.form.numbers and likeness(entry, slot.name) < 1:
+            without, found = trials.matched(guess.given([slot], [DEFAULT]), masked=False)
+            guess = without if found >= agreeing else guess
+    return guess
 
 
 def with_likeliest_masks(trials: Trials, guess: Guess) -> Guess:
@@ -72,7 +82,9 @@ def _candidates(trials: Trials, guess: Guess, slots: Sequence[Slot]) -> Iterator
     for _, entries in islice(combinations(options, ()), _MOST_TRIED):
         if masks_overlap([*others, *entries]):
             continue
-        candidate = guess.given(slots, entries)
+        passed = {name for entry in entries for name in names_in(entry) or ()} - guess.form.options.keys()
+        fixed = {name: value for name, value in guess.options.items() if name not in passed}
+        candidate = replace(guess, options=fixed).given(slots, entries)
         if entries[0] in ("True", "False", CACHE):
             candidate = _with_returns(trials, candidate)
         is_added = any(entry.startswith("additive_mask") for entry in entries)
@@ -94,14 +106,17 @@ def _with_returns(trials: Trials, guess: Guess) -> Guess:
 def _fill(guess: Guess, slots: Sequence[Slot]) -> float | Literal["min"] | None:
     """What the code's own text, or else that of the files around it, says an additive mask holds."""
     notes = " ".join(slot.notes for slot in slots)
-    for text in (notes, guess.interface.text, guess.interface.surroundings):
+    code = guess.interface.text + guess.interface.surroundings
+    # A number that the code itself fills scores with says nothing of what it is given.
+    made = re.findall(r"\*\s*\(?(-\s*[\w+]+|\w+\.finfo.*)|(-\s*10[_,]?000\b)", code)
+    for text in (notes, *map("".join, made)):
         if found := _FILL.search(text):
             return -float(re.sub("[_,]", "", found[1]))
-        if re.search(r"finfo\([^\n]*\)\.min", text):
+        if re.search(r"finfo\(.*\)\.min", text):
             return "min"
-        if re.search(r"""-[\w.("']*inf\b""", text):
-            break
-    return -1e4 if re.search("large negative", notes) else None
+        if re.search(r"\binf", text):
+            return None
+    return -1e4 if "large negative" in notes else None
 
 
 def _square_if_causal(guess: Guess) -> Guess:

@@ -48,6 +48,7 @@ _CONSTANTS = (
     ("", "float", ("1e-5",)),
 )
 _ADDED = r"\badd(ed|itive)?\b|-inf|-1e\d|-10000|bias|penalty"
+_MAKES_ADDED = r"[aA]dditive (attention )?mask|-\s*10[_,]?000\b"
 _HIDES = r"\b(pad|padding|ignore|ignored|blocked|hidden|hide)\b"
 
 
@@ -69,7 +70,7 @@ def is_mask(entry: str) -> bool:
 
 
 def choices(interface: Interface, form: Form, signature: Signature, slot: Slot) -> list[Choice]:
-    """The cheapest first. An optional slot's masks and options are left for `refinements`."""
+    """The cheapest first. An optional slot's masks and most options are left for `refinements`."""
     if (
         slot.required and slot.place == "init" and is_config(slot.name)
     ):  # of which no field is seen to be read
@@ -82,7 +83,9 @@ def choices(interface: Interface, form: Form, signature: Signature, slot: Slot) 
         found += [Choice(-0.1, "None")] if form.masks and _cost("mask", slot) < BLIND else []
     else:
         found = [each for each in found if each.cost < BLIND or slot.kind == "int" or slot.default == "None"]
-        found.append(Choice(0.8, DEFAULT))
+        early = ("dropout", str(DROPOUT), "max_positions") if slot.place != "call" else ()
+        named = (each for each in refinements(interface, form, signature, slot) if each.cost < _NAMED)
+        found += [*(each for each in named if each.entry in early), Choice(0.8, DEFAULT)]
     if slot.place == "call":  # an argument that nothing explains is most likely one of the arrays
         found = [
             Choice(c.cost + _UNLIKELY[is_mask(c.entry)] * (c.cost >= BLIND), c.entry)
@@ -99,7 +102,7 @@ def refinements(interface: Interface, form: Form, signature: Signature, slot: Sl
     """The masks, the further arrays and the settings that a slot may stand for."""
     found = list(_arrays(form, slot, [e for e in form.extras if _has_array(signature, e)]))
     if slot.place == "call" and _holds(slot, "array"):
-        found += _masks(form, slot)
+        found += _masks(interface, form, slot)
         if "offset" in signature.variables:
             found.append(Choice(_cost(CACHE, slot), CACHE))
     known = {*signature.options, *signature.roles, *signature.variables}
@@ -179,9 +182,13 @@ def mask_by_name(slot: Slot) -> str:
     )
 
 
-def _masks(form: Form, slot: Slot) -> Iterator[Choice]:
+def _masks(interface: Interface, form: Form, slot: Slot) -> Iterator[Choice]:
     cost, likeliest = _cost("mask", slot), mask_by_name(slot)
-    is_added = likeliest == "additive_mask" or re.search(_ADDED, slot.notes.lower())
+    # Code that only looks for what is not 0 takes a pad mask and an additive one alike.
+    is_said = re.search(_ADDED, slot.notes.lower()) or re.search(
+        _MAKES_ADDED, interface.text + interface.surroundings
+    )
+    is_added = likeliest == "additive_mask" or (is_said and not re.search(r"\bTrue\b|[bB]ool", slot.notes))
     kinds = {"keep_mask": "", "pad_mask": "", "additive_mask": ""}
     for at, (name, cast) in enumerate(
         [*kinds.items(), ("keep_mask", " as float"), ("pad_mask", " as float")]

@@ -82,6 +82,12 @@ def search(trials: Trials, interface: Interface, forms: Sequence[Form]) -> Found
     return best
 
 
+def with_likeliest_call(guess: Guess) -> Guess:
+    """For code that could not be built, so that no call was tried."""
+    entries = next((found for _, found in _filled(guess, ("call",), guess.form.arrays)), {})
+    return replace(guess, entries={**guess.entries, **entries})
+
+
 def likely_forms(interface: Interface, family: str = "") -> list[Form]:
     """Those of `family`, or else those of which the code's text has some sign."""
     if family:
@@ -114,7 +120,7 @@ class _Stages:
         found = []
         if not self._may_hold(guess):
             return iter(())
-        for cost, entries in islice(self._filled(guess, ("init", "config"), ()), _MOST_CONSTRUCTORS):
+        for cost, entries in islice(_filled(guess, ("init", "config"), ()), _MOST_CONSTRUCTORS):
             told = [axis for axis in guess.form.built_from if axis in entries.values()]
             ways = [(0.0, axis) for axis in told] + [(0.2, "")] + [(0.5, f"2 * {axis}") for axis in told]
             untold = [axis for axis in guess.form.built_from if axis not in told]
@@ -128,7 +134,7 @@ class _Stages:
     def calls(self, guess: Guess) -> Iterator[tuple[float, Guess]]:
         if not guess.interface.definition.is_class or self._can_be_built(guess):
             if guess.form not in self._calls:  # they are the same for every constructor
-                self._calls[guess.form] = self._filled(guess, ("call", "setter"), guess.form.arrays)
+                self._calls[guess.form] = _filled(guess, ("call", "setter"), guess.form.arrays)
             self._calls[guess.form], found = tee(self._calls[guess.form])
             yield from (
                 (cost, replace(guess, entries={**guess.entries, **entries})) for cost, entries in found
@@ -162,24 +168,6 @@ class _Stages:
             ]
             yield 0.0, replace(guess, returns=kept)
 
-    def _filled(
-        self, guess: Guess, places: Sequence[str], needed: Sequence[str]
-    ) -> Iterator[tuple[float, dict[Slot, str]]]:
-        interface, signature = guess.interface, load_family(guess.form.family).formula.signature
-        takes_weights = any(entry.partition(":")[0] in signature.parameters for entry in guess.form.arrays)
-        slots = [s for s in interface.slots if s.place in places and (takes_weights or s.place != "setter")]
-        options = [choices(interface, guess.form, signature, slot) for slot in slots]
-        # Slots that the arrays leave over, and that nothing explains, would multiply the guesses.
-        is_open = [
-            slot.required and all(c.cost >= BLIND or c.entry in needed for c in each)
-            for slot, each in zip(slots, options, strict=True)
-        ]
-        if len(slots) < len(needed) or ("call" in places and sum(is_open) > len(needed) + _MOST_UNEXPLAINED):
-            return
-        for cost, entries in combinations(options, needed):
-            if not masks_overlap(entries):
-                yield cost, dict(zip(slots, entries, strict=True))
-
     def _can_be_built(self, guess: Guess) -> bool:
         """With parameters of the right shapes. Many forms differ in nothing that bears on that."""
         form = guess.form
@@ -207,6 +195,25 @@ class _Stages:
         if _has_setter(guess):
             return [(0.0, {})]
         return parameter_maps(trial.spec.signature, guess.form.layers, trial.sizes, shapes, self._spare)
+
+
+def _filled(
+    guess: Guess, places: Sequence[str], needed: Sequence[str]
+) -> Iterator[tuple[float, dict[Slot, str]]]:
+    interface, signature = guess.interface, load_family(guess.form.family).formula.signature
+    takes_weights = any(entry.partition(":")[0] in signature.parameters for entry in guess.form.arrays)
+    slots = [s for s in interface.slots if s.place in places and (takes_weights or s.place != "setter")]
+    options = [choices(interface, guess.form, signature, slot) for slot in slots]
+    # Slots that the arrays leave over, and that nothing explains, would multiply the guesses.
+    is_open = [
+        slot.required and all(c.cost >= BLIND or c.entry in needed for c in each)
+        for slot, each in zip(slots, options, strict=True)
+    ]
+    if len(slots) < len(needed) or ("call" in places and sum(is_open) > len(needed) + _MOST_UNEXPLAINED):
+        return
+    for cost, entries in combinations(options, needed):
+        if not masks_overlap(entries):
+            yield cost, dict(zip(slots, entries, strict=True))
 
 
 def _has_setter(guess: Guess) -> bool:

@@ -9,7 +9,7 @@ from typing import Literal
 
 from harness.calling.describing import Definition
 from harness.calling.inspection import DeclaredArgument
-from harness.fuzzing.drafting.names import words_of
+from harness.fuzzing.drafting.names import likeness, words_of
 
 Place = Literal["init", "config", "call", "setter"]
 NAMESPACE = "types:SimpleNamespace"
@@ -115,14 +115,19 @@ class Interface:
         is_named = is_config(argument.name)
         if not read or not (argument.required or is_named) or (_ARRAY_ATTRIBUTES & {*read} and not is_named):
             return []
-        kind = None if by_key else self.definition.configs.get(argument.name)
-        if kind and kind.arguments and {*read} <= {*kind.attributes, *(each.name for each in kind.arguments)}:
+        fitting = [
+            c for c in self.definition.configs if {*read} <= {*c.attributes, *(a.name for a in c.arguments)}
+        ]
+        fitting.sort(key=lambda each: each.new.rpartition(":")[2] != argument.kind)
+        if not by_key and fitting and (kind := fitting[0]).arguments:
             self.configs[argument.name] = kind.new
-            anywhere = {
-                n.attr for n in self._nodes if isinstance(n, ast.Attribute) and type(n.ctx) is ast.Load
-            }
             is_derived = not {*read} <= {each.name for each in kind.arguments}
-            return [each for each in kind.arguments if each.required or is_derived or each.name in anywhere]
+            # A head's width must agree with the other sizes, for code that does read it.
+            return [
+                a
+                for a in kind.arguments
+                if a.required or is_derived or a.name in read or likeness("D", a.name) == 1
+            ]
         self.configs[argument.name] = "" if by_key else NAMESPACE
         return [DeclaredArgument(field, True, True, "") for field in read]
 

@@ -8,13 +8,14 @@ from itertools import permutations
 from harness.calling.binding import LayerBackward
 from harness.fuzzing.drafting.guess import Guess
 from harness.fuzzing.drafting.parameter_maps import bias_for
-from harness.fuzzing.drafting.roles import is_mask
+from harness.fuzzing.drafting.roles import DEFAULT, is_mask
 from harness.fuzzing.drafting.slots import SETTER
 from harness.fuzzing.drafting.trials import Trials
 from harness.properties.families import load_family
-from harness.spec import WEIGHTS, Gradient
+from harness.spec import QUERIES, SOURCE, WEIGHTS, Gradient
 
 _BACKWARD = "backward"
+_LONGEST_BY_HAND = 24
 
 
 def with_terms(trials: Trials, guess: Guess) -> Guess:
@@ -33,6 +34,10 @@ def _with_optional(trials: Trials, guess: Guess) -> Guess:
     ]
     needed = {entry.partition(":")[0] for slot, entry in passed if slot.default != "None"}
     names = [name for _, entry in passed if (name := entry.partition(":")[0]) not in needed]
+    for slot, entry in guess.entries.items():
+        if slot.default == "None" and entry.startswith(("keys:", "values:")):
+            is_the_familys_default = trials.matched(guess.given([slot], [DEFAULT]), masked=False)[1]
+            names += [entry.partition(":")[0]] * bool(is_the_familys_default)
     return _if_parsed(trials, guess, optional=list(dict.fromkeys(names))) if names else guess
 
 
@@ -100,7 +105,16 @@ def _with_backward(trials: Trials, guess: Guess) -> Guess:
         else:
             if running and re.search(r"\bd|grad", running[0]):
                 backward.attributes[name] = running[0]
-    return guess.having(backward=backward)
+    # Students often write the softmax's backward pass as loops over a Jacobian.
+    free = [
+        axis
+        for axis in (SOURCE, QUERIES)
+        if axis in trial.spec.signature.roles and axis not in trial.spec.fixed
+    ]
+    limits = {
+        axis: f"min({axis}, {_LONGEST_BY_HAND})" for axis in free if WEIGHTS in trial.spec.signature.outputs
+    }
+    return replace(guess, ties={**guess.ties, **limits}).having(backward=backward)
 
 
 def _gradient_places(guess: Guess, name: str) -> Iterator[str]:

@@ -65,7 +65,7 @@ def _mha_without_rope() -> Iterator[Form]:
 
 def _sdpa() -> Iterator[Form]:
     leading = {
-        "B,H,{}": _PAIRS[1:3] + _PAIRS[:1] + _PAIRS[3:],
+        "B,H,{}": ("B,1,T,S", *(axes for axes in _PAIRS if axes != "B,1,T,S")),
         "B,{}": _ONE_HEAD,
         "...,{}": ("...,T,S", "T,S", "...,1,S", "...,S"),
         "B,...,H,{}": ("B,...,H,T,S", "T,S"),
