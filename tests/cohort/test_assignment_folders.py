@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from pathlib import Path
 
 import courses
 import pytest
@@ -24,6 +25,7 @@ from harness.grading.gradescope.results import of_report
 from harness.grading.settings import GradingSettings
 from harness.reports.model import CodeResult, PartResult
 from harness.reports.report import Report
+from harness.sandbox.hiding import is_hidden
 from harness.sandbox.protections import probe
 
 UNSCALED = edited(FIRST, (" / q.shape[-1] ** 0.5", ""))
@@ -212,3 +214,10 @@ def test_the_parts_points_add_up(scores, points, tmp_path):
     for entry, score in zip(entries, scores, strict=True):
         assert 0 <= entry["score"] <= entry["max_score"]
         assert entry["score"] == pytest.approx(score * points / 3, abs=0.021)
+
+
+def test_a_hidden_folder_keeps_the_python_that_lies_in_it():
+    prefix = Path(sys.prefix).resolve()
+    assert not is_hidden(prefix / "lib", [str(prefix.parent)])
+    assert is_hidden(prefix.parent / "src", [str(prefix.parent)])
+    assert is_hidden(prefix / "lib/solution", [str(prefix / "lib/solution")])
