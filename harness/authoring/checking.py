@@ -13,9 +13,10 @@ from harness.grading.code.grading import CodeGrader
 from harness.grading.grader import Grader
 from harness.grading.intake.names import is_test_name
 from harness.grading.part import Part
+from harness.grading.rewrites import instructor_rewrites
 from harness.grading.settings import GradingSettings
 from harness.grading.solution import Solution
-from harness.grading.solution_check import grade_solution, require_passing, required_solution
+from harness.grading.solution_check import failures_of, grade_solution, require_passing, required_solution
 from harness.grading.solution_mutants import solution_mutants
 from harness.mutants.catalogue import BUILT_IN, mutant_files
 from harness.mutating.matrix import kill_matrix, matrix_text
@@ -38,7 +39,7 @@ def check_assignment(assignment: Assignment, store: bool, server: Server, say: S
     """Whether all holds. Raises UsageError if the solution fails. Only `store` writes anything."""
     if assignment.folder.uses_references:
         return _check_references(assignment, server, say)
-    solution = required_solution(assignment)
+    solution, rewrites = required_solution(assignment), instructor_rewrites(assignment.folder)
     with Grader(GradingSettings(assignment, "code"), server) as grader:
         report = grade_solution(grader, solution)
         require_passing(report, assignment.file)
@@ -46,26 +47,28 @@ def check_assignment(assignment: Assignment, store: bool, server: Server, say: S
         for part, (_, view) in zip(assignment.folder.parts, by_part(report), strict=True):
             say(_part_lines(grader.code[part], view, store))
         say(_uncovered_lines(assignment, solution))
+        if store:
+            written = [f"Wrote {file}" for file in store_cases(assignment)]
+            say(["", *(written or ["The cases are stored already."])])
+        right = sum(_passes(rewrite, grader, say) for rewrite in rewrites)
         rows = solution_matrix(grader, solution).mutation.mutants
-    say(
-        [
-            "",
-            *(solution_matrix_lines(rows) if rows else wrapped(NO_MUTANTS, "")),
-            *_left_out_lines(assignment),
-        ]
-    )
-    if store:
-        say(
-            [
-                "",
-                *([f"Wrote {file}" for file in store_cases(assignment)] or ["The cases are stored already."]),
-            ]
-        )
+    say(["", *(solution_matrix_lines(rows) if rows else wrapped(NO_MUTANTS, ""))])
+    say(_left_out_lines(assignment))
     killed = sum(row.status == "killed" for row in rows)
-    passed = killed == len(rows)
-    facts = ["the solution passes", *[f"{killed} of {len(rows)} mutants killed"] * bool(rows)]
+    counts = ((right, len(rewrites), "rewrites pass"), (killed, len(rows), "mutants killed"))
+    facts = ["the solution passes", *(f"{some} of {total} {what}" for some, total, what in counts if total)]
+    passed = all(some == total for some, total, _ in counts)
     say(["", f"{'PASSED' if passed else 'FAILED'}: {'; '.join(facts)}"])
     return passed
+
+
+def _passes(rewrite: Solution, grader: Grader, say: Say) -> bool:
+    if not (failures := failures_of(grade_solution(grader, rewrite))):
+        say(["", f"The rewrite {rewrite.path} passes."])
+        return True
+    advice = "A good test would fail on it too, and be dropped. Correct it, or remove it."
+    say(["", f"The rewrite {rewrite.path} fails. {advice}", *failures])
+    return False
 
 
 def default_folder() -> Path:

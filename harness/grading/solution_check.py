@@ -40,7 +40,8 @@ def grade_solution(grader: Grader, solution: Solution) -> Report:
         return grader.grade(folder)
 
 
-def require_passing(report: Report, assignment_file: str) -> None:
+def failures_of(report: Report) -> list[str]:
+    """A text for each part that fails."""
     sections = []
     for result, (_, view) in zip(report.parts, by_part(report), strict=True):
         failures = [
@@ -49,7 +50,11 @@ def require_passing(report: Report, assignment_file: str) -> None:
         if not result.passed:
             shown = "\n".join(check_text(view, check) for check in failures[:MAX_SHOWN])
             sections.append(f"Part {result.name}:\n{shown}")
-    if sections:
+    return sections
+
+
+def require_passing(report: Report, assignment_file: str) -> None:
+    if sections := failures_of(report):
         raise UsageError(
             "\n\n".join(
                 [

@@ -83,6 +83,16 @@ def test_cases_are_stored_on_request_and_only_for_a_solution_that_passes(folder,
     assert passed and "The stored cases are stale" in said and "Waived: permutation" in said
 
 
+def test_a_wrong_rewrite_fails_the_check(folder, warm):
+    file = folder / "assignment.toml"
+    write(file, edited(file.read_text(), ('mutants = ["mutants"]', 'rewrites = ["others"]')))
+    write(folder / "others/right/hw/attention.py", STUDENT.format(scale="key.shape[3] ** 0.5"))
+    write(folder / "others/wrong/hw/attention.py", STUDENT.format(scale="1"))
+    passed, said = checked(folder, warm)
+    assert not passed and said.endswith("FAILED: the solution passes; 1 of 2 rewrites pass")
+    assert "others/wrong fails" in said and "It behaves like no-scale" in said
+
+
 def test_generated_mutants_die_differ_and_quote_nothing(folder, warm):
     file, code = folder / "assignment.toml", folder / "solution/hw/attention.py"
     write(file, edited(file.read_text(), ('mutants = ["mutants"]\n', "")))
@@ -132,3 +142,14 @@ def test_the_instructors_mutant_is_named_in_code_that_behaves_like_it(folder, wa
     with Grader(GradingSettings(load_assignment(folder), "code"), warm) as grader:
         report = graded(grader, "np.cbrt(key.shape[3])")
         assert report.score == 0.6 and "cube" not in str(report) and "the power" not in str(report)
+
+
+@pytest.mark.parametrize(("priced", "score"), [("unscaled", 0.5), ("no-scale", 0.9)])
+def test_a_fault_that_is_also_built_in_costs_once(folder, warm, tmp_path, priced, score):
+    add(folder, "unscaled", " / q.shape[-1] ** 0.5", "")
+    file = folder / "assignment.toml"
+    write(file, file.read_text() + f"[deductions]\n{priced} = {1 - score:.1f}\n")
+    with Grader(GradingSettings(load_assignment(folder), "code"), warm) as grader:
+        report = grader.grade(write(tmp_path / "student/attention.py", STUDENT.format(scale="1")))
+    assert [each.id for each in report.diagnosis] == ["unscaled", "no-scale"]
+    assert ([cause.id for cause in report.code.causes], report.score) == ([priced], score)
