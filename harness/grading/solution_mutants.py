@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
@@ -40,7 +41,7 @@ def solution_mutants(assignment: _Assigned) -> list[SolutionMutant]:
     for path in dict.fromkeys(file for top in assignment.mutant_folders for file in mutant_files(top)):
         mutant = read_mutant(path)
         try:
-            versions = versions_of(mutant, solution)
+            versions = _versions_of(mutant, solution)
         except DoesNotApply as error:
             if mutant.family not in families:
                 continue  # the folder also serves another assignment
@@ -51,15 +52,16 @@ def solution_mutants(assignment: _Assigned) -> list[SolutionMutant]:
     return [found[mutant.id] for mutant in in_order(each.mutant for each in found.values())]
 
 
-def versions_of(mutant: Mutant, solution: Solution) -> tuple[Sources, ...]:
+def _versions_of(mutant: Mutant, solution: Solution) -> tuple[Sources, ...]:
     """An edit's `reference` is passed over, since there is only the one solution."""
     return tuple(
-        edited_files(solution, [edit for edit in mutant.edits if edit.variant in ("", variant.name)])
+        _edited_files(solution, tuple(edit for edit in mutant.edits if edit.variant in ("", variant.name)))
         for variant in mutant.variants
     )
 
 
-def edited_files(solution: Solution, edits: Iterable[Edit]) -> Sources:
+@lru_cache(maxsize=512)  # each part asks again, and parsing is most of the cost
+def _edited_files(solution: Solution, edits: tuple[Edit, ...]) -> Sources:
     original = solution.sources
     sources = dict(original)
     for edit in edits:
