@@ -1,6 +1,6 @@
 """The mutants of an assignment that has a solution: ordinary mutant files, whose edits are made in it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path, PurePosixPath

@@ -78,7 +78,7 @@ def test_cases_are_stored_on_request_and_only_for_a_solution_that_passes(folder,
     assert not (folder / "cases").exists()
     write(code, right)
     assert checked(folder, warm, store=True)[0] and (folder / "cases/attend.jsonl").is_file()
-    write(binding, binding.read_text() + 'sizes = { D = 4 }\nchecks = { permutation = "waived" }\n')
+    write(binding, binding.read_text() + 'dtypes = ["float64"]\nchecks = { permutation = "waived" }\n')
     passed, said = checked(folder, warm)
     assert passed and "The stored cases are stale" in said and "Waived: permutation" in said
 
