@@ -52,9 +52,11 @@ def fuzz(
     device: str = "cpu",
     dtypes: Sequence[str] = (),
     save: PathLike | None = None,
+    max_length: int | None = None,
 ) -> Report:
     """Search for faults, as `harness fuzz` does. Counterexamples are saved only if `save` names a folder."""
-    settings = FuzzSettings(strict, examples, seconds, seed, device, dtypes, Path(save) if save else None)
+    folder = Path(save) if save else None
+    settings = FuzzSettings(strict, examples, seconds, seed, device, dtypes, folder, max_length=max_length)
     return fuzz_target(read_target(_spelt(target), family), settings)
 
 
@@ -83,6 +85,7 @@ def as_test(
     seed: int | None = 0,
     device: str = "cpu",
     dtypes: Sequence[str] = (),
+    max_length: int | None = None,
 ) -> Callable[[str], None]:
     """A pytest test with one item for each check. Assign it to a name that starts with `test_`.
 
@@ -93,12 +96,15 @@ def as_test(
     text, home = _spelt(target), Path(sys._getframe(1).f_globals.get("__file__", "")).resolve().parent
     beside = (home / text).is_file() or (home / text.rpartition(":")[0]).is_file()
     found = read_target(str(home / text) if beside else text, family)
-    checks = found.family.checks_for(found.spec, graded=False) if found.spec else found.family.fuzzed
+    large = max_length != 0
+    unbound = [*found.family.fuzzed, *(found.family.large_checks if large else ())]
+    checks = found.family.checks_for(found.spec, graded=False, large=large) if found.spec else unbound
+    settings = FuzzSettings(strict, examples, None, seed, device, dtypes, max_length=max_length)
 
     @cache
     def result() -> Report | UsageError:
         try:
-            return fuzz_target(found, FuzzSettings(strict, examples, None, seed, device, dtypes))
+            return fuzz_target(found, settings)
         except UsageError as error:
             return error
 

@@ -23,6 +23,8 @@ class Comparer:
         self._capabilities, self._fail = capabilities, fail
         self.worst = 0.0  # the largest error that passed, in radii
         self.inconclusive = self.conclusive = 0  # comparisons, by whether the bound could hide any fault
+        # At real sizes: a dtype, whether it is a gradient, and its error as a multiple of a right kernel's.
+        self.precision: list[tuple[str, bool, float]] = []
 
     def close(self, expected: Balls, seen: Results, when: str = "") -> None:
         """Each array lies within its bound."""

@@ -9,6 +9,7 @@ import numpy as np
 from harness.calling.subject import ONE_CALL, CodeError, Observation, Request, Subject
 from harness.properties.compare import Comparer
 from harness.properties.expectations import Expectation
+from harness.properties.expectations.calibrated import Calibrated, CalibratedFormula
 from harness.spec import HALF_DTYPES, Array, Capabilities, Case, Key, Results
 from harness.spec.formula import Balls, Formula
 
@@ -58,6 +59,7 @@ class Setup:
     subject: Subject
     expectation: Expectation
     rules: Rules
+    calibrated: Calibrated | None = None  # the truth at real sizes, if it is not the formula
 
 
 class CheckContext:
@@ -67,6 +69,7 @@ class CheckContext:
         self.formula, self.signature = setup.formula, setup.formula.signature
         self.capabilities = setup.capabilities
         self.subject, self.expect, self.rules = setup.subject, setup.expectation, setup.rules
+        self.calibrated = setup.calibrated or CalibratedFormula(setup.formula)
         self.compare = Comparer(self.capabilities, self.fail)
         self._last: tuple[Case, Results] | None = None
 

@@ -35,6 +35,7 @@ class Family:
     # Binds a function with well-known argument names. It gets the name, and which arguments are required.
     convention: Callable[[str, Mapping[str, bool]], Binding | None] | None = None
     for_any_case: Callable[[Subject], Subject] | None = None  # wraps a reference that takes only some
+    large_checks: tuple[Check, ...] = ()  # at real sizes. Only `fuzz` runs them, after all the others
 
     @property
     def formula(self) -> Formula:
@@ -66,11 +67,12 @@ class Family:
     def fuzzed(self) -> list[Check]:
         return [check for check in self.checks if check.fuzzing != "off"]
 
-    def checks_for(self, spec: CallSpec, graded: bool) -> list[Check]:
+    def checks_for(self, spec: CallSpec, graded: bool, large: bool = False) -> list[Check]:
         """With the severities that the binding sets. Only a contract is graded by a standard of its own."""
         if spec.contract:
             return self.graded if graded else self.fuzzed
-        return [check for check in self._set_by(spec.binding) if check.fuzzing != "off"]
+        checks = [check for check in self._set_by(spec.binding) if check.fuzzing != "off"]
+        return [check for check in checks if large or not check.inputs.large]
 
     def waived_by(self, spec: CallSpec) -> list[str]:
         """The ids of the checks that the binding leaves out."""
@@ -78,7 +80,8 @@ class Family:
 
     def _set_by(self, binding: Binding) -> list[Check]:
         """Raises BindingError if it names a check that it does not have."""
-        possible = (check for check in (*self.fuzzed, *DECLARED) if Feature.CONTRACT not in check.needs)
+        listed = (*self.fuzzed, *DECLARED, *self.large_checks)
+        possible = (check for check in listed if Feature.CONTRACT not in check.needs)
         asked = [check for check in possible if not check.asked_by or getattr(binding, check.asked_by)]
         return with_severities(asked, binding.checks)
 

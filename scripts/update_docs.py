@@ -33,7 +33,7 @@ def options(name: str) -> Iterable[Row]:
 def checks(name: str) -> Iterable[Row]:
     family, is_graded = load_family(name), reference_part(name) is not None
     has_parameters = bool(family.formula.signature.parameters)
-    for check in family.checks:
+    for check in (*family.checks, *family.large_checks):
         needs = {
             "contract": Feature.CONTRACT in check.needs,
             "parameter map": has_parameters and Feature.ORACLE in check.needs,
@@ -63,7 +63,7 @@ def index() -> Iterable[Row]:
     """The checks of every family, grouped by the families that have them. Its links start from docs/."""
     owners: dict[str, list[str]] = {}
     for name in family_names():
-        for check in load_family(name).checks:
+        for check in (*load_family(name).checks, *load_family(name).large_checks):
             owners.setdefault(check.id, []).append(name)
     for names in sorted({tuple(names) for names in owners.values()}, key=lambda names: (-len(names), names)):
         yield {

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 
@@ -104,6 +104,24 @@ class Ball:
         radius = np.maximum(highest - value, value - lowest) + relative * highest + self.precision.tiny
         return Ball(value, radius * readable, self.precision)
 
+    def or_else(self, other: Ball) -> Ball:
+        """For a value that right code may also compute as `other`."""
+        return replace(self, radius=np.maximum(self.radius, other.radius))
+
+    def product(self, subscripts: str, right: Ball, joined_terms: int) -> Ball:
+        operands, result = subscripts.split("->")
+        lengths = dict(zip(operands.replace(",", ""), self.value.shape + right.value.shape, strict=True))
+        terms = joined_terms + 1
+        terms += prod(length for axis, length in lengths.items() if axis not in result)
+        product = partial(np.einsum, subscripts, optimize=prod(lengths.values()) > _WORTH_PLANNING)
+        value = product(self.value, right.value)
+        size = reach = product(np.abs(self.value), np.abs(right.value))
+        if self.radius.any() or right.radius.any():
+            reach = product(self.reach, right.reach)
+        precision = self.precision
+        rounding = (terms * precision.unit + precision.storage) * reach + precision.storage * np.abs(value)
+        return Ball(value, reach - size + rounding + terms * precision.tiny * (reach > 0), precision)
+
     def distance(self, got: Array) -> Array:
         """How many radii each element of `got` lies from the value. NaN lies infinitely far."""
         with np.errstate(all="ignore"):
@@ -120,18 +138,7 @@ class Ball:
 
 def einsum(subscripts: str, left: Ball, right: Ball, joined_terms: int = 0) -> Ball:
     """A matrix product, summed in any order, perhaps in one run with `joined_terms` further terms."""
-    operands, result = subscripts.split("->")
-    lengths = dict(zip(operands.replace(",", ""), left.value.shape + right.value.shape, strict=True))
-    terms = joined_terms + 1
-    terms += prod(length for axis, length in lengths.items() if axis not in result)
-    product = partial(np.einsum, subscripts, optimize=prod(lengths.values()) > _WORTH_PLANNING)
-    value = product(left.value, right.value)
-    size = reach = product(np.abs(left.value), np.abs(right.value))
-    if left.radius.any() or right.radius.any():
-        reach = product(left.reach, right.reach)
-    precision = left.precision
-    rounding = (terms * precision.unit + precision.storage) * reach + precision.storage * np.abs(value)
-    return Ball(value, reach - size + rounding + terms * precision.tiny * (reach > 0), precision)
+    return left.product(subscripts, right, joined_terms)
 
 
 def _share(part: Array, whole: Array) -> Array:

@@ -41,13 +41,20 @@ class Probe:
 class OraclePass:
     """The arrays of one forward and backward pass, by name. Each block reads some and adds others."""
 
-    def __init__(self, signature: Signature, case: Case, precision: Precision, readable: Array) -> None:
+    def __init__(
+        self, signature: Signature, case: Case, precision: Precision, readable: Array, kind: type[Ball] = Ball
+    ) -> None:
+        """`kind` is the arithmetic."""
+        self._kind = kind
         self.signature, self.case, self.precision, self.readable = signature, case, precision, readable
-        self.values = {name: Ball.exact(array, precision) for name, array in case.arrays.items()}
-        self.gradients = {name: Ball.exact(array, precision) for name, array in case.upstream.items()}
+        self.values = {name: kind.exact(array, precision) for name, array in case.arrays.items()}
+        self.gradients = {name: kind.exact(array, precision) for name, array in case.upstream.items()}
 
     def zeros(self, name: str) -> Ball:
-        return Ball.exact(np.zeros(self.signature.shape(name, self.case.sizes)), self.precision)
+        shape = self.values[name].value.shape if name in self.values else None
+        return self._kind.exact(
+            np.zeros(shape or self.signature.shape(name, self.case.sizes)), self.precision
+        )
 
     def value(self, name: str) -> Ball:
         """Zeros, for an array that the case lacks."""
@@ -82,6 +89,9 @@ class Block:
     without_gradient: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
 
+    # The values of its options at real sizes, where the binding names none.
+    large_options: Mapping[str, tuple[Scalar, ...]] = {}
+
     breaks: tuple[str, ...] = ()  # the ids of the checks that right code fails while the block is on
     switch = ""  # the option that turns it on. Without one it is always on
     bypasses: Mapping[str, str] = {}  # inputs that reach an output even when nothing is read
@@ -113,6 +123,10 @@ class Block:
     def fit(self, sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes:
         """Drawn sizes, changed as little as possible to suit the options."""
         return sizes
+
+    def fit_large(self, sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes:
+        """The same at real sizes, without any limit that serves only to keep a case small."""
+        return self.fit(sizes, options, capabilities)
 
     def finish(self, case: Case, capabilities: Capabilities, random: Random) -> Case:
         """A drawn case, with the block's own constants added and its values made to suit."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Self
 
-from harness.base.expressions import evaluate, names_in
+from harness.base.expressions import evaluate, listed_in, names_in
 from harness.spec.case import Case, Gradient, Key, Scalar
 from harness.spec.precision import HALF_DTYPES
 from harness.spec.signature import Signature
@@ -63,6 +63,7 @@ class Capabilities:
     pair_axes: frozenset[str]  # along which the pair mask and the bias may vary
     labels: Mapping[str, str]  # the code's own names for the parameters
     demands: Demands = Demands()
+    open_options: frozenset[str] = frozenset()  # the code is passed them, and the binding names no values
 
     def __contains__(self, feature: Feature) -> bool:
         return feature in self.features
@@ -96,6 +97,10 @@ class Capabilities:
                 break
         return resolved
 
+    def choices(self, axis: str) -> tuple[int, ...]:
+        """The values of a size that the binding gives as a list; else none."""
+        return listed_in(str(self.fixed.get(axis)))
+
     def is_free(self, axis: str) -> bool:
         """Whether a size is drawn, though perhaps within a limit such as `S = "min(S, 16)"`."""
         return axis not in self.fixed or axis in (names_in(str(self.fixed[axis])) or ())
@@ -104,6 +109,16 @@ class Capabilities:
         needs = {Feature.FLOAT64: {"float64"}, Feature.HALF: set(HALF_DTYPES)}
         met = {feature for feature, any_of in needs.items() if any_of.intersection(dtypes)}
         return replace(self, dtypes=tuple(dtypes), features=self.features.difference(needs) | met)
+
+    def up_to(self, length: int | None) -> Self:
+        """With no longer sequences, unless the binding fixes their length."""
+        axes = [a for a, role in self.signature.roles.items() if role in ("queries", "source") and length]
+        limits = {
+            a: f"min({self.fixed.get(a, a)}, {length})"
+            for a in axes
+            if self.is_free(a) and not self.choices(a)
+        }
+        return replace(self, fixed={**self.fixed, **limits})
 
     def tied_to(self, axis: str) -> list[str]:
         """The axes that must have the same size as `axis`, itself included."""

@@ -34,6 +34,7 @@ class Case:
     seed: int = 0  # for whatever else is drawn: a permutation, parameters that have no map
     scenario: str = ""  # which of a check's several demands this case makes
     upstream: Mapping[str, Array] = field(default_factory=dict)  # the gradient fed into each output
+    rows: Array | None = None  # the only queries for which the scores are computed; by default, all
 
     def option(self, name: str, default: Scalar = None) -> Any:
         """An option may be an expression over the sizes, so that it follows them as they shrink."""

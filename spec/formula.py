@@ -1,6 +1,6 @@
 """A family's mathematics: its axes, and the blocks that compute it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import fields
 from typing import Any
 
@@ -8,7 +8,8 @@ import numpy as np
 
 from harness.spec import Array, Capabilities, Case, Gradient, Key, Precision
 from harness.spec.ball import Ball
-from harness.spec.block import Block, Options, OraclePass, Random, Sizes
+from harness.spec.block import Block, Options, OraclePass, Random, Sizes, Slot
+from harness.spec.large_case import LargeCase
 from harness.spec.signature import QUERIES, SOURCE, WEIGHTS, Axes, Role, Signature
 
 Balls = dict[Key, Ball]
@@ -32,7 +33,7 @@ class Formula:
         core_options: Collection[str] | None = None,
     ) -> None:
         self.blocks = blocks
-        self._in_order = ordered = sorted(blocks, key=lambda block: (block.slot, block.last_in_slot))
+        self.in_order = ordered = sorted(blocks, key=lambda block: (block.slot, block.last_in_slot))
         tables: dict[str, Any] = {
             table: {name: entry for block in ordered for name, entry in getattr(block, table).items()}
             for table in _TABLES
@@ -49,19 +50,31 @@ class Formula:
 
     def oracle(self, case: Case, precision: Precision) -> Balls:
         """Every output and step, and the gradients if the case feeds any in."""
-        signature = self.signature
-        p = OraclePass(signature, case, precision, self.readable(case))
-        runs = [block.run(p) for block in self._in_order]
+        return self.answers(self.run(case, precision), (*self.signature.steps, *self.signature.outputs))
+
+    def run(self, case: Case, precision: Precision, kind: type[Ball] = Ball) -> OraclePass:
+        """The forward pass, and the backward pass if the case feeds any gradient in."""
+        p = OraclePass(self.signature, case, precision, self.readable(case), kind)
+        runs = [block.run(p) for block in self.in_order]
+        if case.rows is not None:
+            runs.insert(sum(block.slot < Slot.SCORE for block in self.blocks), _sample_queries(p, case.rows))
         for run in (*runs, *reversed(runs if case.upstream else [])):
             next(run, None)
-        answers: Balls = {n: p.values[n] for n in (*signature.steps, *signature.outputs) if n in p.values}
+        return p
+
+    def answers(self, p: OraclePass, names: Iterable[str]) -> Balls:
+        """The values of these names, and every gradient."""
+        signature, case = self.signature, p.case
+        answers: Balls = {name: p.values[name] for name in names if name in p.values}
         leaves = [name for name in (*signature.inputs, *signature.parameters) if name in case.arrays]
         return answers | {Gradient(name): p.gradient(name) for name in leaves if case.upstream}
 
     def readable(self, case: Case) -> Array:
-        """Where a query may read, in the shape of the scores."""
-        readable = np.ones([case.sizes[axis] for axis in self.signature.steps.get("scores", ())], bool)
-        for block in self._in_order:
+        """Where a query may read, in the shape of the scores. Of a large case, only the sampled rows."""
+        case = case.at_rows(inputs=False) if isinstance(case, LargeCase) else case
+        shape = [case.sizes[axis] for axis in self.signature.steps.get("scores", ())]
+        readable = np.ones(shape if case.rows is None else [*shape[:-2], len(case.rows), shape[-1]], bool)
+        for block in self.in_order:
             if (visible := block.visible(self.signature, case)) is not None:
                 readable &= visible
         return readable
@@ -80,12 +93,12 @@ class Formula:
         return any(block.bypasses.get(name) in capabilities.outputs for block in self.blocks)
 
     def fit(self, sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes:
-        for block in self._in_order:
+        for block in self.in_order:
             sizes = block.fit(sizes, options, capabilities)
         return capabilities.resolve(sizes)
 
     def finish(self, case: Case, capabilities: Capabilities, random: Random) -> Case:
-        for block in self._in_order:
+        for block in self.in_order:
             case = block.finish(case, capabilities, random)
         return case
 
@@ -107,3 +120,17 @@ class Formula:
                     return None
                 case = self.signature.take(case, other, range(size))
         return case if self.admits(case, capabilities) else None
+
+
+def _sample_queries(p: OraclePass, rows: Array) -> Iterator[None]:
+    """From the scores on, the blocks see only these queries."""
+    shape = p.values["q"].value.shape
+    p.values["q"] = p.values["q"][:, :, rows]
+    yield
+
+    def scattered(sampled: Array) -> Array:
+        whole = np.zeros(shape, sampled.dtype)
+        whole[:, :, rows] = sampled
+        return whole
+
+    p.gradients["q"] = p.gradients["q"].moved(scattered)

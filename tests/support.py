@@ -19,8 +19,10 @@ MODULES = FIXTURES / "modules"
 HARNESS = Path(sys.executable).with_name("harness")
 
 
-def harness(*arguments, **options):
-    """Run the installed command."""
+def harness(*arguments, large=False, **options):
+    """Run the installed command. `fuzz` leaves out real sizes, unless it is given --max-length or `large`."""
+    if arguments[:1] == ("fuzz",) and "--max-length" not in arguments and not large:
+        arguments += ("--max-length", 0)
     command = [HARNESS, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=600, check=False, **options)
 
@@ -81,7 +83,7 @@ def fuzzed(target, server, checks=None, **settings):
     found = read_target(str(target))
     kept = tuple(check for check in found.family.listed_checks if checks is None or check.id in checks)
     found = dataclasses.replace(found, family=dataclasses.replace(found.family, listed_checks=kept))
-    return fuzz_target(found, FuzzSettings(**{"seed": 0, **settings}), warm=server)
+    return fuzz_target(found, FuzzSettings(**{"seed": 0, "max_length": 0, **settings}), warm=server)
 
 
 def statuses(report):

@@ -2,7 +2,8 @@
 
 import ast
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from functools import cache
 from threading import get_ident
 from typing import Any
@@ -12,7 +13,23 @@ from simpleeval import DEFAULT_OPERATORS, EvalWithCompoundTypes, InvalidExpressi
 from harness.base.errors import UsageError
 from harness.base.syntax import is_too_deep
 
-_FUNCTIONS = {"sqrt": math.sqrt, "min": min, "max": max}
+
+def _one_of(size: int, *values: int) -> int:
+    return size if size in values else values[size % len(values)]
+
+
+_FUNCTIONS = {"sqrt": math.sqrt, "min": min, "max": max, "one_of": _one_of}
+
+
+def one_of(name: str, values: Sequence[int]) -> str:
+    """An expression that takes any value of `name` to one of these."""
+    return f"one_of({name}, {', '.join(map(str, values))})"
+
+
+def listed_in(text: str) -> tuple[int, ...]:
+    """The values, if `one_of` wrote the expression."""
+    found = re.fullmatch(r"one_of\(\w+((?:, \d+)+)\)", text)
+    return tuple(map(int, found[1].split(",")[1:])) if found else ()
 
 
 @cache

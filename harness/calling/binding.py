@@ -8,6 +8,7 @@ from harness.calling.backends import FrameworkName
 from harness.spec import Scalar
 
 FORMAT = 1
+_Size = Annotated[int, msgspec.Meta(ge=1)]
 Dtype = Literal["float32", "float64", "float16", "bfloat16"]
 
 
@@ -59,7 +60,7 @@ class Binding(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     inputs_of: dict[str, str] = {}  # results that are fed to one of its layers
     parameters: dict[str, str] = {}
     lazy: bool = False
-    sizes: dict[str, Annotated[int, msgspec.Meta(ge=1)] | str] = {}
+    sizes: dict[str, _Size | str | Annotated[list[_Size], msgspec.Meta(min_length=1)]] = {}
     options: dict[str, Scalar | list[Scalar]] = {}
     fill: float | Literal["min"] | None = None  # of an additive mask; -inf by default
     dtypes: list[Dtype] = []

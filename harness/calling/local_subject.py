@@ -18,6 +18,7 @@ from harness.calling.errors import BindingError
 from harness.calling.parameters import Parameters
 from harness.calling.paths import lookup
 from harness.calling.refusals import spoilt_call
+from harness.calling.sampling import run_sampled
 from harness.calling.subject import (
     ONE_CALL,
     CodeError,
@@ -31,6 +32,7 @@ from harness.calling.subject import (
 from harness.calling.tensors import TensorMaker, Tensors
 from harness.calling.training import TrainingMode
 from harness.spec import Array, Case
+from harness.spec.large_case import LargeCase
 
 
 class LocalSubject(Caller):
@@ -45,6 +47,8 @@ class LocalSubject(Caller):
 
     def run(self, case: Case, request: Request = ONE_CALL) -> Observation:
         try:
+            if isinstance(case, LargeCase):
+                return run_sampled(self.spec.signature, case, lambda whole: self.answer(whole, request))
             return self.answer(case, request)
         except Exception as error:
             return Observation(error=CodeError.of(error))

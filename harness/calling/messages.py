@@ -2,15 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 
 import msgspec
+import numpy as np
 
 from harness.calling.call_spec import CallSpec
 from harness.calling.describing import Definition
 from harness.calling.inspection import CodeSummary
 from harness.calling.loading import CodeLocation
-from harness.calling.subject import CodeError, Observation, Request, results_of
-from harness.spec import Array, Gradient, Scalar
+from harness.calling.subject import CallCost, CodeError, Observation, Request, results_of
+from harness.spec import Array, Case, Gradient, Results, Scalar
+from harness.spec.large_case import CompactArray, LargeCase
 
 
 class Inspect(msgspec.Struct, frozen=True, tag=True):
@@ -68,6 +71,7 @@ class Reply(msgspec.Struct, omit_defaults=True):
     error: CodeError | None = None
     attributes: Mapping[str, str] = {}
     summary: CodeSummary | None = None
+    cost: CallCost | None = None
     definitions: list[Definition] = []
 
 
@@ -83,10 +87,32 @@ def unpacked(arrays: Mapping[str, Array]) -> dict[str, dict[str, Array]]:
     return roles
 
 
+def arrays_of(case: Case) -> dict[str, Array]:
+    arrays = packed(array=case.arrays, upstream=case.upstream)
+    if isinstance(case, LargeCase):
+        arrays |= packed(sample={"rows": case.rows, "positions": case.positions})
+        for part in ("pool", "starts", "width"):
+            arrays |= packed(**{part: {name: np.asarray(vars(a)[part]) for name, a in case.compact.items()}})
+    return arrays
+
+
+def as_case(order: Run, arrays: Mapping[str, Array]) -> Case:
+    roles = unpacked(arrays)
+    case = Case(order.sizes, roles["array"], order.options, order.dtype, order.seed, "", roles["upstream"])
+    if not (sample := roles["sample"]):
+        return case
+    compact = {
+        n: CompactArray(a, roles["starts"][n], int(roles["width"][n])) for n, a in roles["pool"].items()
+    }
+    return LargeCase(
+        **vars(replace(case, rows=sample["rows"])), positions=sample["positions"], compact=compact
+    )
+
+
 def as_reply(seen: Observation) -> tuple[Reply, dict[str, Array]]:
-    return Reply(seen.error, seen.attributes), packed(
-        output={key: array for key, array in seen.results.items() if isinstance(key, str)},
-        gradient={key.of: array for key, array in seen.results.items() if isinstance(key, Gradient)},
+    return Reply(seen.error, seen.attributes, cost=seen.cost), packed(
+        **_by_role(seen.results),
+        **_by_role(seen.peaks, "peak "),
         before={name: pair[0] for name, pair in seen.changed.items()},
         after={name: pair[1] for name, pair in seen.changed.items()},
     )
@@ -96,4 +122,12 @@ def as_observation(reply: Reply, arrays: Mapping[str, Array]) -> Observation:
     roles = unpacked(arrays)
     changed = {name: (array, roles["after"].get(name, array)) for name, array in roles["before"].items()}
     results = results_of(roles["output"], roles["gradient"])
-    return Observation(results, changed, reply.attributes, reply.error)
+    peaks = results_of(roles["peak output"], roles["peak gradient"])
+    return Observation(results, changed, reply.attributes, reply.error, peaks=peaks, cost=reply.cost)
+
+
+def _by_role(results: Results, prefix: str = "") -> dict[str, dict[str, Array]]:
+    return {
+        f"{prefix}output": {key: array for key, array in results.items() if isinstance(key, str)},
+        f"{prefix}gradient": {key.of: array for key, array in results.items() if isinstance(key, Gradient)},
+    }

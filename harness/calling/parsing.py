@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from harness.base.errors import nearest
-from harness.base.expressions import evaluate, names_in
+from harness.base.expressions import evaluate, listed_in, names_in, one_of
 from harness.base.toml_file import read_toml
 from harness.calling import terms
 from harness.calling.binding import FORMAT, Binding, Contract, LayerBackward, Step
@@ -28,8 +28,9 @@ def read_binding(file: Path, signature: Signature, contract: Path | None = None)
 def parse_binding(binding: Binding, signature: Signature, contract: Contract | None = None) -> CallSpec:
     """Raises BindingError for a binding that no code could fit."""
     axes = dict.fromkeys([*signature.roles, *signature.products])
-    _check_sizes(binding.sizes, signature)
-    parser = EntryParser(signature, dict(binding.sizes))
+    fixed = {a: one_of(a, size) if isinstance(size, list) else size for a, size in binding.sizes.items()}
+    _check_sizes(fixed, signature)
+    parser = EntryParser(signature, fixed)
 
     def call(key: str, step: Step, result: Callable[[str, str], Entry] = parser.result) -> Call:
         arguments = tuple(parser.argument(key, entry) for entry in step.call)
@@ -81,7 +82,8 @@ def _check_sizes(fixed: Mapping[str, int | str], signature: Signature) -> None:
         used = {axis, *(names if names is not None else [str(value)])}
         for name in sorted(used - {*signature.roles, *signature.products}):
             raise BindingError("sizes", f"there is no size `{name}`. {nearest(name, signature.roles)}")
-        if not names and isinstance(size := evaluate(value, {}), int | float) and size > _MAX_SIZE:
+        size = max(listed_in(str(value)), default=0) if names else evaluate(value, {})
+        if isinstance(size, int | float) and size > _MAX_SIZE:
             raise BindingError("sizes", f"`{axis}` is too large for any memory. Keep it below {_MAX_SIZE:,}.")
 
 

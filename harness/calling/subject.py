@@ -9,6 +9,7 @@ import msgspec
 
 from harness.calling.errors import BindingError, ConstructorRaised, WrongReturn, WrongShape
 from harness.spec import Array, Case, Gradient, Results
+from harness.spec.large_case import Strides
 
 MAX_MESSAGE = 600
 MAX_FRAMES = 60
@@ -24,7 +25,7 @@ class Forward(_Request, frozen=True):
     reuse: bool = False  # keep the last run's module and tensors, and write the new values into them
     interrupted: bool = False  # call the module on other inputs before the results are read
     inference: bool = False  # eval mode, no gradient recording
-    strided: Literal["", "rows", "all"] = ""  # not contiguous; "rows" keeps the last axis dense
+    strided: Strides = ""  # not contiguous; all but "all" keep the last axis dense
     watch: bool = False  # also say which arguments the call changed
     lists: bool = False  # pass masks and lengths as Python lists
     parameter_scale: float = 1.0  # for parameters that have no map
@@ -143,6 +144,15 @@ def _text(value: object) -> str:
 
 
 @dataclass(frozen=True)
+class CallCost:
+    """What a large case took."""
+
+    seconds: float
+    memory_before: int  # the process's peak so far, in bytes; 0 if it is not known
+    memory_after: int
+
+
+@dataclass(frozen=True)
 class Observation:
     """What one request showed."""
 
@@ -150,6 +160,9 @@ class Observation:
     changed: Mapping[str, tuple[Array, Array]] = field(default_factory=dict)  # arguments, before and after
     attributes: Mapping[str, str] = field(default_factory=dict)  # of a new module, described
     error: CodeError | None = None
+    # Of a large case, whose results hold only the sampled rows: the largest magnitude in every row.
+    peaks: Results = field(default_factory=dict)
+    cost: CallCost | None = None
 
 
 def results_of(outputs: Mapping[str, Array], gradients: Mapping[str, Array]) -> Results:

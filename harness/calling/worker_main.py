@@ -14,11 +14,11 @@ from harness.calling.backends import FRAMEWORKS
 from harness.calling.backends.numpy_backend import Backend
 from harness.calling.describing import describe
 from harness.calling.inspection import summarise
-from harness.calling.messages import Describe, Inspect, Load, Order, Reply, Run, as_reply, unpacked
+from harness.calling.messages import Describe, Inspect, Load, Order, Reply, Run, as_case, as_reply
 from harness.calling.probing import probe
 from harness.calling.subject import CodeError, Look, Subject
 from harness.sandbox.channel import Channel
-from harness.spec import Array, Case
+from harness.spec import Array
 
 for _framework in (framework for framework in FRAMEWORKS.values() if not framework.optional):
     import_module(_framework.backend)
@@ -35,9 +35,8 @@ def serve(channel: Channel) -> None:
         results: dict[str, Array] = {}
         try:
             match order := msgspec.convert(header, Order).asked:
-                case Run(key, lane, request, sizes, options, dtype, seed):
-                    roles = unpacked(arrays)
-                    case = Case(sizes, roles["array"], options, dtype, seed, upstream=roles["upstream"])
+                case Run(key, lane, request):
+                    case = as_case(order, arrays)
                     subject = subjects[key][lane]
                     seen = (
                         probe(subject, case, request)

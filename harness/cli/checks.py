@@ -18,7 +18,7 @@ def command(family_name: str | None) -> None:
 
     family = load_family(family_name)
     click.echo(family.summary)
-    for check in (*family.checks, *DECLARED):
+    for check in (*family.checks, *DECLARED, *family.large_checks):
         uses = [_IN_A_GRADE[check.grading]] if reference_part(family.name) else []
         uses.append(_IN_FUZZING[check.fuzzing])
         uses += [f"only with `{check.asked_by}` in the binding"] if check.asked_by else []

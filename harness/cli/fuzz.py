@@ -20,6 +20,12 @@ _DTYPE = click.Choice(["float32", "float64", "float16", "bfloat16"])
 @click.option(
     "--seconds", type=click.FloatRange(0, min_open=True), metavar="N", help="Search for about this long."
 )
+@click.option(
+    "--max-length",
+    type=click.IntRange(0),
+    metavar="N",
+    help="The longest sequence, which the code must take. 0 leaves out real sizes.  [default: past 4096]",
+)
 @click.option("--seed", type=int, metavar="N", help="Repeat the run that printed this seed.")
 @click.option("--device", default="cpu", show_default=True, help="Where torch runs.")
 @click.option(

@@ -6,9 +6,11 @@ from harness.engine.runner import CheckOutcome, Runner
 from harness.properties.context import Violation
 from harness.properties.labels import label, shown_axes
 from harness.properties.shrink import Shrinker
+from harness.properties.shrink_large import RecipeShrinker
 from harness.reports.model import Example, Grid, HeatMap, Number
 from harness.sandbox.ending import WorkerEnded
 from harness.spec import MASK, PAIR_MASK, WEIGHTS, Array, Capabilities, Case, Feature, Key
+from harness.spec.large_case import LargeCase
 
 MAX_VALUES = 64
 MAX_HEAT_MAP = (16, 32)
@@ -30,6 +32,10 @@ def smallest(runner: Runner, outcome: CheckOutcome) -> tuple[Case, Violation]:
         found = violation
         return True
 
+    if isinstance(case, LargeCase):
+        case = RecipeShrinker(runner.formula, runner.capabilities, case, still_fails).smallest()
+    if isinstance(case, LargeCase):
+        return case, found
     return Shrinker(runner.formula, runner.capabilities, check.inputs, case, still_fails).smallest(), found
 
 
@@ -41,21 +47,45 @@ def _kind(violation: Violation) -> tuple[object, ...]:
 
 def example_of(runner: Runner, violation: Violation) -> Example:
     case, capabilities = violation.case, runner.capabilities
+    if isinstance(case, LargeCase):
+        return _large_example(capabilities, case, violation)
     inputs = [_grid(capabilities, name, array) for name, array in case.arrays.items()]
     inputs += [_grid(capabilities, name, a, "the gradient fed into ") for name, a in case.upstream.items()]
     axes = {axis for grid in inputs for axis in grid.axes}
-    varied = [n for n in case.options if capabilities.options.get(n) != capabilities.signature.options[n][:1]]
-    settings = {name: str(case.option(name)) for name in varied}
     pair = violation.expected, violation.got
     expected, got = (None if array is None else _grid(capabilities, violation.key, array) for array in pair)
     return Example(
         sizes={axis: size for axis, size in case.sizes.items() if axis in axes or not any(axes)},
-        settings=settings | ({"dtype": case.dtype} if case.dtype != "float32" else {}),
+        settings=_settings(capabilities, case),
         inputs=inputs,
         expected=expected,
         got=got,
         weights=_heat_map(runner, violation),
     )
+
+
+def _large_example(capabilities: Capabilities, case: LargeCase, violation: Violation) -> Example:
+    """Its recipe stands for its inputs, and the wrong row for its result."""
+    assert case.recipe
+    recipe, name = case.recipe, f"that row of {label(capabilities, violation.key)}"
+    drawn = {
+        "values": recipe.regime * (recipe.regime != "unit"),
+        "padding": recipe.padding * (not np.all(case.arrays.get(MASK, True))),
+        "with": " and ".join(name for name in recipe.pairs if name in case.compact),
+        "strides": recipe.strided,
+    }
+    expected, got = (
+        None if row is None else Grid(name, [""], [row.size], _numbers(row.ravel()[:MAX_VALUES]))
+        for row in (violation.expected, violation.got)
+    )
+    settings = _settings(capabilities, case) | {name: value for name, value in drawn.items() if value}
+    return Example(recipe.sizes, settings, [], expected, got)
+
+
+def _settings(capabilities: Capabilities, case: Case) -> dict[str, str]:
+    varied = [n for n in case.options if capabilities.options.get(n) != capabilities.signature.options[n][:1]]
+    settings = {name: str(case.option(name)) for name in varied}
+    return settings | ({"dtype": case.dtype} if case.dtype != "float32" else {})
 
 
 def _grid(capabilities: Capabilities, key: Key, array: Array, prefix: str = "") -> Grid:

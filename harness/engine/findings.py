@@ -12,13 +12,14 @@ from harness.engine.causes import Locate, cause_of
 from harness.engine.diagnosis import diagnose
 from harness.engine.examples import example_of, smallest
 from harness.engine.references import ReferencePool
-from harness.engine.runner import REPEATS, CheckOutcome, Runner
+from harness.engine.runner import CheckOutcome, Runner, repeats_of
 from harness.mutants.mutant import Mutant
 from harness.properties.context import Violation
 from harness.reports.model import CheckResult, Pitfall
 from harness.reports.words import sentence
 from harness.sandbox.ending import WorkerEnded
 from harness.spec import QUERIES, SOURCE, Case
+from harness.spec.large_case import LargeCase
 
 NEEDS_HISTORY = "In a new process this input passes, so the result depends on earlier calls."
 HISTORY_HINT = "Look for a cache or other state in a global, a class attribute or a default argument."
@@ -47,8 +48,9 @@ def findings_of(
     name_more: Callable[[Runner, Sequence[CheckOutcome], list[Mutant]], list[Mutant]] | None = None,
 ) -> Findings:
     """Without references no pitfall is named. After `restart`, the subject runs in a new process."""
-    named = diagnose(runner, references, outcomes) if references else []
-    named = name_more(runner, outcomes, named) if references and name_more else named
+    small = [outcome for outcome in outcomes if not outcome.check.inputs.large]
+    named = diagnose(runner, references, small) if references else []
+    named = name_more(runner, small, named) if references and name_more else named
     findings = Findings(
         diagnosis=[Pitfall(mutant.id, mutant.title, mutant.symptom, mutant.hint) for mutant in named],
         fingerprint=_fingerprint(outcomes),
@@ -75,7 +77,7 @@ def findings_of(
 
 def _fails_alone(runner: Runner, outcome: CheckOutcome, case: Case) -> bool:
     try:
-        return any(runner.violation(outcome.check, case) for _ in range(REPEATS))
+        return any(runner.violation(outcome.check, case) for _ in range(repeats_of(case)))
     except WorkerEnded:
         return True
 
@@ -108,7 +110,7 @@ def _describe(result: CheckResult, runner: Runner, outcome: CheckOutcome, locate
 def _hint_for_unequal_lengths(runner: Runner, outcome: CheckOutcome, case: Case) -> str:
     """If the code crashes only where the numbers of queries and of keys differ."""
     queries, source = (case.sizes.get(axis) for axis in (QUERIES, SOURCE))
-    if not queries or not source or queries == source:
+    if not queries or not source or queries == source or isinstance(case, LargeCase):
         return ""
     axis, size = (QUERIES, source) if queries < source else (SOURCE, queries)
     square = runner.formula.resized(

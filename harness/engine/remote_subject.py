@@ -11,7 +11,7 @@ import msgspec
 from harness.base.closing import Closing
 from harness.calling import SUBJECT_WORKER
 from harness.calling.backends import BUNDLED, FRAMEWORKS
-from harness.calling.messages import Describe, Inspect, Load, Order, Reply, Run, as_observation, packed
+from harness.calling.messages import Describe, Inspect, Load, Order, Reply, Run, arrays_of, as_observation
 from harness.calling.subject import ONE_CALL, CodeError, Observation, Request
 from harness.engine.overlap import give_way, lane_number
 from harness.sandbox.ending import WorkerEnded
@@ -20,6 +20,7 @@ from harness.sandbox.server import Server
 from harness.sandbox.wire import GARBLED
 from harness.sandbox.worker import Worker
 from harness.spec import Array, Case
+from harness.spec.large_case import LargeCase
 
 IMPORT_TIME = 3  # times the limit of one call
 TOTAL_TIME = 30
@@ -65,7 +66,7 @@ class SubjectWorker(Closing):
         return self._loaded[load.key]
 
     def ask(
-        self, order: Inspect | Describe | Load | Run, arrays: Mapping[str, Array] = {}
+        self, order: Inspect | Describe | Load | Run, arrays: Mapping[str, Array] = {}, at_least: float = 0.0
     ) -> tuple[Reply, Mapping[str, Array]]:
         worker = self._worker = self._worker or self._server.start(
             f"{SUBJECT_WORKER}:serve", self._limits, self._readable, self._confined, self._writable
@@ -79,7 +80,9 @@ class SubjectWorker(Closing):
                 give_way()
             if worker is not self._worker:
                 raise WorkerEnded("exit", "ended during the call before this one", [])
-            header, results = worker.receive(self._limits.seconds * (1 if is_run else IMPORT_TIME))
+            header, results = worker.receive(
+                max(at_least, self._limits.seconds * (1 if is_run else IMPORT_TIME))
+            )
             return self._checked(header), results
         except WorkerEnded:
             self.close()
@@ -119,4 +122,5 @@ class RemoteSubject:
         if error := self.load():
             return Observation(error=error)
         order = Run(self.code.key, lane_number(), request, case.sizes, case.options, case.dtype, case.seed)
-        return as_observation(*self.worker.ask(order, packed(array=case.arrays, upstream=case.upstream)))
+        seconds = case.seconds if isinstance(case, LargeCase) else 0.0
+        return as_observation(*self.worker.ask(order, arrays_of(case), seconds))

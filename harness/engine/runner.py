@@ -16,9 +16,11 @@ from harness.properties.padded_queries import RealQueriesOnly, fed_at_real_queri
 from harness.reports.model import Status
 from harness.sandbox.ending import WorkerEnded
 from harness.spec import SOURCE, Capabilities, Case
+from harness.spec.large_case import LargeCase
 
 KEPT = 8  # failing cases, and passing ones, as evidence for the diagnosis
 REPEATS = 50  # of a saved case, since a fault such as dropout does not show in every run
+LARGE_REPEATS = 3
 BACKWARD_CHECKS = ("gradients", "finite-differences")
 
 
@@ -64,6 +66,7 @@ class CheckOutcome:
     ended: tuple[Case, WorkerEnded] | None = None
     blocked_by: str = ""
     pitfalls: list[str] = field(default_factory=list)
+    precision: list[tuple[str, bool, float]] = field(default_factory=list)  # as a Comparer gives it
 
     @property
     def violation(self) -> Violation:
@@ -117,6 +120,10 @@ def run_checks(runner: Runner, checks: Sequence[Check], search: CaseSource) -> I
         yield outcome
 
 
+def repeats_of(case: Case) -> int:
+    return LARGE_REPEATS if isinstance(case, LargeCase) else REPEATS
+
+
 def _severity(runner: Runner, check: Check) -> str:
     return check.grading if runner.rules.graded else check.fuzzing
 
@@ -131,12 +138,12 @@ def _try(runner: Runner, outcome: CheckOutcome, search: CaseSource, backward_run
         case = case.forward_only() if check.inputs.gradients == "also" and not backward_runs else case
         ctx = CheckContext(runner)
         outcome.trials += 1
-        outcome.longest = max(outcome.longest, case.sizes.get(SOURCE, 0))
+        longest, outcome.longest = outcome.longest, max(outcome.longest, case.sizes.get(SOURCE, 0))
         try:
             with np.errstate(all="ignore"):
                 check.test(ctx, fed_at_real_queries(runner.capabilities, case))
         except NotApplicable:
-            outcome.trials -= 1
+            outcome.trials, outcome.longest = outcome.trials - 1, longest
         except Inconclusive as doubt:
             doubts.append(str(doubt))
         except Violation as violation:
@@ -150,6 +157,7 @@ def _try(runner: Runner, outcome: CheckOutcome, search: CaseSource, backward_run
         else:
             telling = telling or ctx.compare.conclusive > 0 or not ctx.compare.inconclusive
             outcome.worst = max(outcome.worst, ctx.compare.worst)
+            outcome.precision += ctx.compare.precision
             outcome.passes += [case] if len(outcome.passes) < KEPT else []
         return ctx.compare.worst
 

@@ -19,8 +19,9 @@ from harness.base.toml_file import convert
 from harness.calling.binding import Dtype
 from harness.reports.model import Number, ReportData
 from harness.spec import Array, Case, Scalar
+from harness.spec.large_case import LargeCase, LargeRecipe
 
-FORMAT = 1
+FORMAT = 2  # has `recipe`. A file without one is still written as 1, which older releases read
 MAX_BYTES = 20_000_000
 _Kind = Literal["float", "int", "bool"]
 _UPSTREAM = "upstream:"  # starts the name of a gradient that is fed into an output
@@ -69,6 +70,7 @@ class Counterexample(msgspec.Struct):
     device: str = "cpu"
     assignment: str = ""  # like `target`; by default, the built-in one that is named after the family
     part: str = ""
+    recipe: LargeRecipe | None = None  # of a large case, in place of its arrays
 
     def case(self) -> Case:
         arrays = {name: stored.array() for name, stored in self.arrays.items()}
@@ -82,7 +84,7 @@ class Counterexample(msgspec.Struct):
 
     def text(self) -> str:
         """JSON with an array to a line."""
-        fields = {**msgspec.structs.asdict(self), "arrays": None}
+        fields = {name: value for name, value in msgspec.structs.asdict(self).items() if value is not None}
         lines = [f' "{name}": {_json(value)},' for name, value in fields.items() if name != "arrays"]
         arrays = ",\n".join(f"  {_json(name)}: {_json(array)}" for name, array in self.arrays.items())
         return "\n".join(["{", *lines, ' "arrays": {', arrays, " }", "}", ""])
@@ -97,7 +99,10 @@ def save_counterexamples(folder: Path, report: ReportData, cases: Mapping[str, C
         fields |= {"target": relocated(origin.target, folder), "variant": case.scenario}
         fields |= {"assignment": relocated(origin.assignment, folder)}
         fields |= {"flavour": report.flavour, "arrays": {name: _stored(a) for name, a in arrays.items()}}
-        text = Counterexample(FORMAT, report.family, result.id, result.message, **fields).text()
+        fields |= {"arrays": {}, "recipe": case.recipe} if isinstance(case, LargeCase) else {}
+        text = Counterexample(
+            FORMAT if "recipe" in fields else 1, report.family, result.id, result.message, **fields
+        ).text()
         stem = re.sub(r"\W+", "-", Path(report.subject.partition(":")[0]).stem)[:40]
         path = folder / f"{stem}-{result.id}-{hashlib.sha256(text.encode()).hexdigest()[:6]}.json"
         try:

@@ -37,5 +37,6 @@ def not_tested(capabilities: Capabilities) -> Iterator[str]:
     if not capabilities.demands.padded_queries:
         yield f"results at padded queries ({source} leaves them unjudged)"
     if capabilities.fixed:
-        fixed = ", ".join(f"{axis} = {value}" for axis, value in capabilities.fixed.items())
+        sizes = capabilities.fixed.items()
+        fixed = ", ".join(f"{axis} = {list(capabilities.choices(axis)) or value}" for axis, value in sizes)
         yield f"sizes other than {fixed} ({source} fixes them)"

@@ -1,7 +1,8 @@
 """Runs a saved counterexample on the code as it is now."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from harness.base.errors import UsageError, nearest
 from harness.base.installation import VERSION
 from harness.engine.causes import Locate
 from harness.engine.findings import findings_of
-from harness.engine.runner import REPEATS, Runner, run_checks
+from harness.engine.runner import Runner, repeats_of, run_checks
 from harness.fuzzing.counterexample import Counterexample
 from harness.fuzzing.session import open_session
 from harness.fuzzing.target import read_target
@@ -21,23 +22,29 @@ from harness.properties.check import Check
 from harness.properties.checks.declared import DECLARED
 from harness.properties.families import load_family
 from harness.properties.family import Family
+from harness.properties.inputs.large_cases import REGIMES, build_large
+from harness.properties.inputs.large_recipes import large_options
 from harness.reports.report import Report
-from harness.spec import MASK, Case
+from harness.spec import MASK, Case, Scalar
+from harness.spec.large_case import LargeRecipe
 
+LONGEST_REPLAY = 600.0  # seconds for one call of a large case
+_NO_LONGER_FITS = "The counterexample no longer fits the binding's sizes, options or arrays. Fuzz again."
 _Loaded = tuple[Runner, Locate, Sequence[Check]]
 
 
 def replay_on(saved: Counterexample, target: str) -> Report:
     """The report passes if the counterexample is fixed. A hazard that is still there is not."""
     family = load_family(saved.family)
-    checks = {check.id: check for check in (*family.checks, *DECLARED)}
+    checks = {check.id: check for check in (*family.checks, *DECLARED, *family.large_checks)}
     if saved.check not in checks:
         raise UsageError(f"`{family.name}` has no check `{saved.check}`. {nearest(saved.check, checks)}")
     with (_graded if saved.graded else _fuzzed)(saved, target, family) as (runner, locate, own):
-        case = _case_for(saved, runner)
+        case = _large_case_for(saved.recipe, runner) if saved.recipe else _case_for(saved, runner)
         if (check := next((each for each in own if each.id == saved.check), None)) is None:
             raise UsageError(f"The binding {target} waives `{saved.check}`, or no longer asks for it.")
-        outcomes = list(run_checks(runner, [check], lambda _, attempt: list(map(attempt, [case] * REPEATS))))
+        repeated = [case] * repeats_of(case)
+        outcomes = list(run_checks(runner, [check], lambda _, attempt: list(map(attempt, repeated))))
         if outcomes[0].status in ("skipped", "inconclusive"):
             raise UsageError(f"This counterexample cannot be judged on {target}: {outcomes[0].reason}.")
         findings = findings_of(runner, None, outcomes, locate)
@@ -61,7 +68,7 @@ def _fuzzed(saved: Counterexample, target: str, family: Family) -> Iterator[_Loa
         runner = session.runner(spec := session.spec())
         if saved.dtype not in runner.capabilities.dtypes:
             runner = session.runner(spec, [*runner.capabilities.dtypes, saved.dtype])
-        yield runner, session.locate, family.checks_for(spec, graded=False)
+        yield runner, session.locate, family.checks_for(spec, graded=False, large=True)
 
 
 @contextmanager
@@ -93,9 +100,21 @@ def _case_for(saved: Counterexample, runner: Runner) -> Case:
     missing = set(capabilities.differentiable) - case.arrays.keys()
     missing |= set(capabilities.fed) - case.upstream.keys() if case.upstream else set()
     extra = case.arrays.keys() & {*signature.optional, MASK} - capabilities.arrays
-    fits &= all(case.options.get(name) in values for name, values in capabilities.options.items())
-    if not fits or extra or missing:
-        raise UsageError(
-            "The counterexample no longer fits the binding's sizes, options or arrays. Fuzz again."
-        )
+    if not fits or not _has_options(runner, case.options) or extra or missing:
+        raise UsageError(_NO_LONGER_FITS)
     return case
+
+
+def _large_case_for(recipe: LargeRecipe, runner: Runner) -> Case:
+    formula, capabilities = runner.formula, runner.capabilities
+    if recipe.sizes.keys() != formula.signature.roles.keys() or recipe.regime not in REGIMES:
+        raise UsageError("The counterexample is damaged: its recipe is not one of this family. Fuzz again.")
+    fits = capabilities.resolve(recipe.sizes).items() >= recipe.sizes.items()
+    if not fits or not _has_options(runner, recipe.options):
+        raise UsageError(_NO_LONGER_FITS)
+    return replace(build_large(formula, capabilities, recipe), seconds=LONGEST_REPLAY)
+
+
+def _has_options(runner: Runner, options: Mapping[str, Scalar]) -> bool:
+    large = large_options(runner.formula, runner.capabilities)
+    return all(options.get(n) in (*values, *large[n]) for n, values in runner.capabilities.options.items())

@@ -3,24 +3,28 @@
 import json
 import secrets
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.base.errors import UsageError
 from harness.base.installation import VERSION
 from harness.engine.findings import findings_of
+from harness.engine.large_cases import LargeCases, precision_of
+from harness.engine.reach import Reach
 from harness.engine.references import ReferencePool
-from harness.engine.runner import CheckOutcome, run_checks
+from harness.engine.runner import CaseSource, CheckOutcome, run_checks
 from harness.fuzzing.ambiguity import both_causes, is_deliberate, require_a_fit
 from harness.fuzzing.counterexample import Origin, save_counterexamples
 from harness.fuzzing.not_tested import not_tested
 from harness.fuzzing.session import open_session
 from harness.fuzzing.target import Target
 from harness.mutants.catalogue import load_catalogue
+from harness.properties.check import Check
 from harness.properties.family import Family
 from harness.properties.inputs.drawing import draw_recipes
+from harness.properties.inputs.large_recipes import USUAL_POWER
 from harness.properties.inputs.recipe import SMALL
 from harness.reports.model import FAILING, CheckResult, share_passed
 from harness.reports.report import Report
@@ -42,6 +46,7 @@ class FuzzSettings:
     device: str = "cpu"
     dtypes: Sequence[str] = ()
     save: Path | None = None
+    max_length: int | None = None  # by default a little past 4,096, if the code can. With 0, no real sizes
 
 
 def fuzz_target(
@@ -51,22 +56,25 @@ def fuzz_target(
     seed = secrets.randbelow(10**9) if settings.seed is None else settings.seed
     if any(budget is not None and not budget > 0 for budget in (settings.examples, settings.seconds)):
         raise UsageError("`examples` and `seconds` must be more than 0.")
+    if settings.max_length is not None and settings.max_length < 0:
+        raise UsageError("`max_length` must be a length, or 0 to leave out real sizes.")
     with open_session(target, settings.device, warm) as session:
         with ThreadPoolExecutor(1) as meanwhile:
             meanwhile.submit(_warm_up_hypothesis, family)  # while the worker imports the code
             spec = session.spec()
-        from harness.engine.live_cases import LiveCases
-
         runner = session.runner(spec, settings.dtypes)
-        checks = family.checks_for(spec, graded=False)
+        reach = Reach(runner.subject, family.formula, runner.capabilities, settings.max_length)
+        runner = replace(runner, subject=reach)
+        checks = family.checks_for(spec, graded=False, large=settings.max_length != 0)
         progress(0, len(checks), f"seed {seed}")
         remarks = require_a_fit(session, runner, spec) if target.spec else {}
-        outcomes = []
-        cases = LiveCases(family, runner.capabilities, checks, seed, settings.examples, settings.seconds)
-        for outcome in run_checks(runner, checks, cases):
+        outcomes: list[CheckOutcome] = []
+        for outcome in run_checks(runner, checks, _cases(family, reach, checks, outcomes, settings, seed)):
             outcomes.append(outcome)
             progress(len(outcomes), len(checks), f"{outcome.check.id}: {outcome.status}")
-        remarks |= both_causes(session, runner, spec, outcomes) if target.spec else {}
+        reach.searching = False
+        small = [outcome for outcome in outcomes if not outcome.check.inputs.large]
+        remarks |= both_causes(session, runner, spec, small) if target.spec else {}
         with ReferencePool(load_catalogue(family), session.server) as references:
             findings = findings_of(runner, references, outcomes, session.locate, session.worker.close)
     for result, outcome in zip(findings.checks, outcomes, strict=True):
@@ -93,8 +101,10 @@ def fuzz_target(
         waived=family.waived_by(spec),
         not_tested=[
             *not_tested(runner.capabilities),
-            f"sequences longer than {max(outcome.longest for outcome in outcomes)} (none was drawn)",
+            *reach.not_tested(),
+            *_lengths_not_tested(family, outcomes),
         ],
+        precision=precision_of(outcomes),
     )
     if not report.passed and not spec.contract and not target.spec:
         report.notes.append(
@@ -109,8 +119,39 @@ def fuzz_target(
     return report
 
 
+def _cases(
+    family: Family,
+    reach: Reach,
+    checks: Sequence[Check],
+    outcomes: Sequence[CheckOutcome],
+    settings: FuzzSettings,
+    seed: int,
+) -> CaseSource:
+    """Real sizes get a third of any `seconds`."""
+    from harness.engine.live_cases import LiveCases
+
+    capabilities, seconds = reach.capabilities, settings.seconds
+    small = [check for check in checks if not check.inputs.large]
+    count = sum(check.inputs.large and not check.why_skipped(capabilities) for check in checks)
+    each = seconds / 3 / count if seconds and count else None
+    large = LargeCases(reach, outcomes, seed, settings.examples, each)
+    seconds = seconds * 2 / 3 if seconds and count else seconds
+    live = LiveCases(family, capabilities.up_to(settings.max_length), small, seed, settings.examples, seconds)
+    return lambda check, attempt: (large if check.inputs.large else live)(check, attempt)
+
+
+def _lengths_not_tested(family: Family, outcomes: Sequence[CheckOutcome]) -> Iterator[str]:
+    large = [outcome for outcome in outcomes if outcome.check.inputs.large]
+    if family.large_checks and not large:
+        yield "real sizes (the run leaves them out)"
+    more = "; --max-length sets this" if any(outcome.longest > USUAL_POWER for outcome in large) else ""
+    yield f"sequences longer than {max(outcome.longest for outcome in outcomes)} (none was drawn{more})"
+
+
 def _may_be_a_size_limit(result: CheckResult, outcome: CheckOutcome) -> bool:
     """An accidental crash on a small input is a bug, which a narrower binding would only hide."""
+    if outcome.check.inputs.large:  # a limit would have been found, and not reported
+        return False
     if result.status != "crashed" or not result.example or not (error := outcome.violation.error):
         return False
     return is_deliberate(error) or max(result.example.sizes.values(), default=0) > SMALL_SIZE

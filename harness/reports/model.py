@@ -157,6 +157,14 @@ class PartResult(msgspec.Struct):
     stand_ins: list[str] = []  # earlier parts for which the instructor's version was used
 
 
+class RelativeError(msgspec.Struct):
+    """The code's error at real sizes, as a multiple of a right fused kernel's in the same dtype."""
+
+    dtype: str
+    outputs: float | None
+    gradients: float | None
+
+
 class ReportData(msgspec.Struct, kw_only=True):
     """The keys of a report's JSON, which every rendering reads."""
 
@@ -180,6 +188,7 @@ class ReportData(msgspec.Struct, kw_only=True):
     seed: int | None = None  # of a fuzz run
     strict: bool = False
     worst_error: float | None = None  # of a fuzz run's passing trials, in radii
+    precision: list[RelativeError] = []
     protections: dict[str, bool] = {}
     notes: list[str] = []
     review: str = ""  # why the grader's environment may be to blame, so that a person must look

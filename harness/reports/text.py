@@ -113,6 +113,7 @@ def tally_lines(report: ReportData, why_skipped: bool = True) -> Iterator[str]:
     yield f"Code: {words.tally(report)}{ending}."
     if passed and len(passed) < counted:
         yield from wrapped(f"Passed: {', '.join(passed)}.")
+    yield from wrapped(words.precision_notice(report), "  ", "    ")
     reasons: dict[tuple[str, str], list[str]] = {}
     for check in report.checks:
         if check.status in UNCOUNTED:

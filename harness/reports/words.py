@@ -91,6 +91,15 @@ def waived_notice(report: ReportData) -> str:
     return f"Waived: {', '.join(report.waived)}." if report.waived else ""
 
 
+def precision_notice(report: ReportData) -> str:
+    figures = [
+        f"{each.outputs:g} in {each.dtype}" + (f" (gradients {each.gradients:g})" if each.gradients else "")
+        for each in report.precision
+        if each.outputs
+    ]
+    return f"Error at real sizes, as a multiple of a right kernel's: {', '.join(figures)}." if figures else ""
+
+
 def verdict(report: ReportData) -> str:
     return "PASSED" if report.passed else "FAILED"
 

@@ -8,6 +8,7 @@ from harness.calling.parsing import parse_binding
 from harness.impls import IMPLS
 from harness.properties.check import Check
 from harness.properties.checks import masking
+from harness.properties.checks.real_sizes import REAL_SIZES
 from harness.properties.family import Family
 from harness.properties.inputs.cases import CaseBuilder
 from harness.properties.inputs.regimes import Regime, common
@@ -37,6 +38,7 @@ def dot_product_family(
         references_in(IMPLS / "dot_product", signature, spec),
         released=references_in(released, signature) if released.is_dir() else {},
         shares_mutants=True,
+        large_checks=REAL_SIZES,
         stages=stages_of(builder),
         **more,
     )

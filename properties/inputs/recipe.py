@@ -49,6 +49,7 @@ class InputSpace:
     least: Mapping[str, int] = field(default_factory=dict)  # sizes
     options: Mapping[str, Callable[[Scalar], bool]] = field(default_factory=dict)  # the values it can use
     shrink: Literal["nothing", "sizes", "values"] = "values"
+    large: bool = False  # real sizes, whose recipes are of another kind. Only `gradients` applies to them
 
     @property
     def allows_empty_rows(self) -> bool:

@@ -27,11 +27,16 @@ class Alignment(Block):
 
 
 def distances(case: Case) -> Array:
-    """[T, S]: how many positions each key lies before each query. Without T, every key is a query."""
+    """[T, S]: how many positions each key lies before each query."""
+    return np.subtract.outer(query_positions(case), np.arange(case.sizes[SOURCE]))
+
+
+def query_positions(case: Case) -> Array:
+    """Where the queries stand, or those of them that are sampled. Without T, every key is a query."""
     source = case.sizes[SOURCE]
     queries = case.sizes.get(QUERIES, source)
     offset = source - queries if case.option("align") == "bottom_right" else 0
-    return np.subtract.outer(np.arange(queries) + offset, np.arange(source))
+    return (np.arange(queries) if case.rows is None else case.rows) + offset
 
 
 def _needs_a_key_for_each_query(options: Options) -> bool:

@@ -8,6 +8,7 @@ from harness.spec.block import Block, Options, OraclePass, Sizes, Slot
 from harness.spec.blocks.heads import HEAD_INPUTS
 
 WIDEST_HEAD = 24  # the projections grow with the square of H * D
+WIDEST_MODEL = 256  # H * D, at real sizes
 _STEPS = {"q": "query_heads", "k": "key_heads", "v": "value_heads"}
 
 
@@ -22,6 +23,17 @@ class _Projections(Block):
     def sources(self, case: Case) -> dict[str, str]:
         """The input of each layer."""
         raise NotImplementedError
+
+    def fit_large(self, sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes:
+        """The model is as wide as its heads together."""
+        if not self.parameters.keys() & capabilities.arrays:
+            return sizes
+        if not capabilities.choices("D"):
+            sizes = capabilities.resolve(
+                sizes | {"D": min(sizes["D"], WIDEST_MODEL // sizes["H"] // 8 * 8 or 8)}
+            )
+        free = [axis for axis in ("E", "Dk", "Dv") if axis in sizes and not capabilities.choices(axis)]
+        return capabilities.resolve(sizes | dict.fromkeys(free, sizes["H"] * sizes["D"]))
 
     def run(self, p: OraclePass) -> Iterator[None]:
         sources = self.sources(p.case)
@@ -49,7 +61,7 @@ class CrossProjections(_Projections):
         return {"q": "query", "k": keys, "v": "values" if "values" in case.arrays else keys}
 
     def fit(self, sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes:
-        sizes = sizes | {"D": min(sizes["D"], WIDEST_HEAD)}
+        sizes = sizes if capabilities.choices("D") else sizes | {"D": min(sizes["D"], WIDEST_HEAD)}
         if sizes["D"] == sizes["E"]:  # equal widths, as in most models, where mixed-up layers still fit
             sizes |= dict.fromkeys(("E", "Dk", "Dv"), sizes["H"] * sizes["D"])
         return sizes

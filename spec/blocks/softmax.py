@@ -1,9 +1,6 @@
 """The softmax over what a query may read."""
 
 from collections.abc import Iterator
-from dataclasses import replace
-
-import numpy as np
 
 from harness.spec import WEIGHTS, Axes
 from harness.spec.ball import Ball
@@ -31,5 +28,5 @@ def softmax_backward(weights: Ball, d_weights: Ball, other_row_sum: Ball | None 
     product = weights * d_weights
     row_sum = product.sum(-1, keepdims=True)
     if other_row_sum:
-        row_sum = replace(row_sum, radius=np.maximum(row_sum.radius, other_row_sum.radius))
+        row_sum = row_sum.or_else(other_row_sum)
     return product - weights * row_sum

@@ -1,13 +1,14 @@
 """Rotary position embedding inside attention that has no cache."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from harness.base.errors import UsageError
 from harness.spec import BATCH, QUERIES, SOURCE, Capabilities, Case, Feature
 from harness.spec.block import Options, OraclePass, Probe, Random, Sizes
-from harness.spec.blocks.alignment import distances
+from harness.spec.blocks.alignment import query_positions
 from harness.spec.blocks.rotary import ROTARY_OPTIONS, RotaryHeads, can_turn, longest, rotate, widened
 
 
@@ -16,6 +17,7 @@ class RotaryTokens(RotaryHeads):
 
     name = "rotary"
     options = {**RotaryHeads.options, "max_positions": (256, 32)}
+    large_options = {"max_positions": ("max(T, S) + 40",)}
     comes_with = dict.fromkeys([*ROTARY_OPTIONS, "max_positions"], "rope")
     constants = {"positions": (BATCH, SOURCE)}
     switch, breaks = "rope", ("permutation", "wider-padding")
@@ -24,7 +26,10 @@ class RotaryTokens(RotaryHeads):
     def run(self, p: OraclePass) -> Iterator[None]:
         if not _is_on(p.case.options):
             return
-        counted = {"q": distances(p.case)[None, :, 0], "k": np.arange(p.case.sizes[SOURCE])[None]}
+        counted = {
+            "q": query_positions(replace(p.case, rows=None))[None],
+            "k": np.arange(p.case.sizes[SOURCE])[None],
+        }
         turns = [
             rotate(p, p.case.option("rope"), p.case.arrays.get("positions", positions), {name: name})
             for name, positions in counted.items()

@@ -12,6 +12,7 @@ class Window(Block):
 
     slot = Slot.VISIBLE
     options = {"window": (None, 2, 3, 1, 5, 20)}
+    large_options = {"window": (None, 5, 64, 127, 256, 1000)}
     switch, breaks = "window", ("permutation",)
     probes = (Probe("window", options={"causal": bool, "window": bool}),)
 

@@ -27,7 +27,7 @@ def assert_passes(family, source, framework, spec, warm, folder):
     spec = replace(spec, binding=msgspec.structs.replace(spec.binding, framework=framework))
     location = CodeLocation(file=str(write(folder / "reference.py", source)))
     target = Target(framework, family, location, spec.binding.target, None if spec.contract else spec, "")
-    report = fuzz_target(target, FuzzSettings(examples=15, seed=1), warm=warm)
+    report = fuzz_target(target, FuzzSettings(examples=15, seed=1, max_length=0), warm=warm)
     assert report.passed, str(report)
     required = ["formula", *["gradients"] * (family.name in WITH_GRADIENTS)]
     assert {statuses(report)[check] for check in required} == {"passed"}

@@ -86,4 +86,4 @@ def test_without_positions_the_queries_stand_where_align_puts_them(warm):
     binding = msgspec.structs.replace(reference.spec.binding, call=call, options={"rope": "half"})
     spec, code = parse_binding(binding, family.formula.signature), CodeLocation(source=reference.source)
     target = Target("reference", replace(family, listed_checks=tuple(kept)), code, "attend", spec, "")
-    assert fuzz_target(target, FuzzSettings(examples=22, seed=1), warm=warm).passed
+    assert fuzz_target(target, FuzzSettings(examples=22, seed=1, max_length=0), warm=warm).passed

@@ -95,7 +95,7 @@ def scattered(dense: Any, strided: str, empty: Any) -> Any:
     if not strided or not dense.ndim:
         return dense
     *leading, last = dense.shape
-    room = empty((*reversed(leading), 2 * last), dtype=dense.dtype)
+    room = empty((*reversed(leading), 2 * last + (strided == "odd")), dtype=dense.dtype)
     room[...] = 77  # code that reads the gaps must go wrong, and alike in each run
     view = room[..., ::2] if strided == "all" else room[..., :last]
     for axis in range(len(leading) // 2):

@@ -1,0 +1,137 @@
+"""The code computes the formula at the lengths and widths of real models. See docs/kernels.md."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from harness.calling.subject import Forward, Observation
+from harness.properties.check import check
+from harness.properties.context import CheckContext, Violation
+from harness.properties.expectations.calibrated import RowAllowance, rms
+from harness.properties.inputs.large_cases import LARGE_SCORES
+from harness.properties.inputs.recipe import InputSpace
+from harness.properties.labels import label, shown_axes
+from harness.spec import JUDGED_AS, Array, Case, Feature, Gradient, Key
+from harness.spec.ball import RADII_ALLOWED
+from harness.spec.large_case import LargeCase
+
+NEVER_ALL_ZERO = 16  # a row of this many random numbers
+
+
+@check(
+    "real-sizes",
+    claim="At real lengths and widths, each sampled row is about as close to the formula as right code's.",
+    why="Kernels take other paths on long inputs, and a worst-case bound hides faults in half precision.",
+    hint="Look at what changes at this size: the last tile, a split of the keys, a shortcut, an index type.",
+    inputs=InputSpace(large=True),
+    needs=(Feature.ORACLE,),
+    explained_by=("formula", "tile-edges", "half-precision", "deterministic"),
+    interleaved=False,
+    grading="off",
+)
+def real_sizes(ctx: CheckContext, case: Case) -> None:
+    """A case that was shrunk to plain arrays is held to the worst-case bound."""
+    if not isinstance(case, LargeCase):
+        ctx.match_oracle(case, ctx.run(case), ctx.capabilities.result_keys(case))
+        return
+    seen = observe_large(ctx, case)
+    try:
+        allowances = ctx.calibrated(case)
+        for key in ctx.capabilities.result_keys(case):
+            match_rows(ctx, case, key, allowances[key], seen.results.get(key))
+            _look_at_every_row(ctx, case, key, seen.peaks)
+    except Violation as violation:
+        # Overflow at large scores is a hazard, as it is at small sizes.
+        overflowed = violation.got is not None and not np.isfinite(violation.got).all()
+        violation.hazard |= overflowed and bool(case.recipe and case.recipe.regime in LARGE_SCORES)
+        raise
+
+
+real_size_gradients = replace(
+    real_sizes,
+    id="real-size-gradients",
+    claim="At real lengths and widths, the gradients are about as close to the formula's as right code's.",
+    why="A fused backward pass computes the scores again, with tiles and masks of its own.",
+    hint="Compare the backward pass with the forward pass: its mask, its scale, and the bounds of its loops.",
+    inputs=InputSpace(large=True, gradients="yes"),
+    needs=(Feature.ORACLE, Feature.GRADIENTS),
+    explained_by=("real-sizes", "gradients"),
+)
+REAL_SIZES = (real_sizes, real_size_gradients)
+
+
+def observe_large(ctx: CheckContext, case: LargeCase) -> Observation:
+    """Runs it with its recipe's strides. Refusing those is for `non-contiguous` to report."""
+    strided = case.recipe.strided if case.recipe else ""
+    if strided and not (seen := ctx.attempt(case, Forward(strided=strided))).error:
+        return seen
+    return ctx.observe(case)
+
+
+def match_rows(
+    ctx: CheckContext, case: LargeCase, key: Key, allowance: RowAllowance, got: Array | None
+) -> None:
+    """Each sampled row is within its allowance, and so are each head's rows together."""
+    truth, name = allowance.truth, label(ctx.capabilities, key)
+    rows = np.zeros(truth.shape) if got is None else got.reshape(truth.shape)
+    by_row, by_head = allowance.row_shares(rows), allowance.head_shares(rows)
+    if (share := max(by_row.max(), by_head.max())) <= 1:
+        ctx.compare.worst = max(ctx.compare.worst, float(share) * RADII_ALLOWED)
+        if figure := allowance.beside_a_kernel(rows):
+            ctx.compare.precision.append((case.dtype, isinstance(key, Gradient), figure))
+        return
+    if got is None:
+        ctx.fail(
+            f"no gradient reaches {label(ctx.capabilities, key.of) if isinstance(key, Gradient) else name}",
+            key,
+        )
+    at = np.unravel_index(by_row.argmax(), by_row.shape)
+    if by_row[at] <= 1:
+        head = np.unravel_index(by_head.argmax(), by_head.shape)
+        at = (*head, by_row[head].argmax())
+    index = [int(n) for n in at]
+    if along := case.judged_along(ctx.signature, key):
+        index[along[0]] = int(along[1][index[along[0]]])
+    error, right, size = allowance.errors(rows)[at], allowance.right_error[at], rms(truth[at])
+    if not np.isfinite(error):
+        how = f"holds {rows[at][~np.isfinite(rows[at])][0]}"
+    elif size > right:
+        how = f"is off by {_percent(error / size)}, and right {case.dtype} code by {_percent(right / size)}"
+    else:
+        how = f"is off by {error:.2g}, and should be {'about ' * bool(size)}0"
+    wrong = int((by_row > 1).sum())
+    extent = f"{wrong} of {by_row.size} sampled rows are wrong"
+    extent = extent if wrong else "No row proves it alone, but this head's rows are off together"
+    ctx.fail(f"{_row_name(ctx, key, got, index)} {how}. {extent}", key, truth[at], rows[at])
+
+
+def _look_at_every_row(ctx: CheckContext, case: LargeCase, key: Key, peaks: Mapping[Key, Array]) -> None:
+    """Each is finite. An average of the values is no larger than they are, and was written."""
+    if (peak := peaks.get(key)) is None:
+        return
+    wrong, why = ~np.isfinite(peak), "is not finite"
+    if not wrong.any() and key == "context" and "values" in case.compact and "x" not in case.compact:
+        values = case.compact["values"]
+        is_projected = bool(ctx.signature.parameters.keys() & case.compact.keys())
+        most = np.abs(values.pool).max() * (1.01 + 16 * JUDGED_AS[case.dtype].storage)
+        if not is_projected and (wrong := peak > most).any():
+            why = "is larger than any of the values that it averages"
+        elif values.width >= NEVER_ALL_ZERO and values.pool.all():
+            wrong, why = peak == 0, "is all zeros, though it has keys to read"
+    if wrong.any():
+        at = np.unravel_index(wrong.argmax(), wrong.shape)
+        name = _row_name(ctx, key, peak[..., None], [int(n) for n in at])
+        ctx.fail(
+            f"{name} {why}, as {int(wrong.sum())} of {wrong.size} rows are", key, got=peak[at].reshape(1)
+        )
+
+
+def _row_name(ctx: CheckContext, key: Key, array: Array, index: list[int]) -> str:
+    shown = shown_axes(ctx.capabilities, key, array)
+    place = ", ".join(f"{axis}={index[at]}" for at, axis in shown if at < len(index) and array.ndim > 1)
+    return label(ctx.capabilities, key) + f" at {place}" * bool(place)
+
+
+def _percent(share: float) -> str:
+    return f"{share:.0%}" if share >= 0.1 else f"{100 * share:.2g}%"

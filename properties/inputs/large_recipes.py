@@ -1,0 +1,187 @@
+"""Chooses the recipes of a run at real sizes, from short ones to the longest."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any, Literal
+
+import numpy as np
+
+from harness.spec import Capabilities, Case, Scalar
+from harness.spec.block import Random, Sizes
+from harness.spec.formula import Formula
+from harness.spec.large_case import LargeRecipe
+from harness.spec.signature import BATCH, BIAS, PAIR_MASK, QUERIES, SOURCE
+
+USUAL_POWER = 4096  # a default run goes a little past it
+SHORTEST_POWER = 64
+WIDTHS = (64, 128, 256, 128, 32, 96, 64, 80, 192, 40, 160, 16)
+MOST_PAIRS = 36_000_000  # of a query and a key, over all heads: two heads at the usual length
+MOST_PAIRS_WHEN_SHORT = 1 << 22
+MOST_KEYS = 1 << 15  # over all query heads
+MOST_ELEMENTS = 1 << 21  # in one input
+LONGEST_WITH_PAIRS = 2 * USUAL_POWER
+
+Form = Literal["square", "few", "chunk", "tall"]  # T is S, a few, a good part of S, or more than S
+Variety = Literal["plain", "mixed", "all"]  # how many of the options with several values are on
+
+
+@dataclass(frozen=True)
+class _Step:
+    length: int
+    form: Form = "square"
+    variety: Variety = "mixed"
+    widest: int = max(WIDTHS)
+
+
+class _Cycles:
+    """Draws each value of a list once before any comes again, so that few cases cover much."""
+
+    def __init__(self, random: Random) -> None:
+        self._random = random
+        self._left: dict[object, list[Any]] = {}
+
+    def __call__(self, name: object, values: Sequence[Any]) -> Any:
+        if not self._left.get(name):
+            self._left[name] = [values[at] for at in self._random.permutation(len(values))]
+        return self._left[name].pop()
+
+
+def large_recipes(
+    formula: Formula,
+    capabilities: Capabilities,
+    dtype: str,
+    max_length: int | None,
+    effort: int,
+    seed: str,
+) -> Iterator[LargeRecipe]:
+    """Without gradients. An `effort` of 1 gives about 5 recipes, 2 about 11, and 3 about 21."""
+    random = Random(zlib.crc32(seed.encode()))
+    cycle = _Cycles(random)
+    for step in _steps(random, max_length, effort):
+        # Long cases have cycles of their own, since only they show some faults.
+        group = (step.length >= USUAL_POWER - 1, step.variety == "plain")
+        drawn = _sizes(capabilities, step, cycle, random)
+        for _ in range(4):
+            options = _options(formula, capabilities, step.variety, cycle, group)
+            sizes = _fitted(formula, capabilities, drawn, options)
+            if step.form == "square" or _reads_the_last_key(formula, sizes, options):
+                break
+        is_plain = step.variety == "plain"
+        regimes = ("unit", "marked") if is_plain else ("sharp", "unit", "peaked", "marked", "rising", "flat")
+        masks = ["", "", "right", "left", "holes", PAIR_MASK, PAIR_MASK, BIAS]
+        mask: Any = "" if is_plain else cycle(("mask", group), masks)
+        yield LargeRecipe(
+            {axis: sizes[axis] for axis in formula.signature.roles},
+            int(random.randint(2**32, dtype=np.int64)),
+            dtype,
+            options,
+            regime="sharp" if step.variety == "all" else cycle(("regime", group), regimes),
+            padding=mask if mask not in (PAIR_MASK, BIAS) else "",
+            pairs=(mask,) if mask in (PAIR_MASK, BIAS) and step.length <= LONGEST_WITH_PAIRS else (),
+            strided="" if is_plain else cycle(("strided", group), ("", "", "rows", "odd")),
+        )
+
+
+def large_options(formula: Formula, capabilities: Capabilities) -> dict[str, tuple[Scalar, ...]]:
+    """The values to try. Where the binding leaves an option's values open, a block may have its own."""
+    options = dict(capabilities.options)
+    for block in formula.blocks:
+        for name, values in block.large_options.items():
+            options |= {name: values} if name in capabilities.open_options else {}
+    return options
+
+
+def _steps(random: Random, max_length: int | None, effort: int) -> Iterator[_Step]:
+    def beside(power: int) -> int:
+        return power + int(random.choice([1, 1, -1, 0, random.randint(2, power // 8)]))
+
+    top = min(max_length or USUAL_POWER, USUAL_POWER)
+    ragged = top + int(random.randint(2, 130))
+    past, last = (min(length, max_length or length) for length in (top + 1, ragged))
+    others: list[Form] = ["few", "chunk", "tall"]
+    powers = [1 << n for n in range(SHORTEST_POWER.bit_length() - 1, (top - 1).bit_length())]
+    for at, power in enumerate(powers[:: 1 if effort > 1 else -2][:: 1 if effort > 1 else -1]):
+        yield _Step(min(top, beside(power)), variety="plain" if at == 0 else "mixed")
+        if effort > 2:
+            yield _Step(min(top, beside(power)), others[at % len(others)])
+    yield _Step(last, variety="plain", widest=128 if effort > 1 else 64)
+    yield _Step(past, "few")
+    if effort > 1:
+        yield from (_Step(past, variety="plain", widest=64), _Step(last, "chunk"), _Step(top, widest=64))
+    if effort > 2:
+        yield from (_Step(last, "few", "plain"), _Step(last, "few", "all"), _Step(past, "tall"))
+        yield _Step(max(1, top - 1), variety="all", widest=64)
+    if max_length and max_length > last:
+        # Each of these costs four times the one before, so there are few.
+        further = [(1 << n) + 1 for n in range(top.bit_length(), (max_length // 2).bit_length())]
+        yield from (_Step(length, variety="plain", widest=64) for length in (*further, max_length))
+        yield _Step(max_length, "few", widest=128)
+
+
+def _sizes(capabilities: Capabilities, step: _Step, cycle: _Cycles, random: Random) -> Sizes:
+    signature, length = capabilities.signature, step.length
+    widths = [width for width in WIDTHS if width <= step.widest]
+    width = cycle(("width", step.widest), widths)
+    sizes = {axis: width if role == "width" else 2 for axis, role in signature.roles.items()}
+    for axis, role in signature.roles.items():
+        if choices := capabilities.choices(axis):
+            sizes[axis] = cycle(axis, choices)
+        elif role in ("batch", "heads"):
+            sizes[axis] = cycle(axis, (1, 2, 3) if role == "batch" else (1, 2, 2, 3, 4))
+    if "Dv" in sizes and not capabilities.choices("Dv"):
+        is_apart = step.variety != "plain" and cycle("Dv", (False, False, False, True))
+        sizes["Dv"] = int(random.choice(widths)) if is_apart else capabilities.resolve(sizes)["D"]
+    sizes[SOURCE] = length
+    if QUERIES in sizes:
+        form = "square" if QUERIES in capabilities.tied_to(SOURCE) else step.form
+        few, part = (
+            min(length, cycle("few", (1, 1, 3, 17, 65))),
+            max(1, int(length * random.uniform(0.1, 0.3))),
+        )
+        sizes[QUERIES] = {"few": few, "chunk": part}.get(form, length)
+        sizes[SOURCE] = part if form == "tall" else length
+    return _within_budget(capabilities, sizes, random)
+
+
+def _within_budget(capabilities: Capabilities, sizes: Sizes, random: Random) -> Sizes:
+    """Takes away rows and heads."""
+    signature = capabilities.signature
+    while True:
+        now = capabilities.resolve(sizes)
+        longest = max(now[SOURCE], now.get(QUERIES, 0))
+        keys, pairs = now[BATCH] * now["H"] * longest, prod(now[axis] for axis in signature.largest)
+        most = MOST_PAIRS if longest >= USUAL_POWER - 1 else MOST_PAIRS_WHEN_SHORT
+        spare = [a for a, role in signature.roles.items() if role in ("batch", "heads") and sizes[a] > 1]
+        spare = [axis for axis in spare if capabilities.is_free(axis) and not capabilities.choices(axis)]
+        if not spare or (pairs <= most and keys <= MOST_KEYS and keys * now["D"] <= MOST_ELEMENTS):
+            return now
+        axis = spare[random.randint(len(spare))]
+        sizes = sizes | {axis: sizes[axis] - 1}
+
+
+def _options(
+    formula: Formula, capabilities: Capabilities, variety: Variety, cycle: _Cycles, group: object
+) -> dict[str, Scalar]:
+    options = {}
+    for name, (first, *others) in large_options(formula, capabilities).items():
+        is_on = (
+            cycle((name, group), (False, True))
+            if len(others) == 1 or variety == "mixed"
+            else variety == "all"
+        )
+        options[name] = cycle((name, "value"), others) if others and is_on else first
+    return options
+
+
+def _fitted(formula: Formula, capabilities: Capabilities, sizes: Sizes, options: dict[str, Scalar]) -> Sizes:
+    for block in formula.in_order:
+        sizes = block.fit_large(sizes, options, capabilities)
+    return capabilities.resolve(sizes)
+
+
+def _reads_the_last_key(formula: Formula, sizes: Sizes, options: dict[str, Scalar]) -> bool:
+    """Otherwise the length is wasted, as by a few causal queries at the top left."""
+    last = np.array([sizes.get(QUERIES, sizes[SOURCE]) - 1])
+    return bool(formula.readable(Case(sizes, {}, options, rows=last))[..., -1].all())
