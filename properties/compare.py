@@ -6,6 +6,7 @@ from typing import NoReturn
 import numpy as np
 
 from harness.calling.subject import Observation
+from harness.properties.conclusive import could_hide_a_fault, suspect_error
 from harness.properties.labels import element, label
 from harness.spec import Array, Capabilities, Gradient, Key, Results
 from harness.spec.ball import RADII_ALLOWED
@@ -22,9 +23,10 @@ class Comparer:
     ) -> None:
         self._capabilities, self._fail = capabilities, fail
         self.worst = 0.0  # the largest error that passed, in radii
-        self.inconclusive = self.conclusive = 0  # comparisons, by whether the bound could hide any fault
         # At real sizes: a dtype, whether it is a gradient, and its error as a multiple of a right kernel's.
         self.precision: list[tuple[str, bool, float]] = []
+        self.inconclusive = self.conclusive = 0  # comparisons, by whether the bound could hide a fault
+        self.suspect = 0.0  # the largest error that passed and is more than rounding, relative to its row
 
     def close(self, expected: Balls, seen: Results, when: str = "") -> None:
         """Each array lies within its bound."""
@@ -32,13 +34,15 @@ class Comparer:
             got = seen.get(key)
             distance = ball.distance(np.zeros(()) if got is None else got)
             worst = float(distance.max(initial=0))
-            is_half = ball.precision.storage > 0
-            if is_half and np.median(ball.radius) * RADII_ALLOWED > np.abs(ball.value).max() / 2:
+            if worst and could_hide_a_fault(ball):  # an exact match makes no use of the allowance
                 self.inconclusive += 1
             else:
                 self.conclusive += 1
             if worst <= RADII_ALLOWED:
                 self.worst = max(self.worst, worst)
+                peers = expected.values() if isinstance(key, Gradient) else [ball]
+                error_share = suspect_error(ball, np.zeros(()) if got is None else got, peers)
+                self.suspect = max(self.suspect, error_share)
             elif got is None:
                 name = label(self._capabilities, key.of if isinstance(key, Gradient) else key)
                 self._fail(f"{when}no gradient reaches {name}", key, ball.value, None)

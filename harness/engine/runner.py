@@ -156,6 +156,10 @@ def _try(runner: Runner, outcome: CheckOutcome, search: CaseSource, backward_run
             return np.inf
         else:
             telling = telling or ctx.compare.conclusive > 0 or not ctx.compare.inconclusive
+            if ctx.compare.suspect and not runner.rules.graded:
+                doubts.append(
+                    f"a row is {ctx.compare.suspect:.1%} off, which the bound in {case.dtype} allows"
+                )
             outcome.worst = max(outcome.worst, ctx.compare.worst)
             outcome.precision += ctx.compare.precision
             outcome.passes += [case] if len(outcome.passes) < KEPT else []
@@ -175,7 +179,7 @@ def _try(runner: Runner, outcome: CheckOutcome, search: CaseSource, backward_run
         outcome.reason = "no input that the code allows has anything for it to check"
     elif doubts or not telling:
         outcome.status = "inconclusive"
-        outcome.reason = doubts[0] if doubts else "in this dtype the error bound could hide any fault"
+        outcome.reason = doubts[0] if doubts else "in this dtype the error bound could hide a fault"
 
 
 def _how_telling(failure: tuple[Case, Violation]) -> tuple[bool, ...]:

@@ -22,14 +22,16 @@ from harness.fuzzing.session import open_session
 from harness.fuzzing.target import Target
 from harness.mutants.catalogue import load_catalogue
 from harness.properties.check import Check
+from harness.properties.checks import values
 from harness.properties.family import Family
 from harness.properties.inputs.drawing import draw_recipes
 from harness.properties.inputs.large_recipes import USUAL_POWER
 from harness.properties.inputs.recipe import SMALL
-from harness.reports.model import FAILING, CheckResult, share_passed
+from harness.reports.model import FAILING, UNCOUNTED, CheckResult, share_passed
 from harness.reports.report import Report
 from harness.reports.words import has_own_cause, sentence
 from harness.sandbox.server import Server
+from harness.spec import Feature
 
 Progress = Callable[[int, int, str], None]  # checks done, checks in all, what just happened
 SMALL_SIZE = 8
@@ -98,6 +100,7 @@ def fuzz_target(
         seed=seed,
         strict=settings.strict,
         worst_error=round(max(outcome.worst for outcome in outcomes), 3),
+        laws_only=not any(map(_judged_the_formula, outcomes)),
         waived=family.waived_by(spec),
         not_tested=[
             *not_tested(runner.capabilities),
@@ -146,6 +149,11 @@ def _lengths_not_tested(family: Family, outcomes: Sequence[CheckOutcome]) -> Ite
         yield "real sizes (the run leaves them out)"
     more = "; --max-length sets this" if any(outcome.longest > USUAL_POWER for outcome in large) else ""
     yield f"sequences longer than {max(outcome.longest for outcome in outcomes)} (none was drawn{more})"
+
+
+def _judged_the_formula(outcome: CheckOutcome) -> bool:
+    compares = outcome.check.id == values.formula.id or Feature.ORACLE in outcome.check.needs
+    return compares and outcome.status not in UNCOUNTED
 
 
 def _may_be_a_size_limit(result: CheckResult, outcome: CheckOutcome) -> bool:

@@ -189,6 +189,7 @@ class ReportData(msgspec.Struct, kw_only=True):
     strict: bool = False
     worst_error: float | None = None  # of a fuzz run's passing trials, in radii
     precision: list[RelativeError] = []
+    laws_only: bool = False  # a fuzz run reached no verdict on the formula
     protections: dict[str, bool] = {}
     notes: list[str] = []
     review: str = ""  # why the grader's environment may be to blame, so that a person must look

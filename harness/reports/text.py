@@ -166,4 +166,4 @@ def _closing(report: ReportData) -> str:
     hazards = sum(check.status == "hazard" and not check.blocked_by for check in report.checks)
     effect = "" if report.strict else ", which --strict would fail"
     found = f" with {hazards} hazard{'s' * (hazards > 1)}{effect}" if hazards else ""
-    return f"{words.verdict(report)}{found} (seed {report.seed})"
+    return f"{words.verdict(report)}{words.basis(report)}{found} (seed {report.seed})"

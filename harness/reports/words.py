@@ -104,6 +104,11 @@ def verdict(report: ReportData) -> str:
     return "PASSED" if report.passed else "FAILED"
 
 
+def basis(report: ReportData) -> str:
+    """Follows the verdict."""
+    return " on laws only" if report.laws_only else ""
+
+
 def mutation_summary(mutation: MutationResult) -> str:
     needed = f"passing takes {mutation.threshold:.0%}, and every required one"
     return f"{mutation.killed} of {mutation.counted} mutants killed; {needed}"

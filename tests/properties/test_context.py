@@ -132,13 +132,30 @@ def test_a_missing_gradient_passes_only_for_zeros():
 
 
 @pytest.mark.parametrize(
-    ("dtype", "radius", "doubts"), [("float16", 1.1, 2), ("float16", 1, 0), ("float32", 9, 0)]
+    ("dtype", "radius", "doubts"), [("float16", 0.6, 2), ("float16", 0.5, 0), ("float32", 9, 0)]
 )
-def test_a_half_precision_bound_that_could_hide_any_fault_is_inconclusive(dtype, radius, doubts):
+def test_a_half_precision_bound_that_could_hide_a_fault_is_inconclusive(dtype, radius, doubts):
     trial = trial_of()
     for _ in range(2):
-        trial.compare.close(within(radius, -4.0, precision=JUDGED_AS[dtype]), {"weights": row(-4.0)})
+        trial.compare.close(within(radius, -4.0, precision=JUDGED_AS[dtype]), {"weights": row(-4.1)})
     assert (trial.compare.inconclusive, trial.compare.conclusive) == (doubts, 2 - doubts)
+
+
+@pytest.mark.parametrize(("error", "doubts"), [(1e-3, 1), (0, 0)])
+def test_one_large_row_makes_no_other_conclusive_and_an_exact_match_does(error, doubts):
+    trial, value = trial_of(), np.array([[[9.0], [0.1], [0.1]]])
+    ball = Ball(value, np.full(value.shape, 0.1), JUDGED_AS["bfloat16"])
+    trial.compare.close({"weights": ball}, {"weights": value + error})
+    assert trial.compare.inconclusive == doubts
+
+
+@pytest.mark.parametrize(("error", "suspect"), [(0.03, 0), (0.04, 0.04)])
+def test_one_row_that_passes_with_more_error_than_rounding_gives_is_suspect(error, suspect):
+    trial, value = trial_of(), np.ones((1, 50, 2))
+    got = value.copy()
+    got[0, 7] += error
+    trial.compare.close({"weights": Ball(value, value / 10, JUDGED_AS["bfloat16"])}, {"weights": got})
+    assert trial.compare.suspect == pytest.approx(suspect)
 
 
 def test_matching_the_oracle_looks_at_the_named_arrays_only():
