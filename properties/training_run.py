@@ -1,5 +1,6 @@
 """One call in training mode, with the masks that it drew. Says what is wrong if no masks explain it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from harness.calling.subject import Forward
 from harness.properties.chance import too_few, too_many
-from harness.properties.context import NO_SYMPTOM, CheckContext, NotApplicable
+from harness.properties.context import NO_SYMPTOM, CheckContext, Inconclusive, NotApplicable
 from harness.properties.dropout_masks import DrawnMasks, KeyGroups, MaskReader
 from harness.spec import BATCH, JUDGED_AS, QUERIES, SOURCE, WEIGHTS, Case, Results
 from harness.spec.blocks.dropout import KEPT_OUTPUT, KEPT_WEIGHTS
@@ -84,18 +85,24 @@ def training_run(ctx: CheckContext, groups: KeyGroups, draw: int = 0) -> Trainin
         return masks and replace(masks, output_rate=output_rate)
 
     masks = explained(declared or 0.0)
-    if not masks and declared is None and zeros:  # the output may have dropout too, at any rate
-        masks = explained(rate)
-    if not masks and declared is None:
-        implied = round(1 - 1 / (1 - rate) / reader.likeliest_scale(), 2)
-        masks = explained(implied) if 0 < implied < 1 and _drops_weights(reader, rate, implied) else None
+    if not masks and declared is None:  # the output may have dropout too, at any rate
+        masks = explained(rate) or _at_its_own_rate(reader, rate, explained)
     return TrainingRun(case, seen, masks or _refuse(ctx, groups, reader, seen, declared))
 
 
-def _drops_weights(reader: MaskReader, rate: float, output_rate: float) -> bool:
-    """Whether weights are dropped as often as they should be, and not just scaled as if they were."""
-    masks = reader.masks(1 / (1 - rate) / (1 - output_rate), True)
-    return bool(masks and not too_many(*kept_of(masks), 1 - rate))
+def _at_its_own_rate(
+    reader: MaskReader, rate: float, explained: Callable[[float], DrawnMasks | None]
+) -> DrawnMasks | None:
+    """With the rate of dropout on the output that the scale of the result implies."""
+    if np.isnan(scale := reader.likeliest_scale()):
+        raise Inconclusive(
+            "the output is too narrow to show if it has dropout: set the option `output_dropout`"
+        )
+    for implied in (round(1 - 1 / (1 - rate) / scale, digits) for digits in (2, 3) if scale > 0):
+        # The weights must be dropped as well, and not just be scaled as if they were.
+        if 0 < implied < 1 and (masks := explained(implied)) and not too_many(*kept_of(masks), 1 - rate):
+            return masks
+    return None
 
 
 def kept_of(masks: DrawnMasks) -> tuple[int, int]:
@@ -119,6 +126,9 @@ def _refuse(
     def fail(symptom: str, message: str) -> NoReturn:
         ctx.fail(IN_TRAINING + message, name, got=seen[name], symptom=symptom)
 
+    # The code's own, so that this is seen also where eval mode has a fault.
+    if np.allclose(seen[name], ctx.run(groups.case.forward_only())[name], rtol=1e-2, atol=1e-3):
+        fail("absent", f"nothing is dropped, at a rate of {rate:g}: the {name} is that of eval mode")
     if masks := reader.masks(scale := reader.likeliest_scale(), zeros > 0):
         if zeros and declared != 0:
             scale *= 1 - (declared or rate)
@@ -135,8 +145,6 @@ def _refuse(
             fail("output rate" if zeros else "output not dropped", drops)
         if declared and not zeros and abs(scale - 1) > 0.005 and share == 1 - rate:
             fail(NO_SYMPTOM, "the weights are scaled wrongly, and the output has no dropout")
-        if share == 1 and abs(scale - 1) < 0.005:
-            fail("absent", f"nothing is dropped, at a rate of {rate:g}: the {name} is that of eval mode")
         factors = f"multiplied by {scale:.3g}, and should be by 1 / (1 - {rate:g}) = {1 / (1 - rate):.3g}"
         fail(f"scale {scale:.2f}, keeps {share:.2f}", f"the weights that are kept are {factors}")
     if (read := reader.read_weights()) is None:

@@ -28,7 +28,8 @@ class Candidates:
 
         def is_foreign(variant: Variant) -> bool:
             block = self._blocks[variant.mutant.id]
-            return bool(block and block.probes and all(probe.stage != stage for probe in block.probes))
+            own = [probe.stage for probe in block.probes] if block else []
+            return bool(own) and stage not in (*own, variant.mutant.stage)
 
         return sorted(filter(may_show, self._variants), key=lambda v: (is_foreign(v), not v.mutant.common))
 

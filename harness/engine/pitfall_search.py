@@ -2,40 +2,25 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, combinations, islice
+from itertools import chain, combinations
 
-from harness.calling.subject import ForwardBypassing, Method, Request, Subject
 from harness.engine.candidates import Candidates
+from harness.engine.pairing import likely_pairs
 from harness.engine.references import ReferencePool
 from harness.engine.runner import CheckOutcome, Runner
-from harness.engine.similarity import alike, fail_alike, is_distinctive
+from harness.engine.similarity import fail_alike, is_distinctive
 from harness.engine.slopes import are_slopes_of
+from harness.engine.stage_views import Guess, StageResults, StageViews
 from harness.mutants.mutant import Mutant, Variant
 from harness.properties.context import Violation
 from harness.properties.fault_stages import stage_of
 from harness.properties.stage import Stage
 from harness.sandbox.ending import WorkerEnded
-from harness.spec import Capabilities, Case, Feature, Key, Results
+from harness.spec import Capabilities, Case, Feature
 
-Guess = tuple[Variant, ...]
-View = Results | None  # None where the code gave nothing
 AGREEMENT = 0.75  # of the cases that either fails: near a bound, style decides who does
 MAX_IN_PAIRS = 12
-MAX_RANKED_PAIRS = 24
-
-
-@dataclass
-class _StageResults:
-    """What the subject did at one stage."""
-
-    stage: Stage
-    probes: list[Case]  # as the reference gets them
-    views: list[View]
-    explained: bool = False
-    candidates: tuple[Variant, ...] = ()  # those that were tried
-    by_slopes: bool = False  # its gradients are right for the forward pass that was guessed
 
 
 class PitfallSearch:
@@ -43,17 +28,9 @@ class PitfallSearch:
 
     def __init__(self, runner: Runner, references: ReferencePool) -> None:
         self.guess: Guess = ()
-        self._runner, self._references = runner, references
-        # An optional framework is never imported for code that does not use it.
-        self._flavours = [
-            flavour
-            for flavour, each in references.catalogue.references.items()
-            if not each.framework.optional or each.framework.name == runner.capabilities.framework
-        ]
-        self._candidates = Candidates(references.catalogue)
-        self._subjects: dict[tuple[str, ...], Subject | None] = {}
-        self._stages: dict[str, _StageResults] = {}
-        self._views: dict[tuple[str, int, tuple[str, ...]], View] = {}
+        self._runner = runner
+        self._candidates, self._views = Candidates(references.catalogue), StageViews(runner, references)
+        self._stages: dict[str, StageResults] = {}
 
     def try_stage(self, stage: Stage) -> None:
         explained = {name for name, tried in self._stages.items() if tried.explained}
@@ -61,32 +38,21 @@ class PitfallSearch:
             not self._runner.capabilities.features.issuperset(stage.needs)
             or (stage.after and not explained.intersection(stage.after))
             or stage.only_if_unexplained not in {"", *self._stages} - explained
-            or not (tried := self._observe(stage))
+            or not (tried := self._views.observe(stage))
         ):
             return
-        tried.explained = self._matches(tried, self.guess)
+        tried.explained = self._views.matches(tried, self.guess)
         if not tried.explained:
             tried.explained = tried.by_slopes = self._has_right_slopes(tried)
-        if not tried.explained:
-            # Stretch mutants need special inputs. They are sought on the cases that the subject failed.
-            unused = self._unused(stage.name, tried.probes)
-            common = [variant for variant in unused if variant.mutant.tier != "stretch"]
-            # But a habit of right code, such as a finite fill, may show once another fault is there.
-            habits = (
-                [v for v in unused if v.mutant.tier == "stretch"] if self.guess and stage.separating else []
-            )
-            changes = partial(self._changes, tried)
-            pairs = self._ranked_pairs(tried, common) if stage.separating else self._pairs(common, changes)
-            tried.explained = self._extend(habits + common, partial(self._matches, tried), pairs)
-            tried.candidates = tuple(common)
+        tried.explained = tried.explained or self._explain_stage(tried)
         self._stages[stage.name] = tried
         # An inverted mask, say, also spoils the stages at which nothing is masked.
         for earlier in self._stages.values() if tried.explained and stage.separating else ():
-            earlier.explained = earlier.explained or self._matches(earlier, self.guess)
+            earlier.explained = earlier.explained or self._views.matches(earlier, self.guess)
 
     def is_unexplained(self, stage: str) -> bool:
         """Whether the stage was tried, and the subject does something there that the guess does not."""
-        return stage in self._stages and not self._matches(self._stages[stage], self.guess)
+        return stage in self._stages and not self._views.matches(self._stages[stage], self.guess)
 
     def has_right_slopes(self, stage: str) -> bool:
         """Whether the subject's gradients there follow from the faults of its forward pass."""
@@ -157,7 +123,7 @@ class PitfallSearch:
     def _extend(self, singles: list[Variant], fits: Callable[[Guess], bool], pairs: Iterable[Guess]) -> bool:
         for more in chain(((variant,) for variant in singles), pairs):
             guess = (*self.guess, *more)
-            if self._is_ruled_out(guess, run=False) or not self._subject(guess):
+            if self._is_ruled_out(guess, run=False) or not self._views.subject(guess):
                 continue
             if fits(guess) and not self._is_ruled_out(guess):
                 self.guess = guess
@@ -168,59 +134,24 @@ class PitfallSearch:
         relevant = [variant for variant in candidates if matters((*self.guess, variant))]
         yield from combinations(relevant[:MAX_IN_PAIRS], 2)
 
-    def _ranked_pairs(self, tried: _StageResults, candidates: list[Variant]) -> Iterator[Guess]:
-        """The likeliest. On a result that one of a pair leaves alone, the subject should match the other."""
-        assert tried.stage.separating
-        further = self._observe(
-            replace(tried.stage, name=f"{tried.stage.name}+", cases=tried.stage.separating)
+    def _explain_stage(self, tried: StageResults) -> bool:
+        # Stretch mutants need special inputs. They are sought on the cases that the subject failed.
+        unused = self._unused(tried.stage.name, tried.probes)
+        common = [variant for variant in unused if variant.mutant.tier != "stretch"]
+        fits, tried.candidates = (
+            partial(self._views.matches, tried),
+            frozenset(variant.label for variant in common),
         )
-        results = [
-            (each, at, key)
-            for each in filter(None, (tried, further))
-            for at, view in enumerate(each.views)
-            for key in {*(view or ()), *self._runner.capabilities.gradient_keys(each.probes[at])}
-        ]
+        if not tried.stage.separating:
+            return self._extend(common, fits, self._pairs(common, partial(self._changes, tried)))
+        # But a habit of right code, such as a finite fill, may show once another fault is there.
+        habits = [variant for variant in unused if variant.mutant.tier == "stretch" and self.guess]
+        pairs = likely_pairs(self._views, self.guess, tried, [*self._stages.values()], common)
+        return self._extend(habits + common, fits, pairs)
 
-        def alike_on(guess: Guess, other: Guess | None) -> set[int]:
-            """The results on which a guess is like another, or else like the subject."""
-            return {
-                number
-                for number, (each, at, key) in enumerate(results)
-                for mine in [each.views[at] if other is None else self._view_of(each, at, other)]
-                if self._same(each.probes[at], mine, self._view_of(each, at, guess), key)
-            }
-
-        relevant = [v for v in candidates if self._subject(g := (*self.guess, v)) and self._changes(tried, g)]
-        # Two that an earlier stage tried in vain cannot explain it now.
-        failed = {v.label for each in self._stages.values() if not each.explained for v in each.candidates}
-        if failed.issuperset(variant.label for variant in relevant):
-            return
-        # One that explains such a stage by itself may have hidden a second fault there.
-        for variant in (variant for variant in relevant if variant.label not in failed):
-            if any(
-                not e.explained and self._matches(e, (*self.guess, variant)) for e in self._stages.values()
-            ):
-                yield from (
-                    (variant, v)
-                    for v in relevant
-                    if v.label in failed and (v.mutant.common or v.mutant.tier == "required")
-                )
-        spares = {v.label: alike_on((*self.guess, v), self.guess) for v in relevant}
-        matches = {v.label: alike_on((*self.guess, v), None) for v in relevant}
-
-        def doubt(pair: tuple[Variant, Variant]) -> tuple[int, int]:
-            first, second = (variant.label for variant in pair)
-            confirmed = (spares[first] & matches[second]) | (spares[second] & matches[first])
-            return len((spares[first] | spares[second]) - confirmed), -len(confirmed)
-
-        pairs = [p for p in combinations(relevant, 2) if p[0].mutant is not p[1].mutant]
-        pairs = [pair for pair in pairs if not failed.issuperset(variant.label for variant in pair)]
-        possible = (pair for pair in sorted(pairs, key=doubt) if self._subject((*self.guess, *pair)))
-        yield from islice(possible, MAX_RANKED_PAIRS)
-
-    def _has_right_slopes(self, tried: _StageResults) -> bool:
+    def _has_right_slopes(self, tried: StageResults) -> bool:
         """A mutant of the forward pass leaves the reference's backward pass as it was. Autograd does not."""
-        capabilities, stage, guessed = self._runner.capabilities, tried.stage, self._subject(self.guess)
+        capabilities, stage, guessed = self._runner.capabilities, tried.stage, self._views.subject(self.guess)
         if not (self.guess and guessed and Feature.AUTOGRAD in capabilities and stage.separating):
             return False
         return all(
@@ -233,62 +164,20 @@ class PitfallSearch:
 
         Without `run`, only by what has been run already.
         """
-        labels = tuple(variant.label for variant in guess)
         return any(
-            self._changes(tried, guess) and not self._matches(tried, guess)
-            for name, tried in self._stages.items()
+            self._changes(tried, guess) and not self._views.matches(tried, guess)
+            for tried in self._stages.values()
             if not (tried.stage.bypassable and tried.explained) and not tried.by_slopes
-            if run or ((name, 0, labels) in self._views and self._changes(tried, guess, probes=1))
+            if run
+            or (self._views.has_run(tried, guess) and not self._views.agree(tried, 0, guess, self.guess))
         )
 
-    def _subject(self, guess: Guess) -> Subject | None:
-        """On the first reference that takes them all."""
-        labels = tuple(variant.label for variant in guess)
-        if labels not in self._subjects:
-            found = (self._references.catalogue.mutated(guess, flavour) for flavour in self._flavours)
-            judged = (self._runner.of(self._references[each]).subject for each in found if each)
-            self._subjects[labels] = next(judged, None)
-        return self._subjects[labels]
-
-    def _observe(self, stage: Stage) -> _StageResults | None:
-        subject, probes = self._runner.subject, stage.cases(self._runner.capabilities)
-        views = [_view(subject, stage, probe) for probe in probes]
-        if stage.inject:
-            given = [_results(subject, probe, Method(stage.inject)) for probe in probes]
-            views = [view if results else None for view, results in zip(views, given, strict=True)]
-            probes = [
-                probe.with_arrays({str(key): array for key, array in (results or {}).items()})
-                for probe, results in zip(probes, given, strict=True)
-            ]
-        return _StageResults(stage, probes, views) if any(view is not None for view in views) else None
-
-    def _view_of(self, tried: _StageResults, at: int, guess: Guess) -> View:
-        key = (tried.stage.name, at, tuple(variant.label for variant in guess))
-        if key not in self._views:
-            subject = self._subject(guess)
-            self._views[key] = _view(subject, tried.stage, tried.probes[at]) if subject else None
-        return self._views[key]
-
-    def _same(self, case: Case, mine: View, theirs: View, only: Key | None = None) -> bool:
-        if mine is None or theirs is None:
-            return mine is theirs
-        return alike(self._runner.capabilities, case, mine, theirs, only)
-
-    def _matches(self, tried: _StageResults, guess: Guess) -> bool:
-        return all(
-            self._same(probe, tried.views[at], self._view_of(tried, at, guess))
-            for at, probe in enumerate(tried.probes)
-        )
-
-    def _changes(self, tried: _StageResults, guess: Guess, probes: int | None = None) -> bool:
-        return not all(
-            self._same(probe, self._view_of(tried, at, self.guess), self._view_of(tried, at, guess))
-            for at, probe in enumerate(tried.probes[:probes])
-        )
+    def _changes(self, tried: StageResults, guess: Guess) -> bool:
+        return self._views.differ(tried, guess, self.guess)
 
     def _violation(self, guess: Guess, outcome: CheckOutcome, case: Case) -> Violation | None:
         try:
-            subject = self._subject(guess)
+            subject = self._views.subject(guess)
             return self._runner.of(subject).violation(outcome.check, case) if subject else None
         except WorkerEnded:
             return None
@@ -309,17 +198,3 @@ def reproduces(
             return False
     differ += sum(tried_on(case) is not None for case in outcome.passes)
     return compared > 0 and agree >= AGREEMENT * (agree + differ)
-
-
-def _results(subject: Subject, case: Case, request: Request) -> View:
-    try:
-        seen = subject.run(case, request)
-    except WorkerEnded:
-        return None
-    return None if seen.error else seen.results
-
-
-def _view(subject: Subject, stage: Stage, probe: Case) -> View:
-    bypassed = stage.inject in probe.arrays
-    results = _results(subject, probe, ForwardBypassing(method=stage.inject) if bypassed else stage.request)
-    return None if results is None else stage.view(probe, results)

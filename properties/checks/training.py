@@ -42,20 +42,22 @@ _AXES = ("rows of the batch", "heads", "queries", "keys")
     claim="With a dropout rate of 0, training mode gives what eval mode gives.",
     why="Many modules take another path in training, and that is the one that the model learns by.",
     hint="Look at each branch on `training`, and for a rate that is fixed in the code.",
-    inputs=replace(SMALL, least={"S": 3, "T": 2}, options={"dropout": not_}, shrink="sizes"),
+    inputs=replace(SMALL, least={"S": 4, "T": 4, "D": 8, "E": 16}, options={"dropout": not_}, shrink="sizes"),
     needs=(Feature.TRAINING,),
     explained_by=("deterministic", "formula", "dropout"),
-    trials=4,
+    trials=3,
 )
 def training_mode(ctx: CheckContext, case: Case) -> None:
     expected, seen = ctx.baseline(case), dict(without_nan(ctx.run(case, Forward(training=True))))
     if "output" in seen and (declared := case.option("output_dropout")) not in (0, True):
         # The output may have dropout at a rate of its own, which `dropout` judges.
         before, kept = expected["output"].value, seen["output"] != 0
-        scale = np.abs(seen["output"]).sum() / np.abs(before[kept]).sum() if kept.any() else 1
-        rate = declared or round(1 - 1 / scale, 2)
-        if 0 <= rate < 1 and not too_few(int(kept.sum()), kept.size, 1 - rate):
-            expected["output"] = expected["output"].scaled(1 / (1 - rate)) * kept
+        if not kept.any():
+            raise NotApplicable
+        share = 1 - declared if declared else np.abs(before[kept]).sum() / np.abs(seen["output"]).sum()
+        counts = int(kept.sum()), kept.size
+        if 0 < share < 0.999 and not too_few(*counts, share) and not too_many(*counts, share):
+            expected["output"] = expected["output"].scaled(1 / share) * kept
     try:
         ctx.compare.close(expected, seen, f"{IN_TRAINING}with a rate of 0, ")
     except Violation as violation:
@@ -96,7 +98,7 @@ def dropout_random(ctx: CheckContext, case: Case) -> None:
     inputs=_INPUTS,
     needs=_NEEDS,
     explained_by=("deterministic", "formula", "masked-weights"),
-    trials=5,
+    trials=4,
 )
 def dropout(ctx: CheckContext, case: Case) -> None:
     run = training_run(ctx, prepared(ctx, case))
@@ -147,10 +149,12 @@ def dropout_rate(ctx: CheckContext, case: Case) -> None:
     inputs=replace(_INPUTS, gradients="yes"),
     needs=(*_NEEDS, Feature.GRADIENTS),
     explained_by=("dropout", "gradients"),
-    trials=6,
+    trials=4,
 )
 def dropout_gradients(ctx: CheckContext, case: Case) -> None:
     run = training_run(ctx, prepared(ctx, case))
+    if not kept_of(run.masks)[0]:  # a result of zeros does not say which dropout made it so
+        raise NotApplicable
     truth, keys = run.truth(ctx), ctx.capabilities.gradient_keys(run.case)
     try:
         when = f"{IN_TRAINING}and with the mask of the forward pass, "

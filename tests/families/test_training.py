@@ -72,6 +72,7 @@ RIGHT = {
     "at a rate of its own": ([], [('p = "dropout"', 'p = "dropout", last_p = 0.1')]),
     "a fixed rate": ([], [('p = "dropout"', "p = 0.1"), option("dropout = 0.1")]),
     "narrow heads": ([], [ON_OUTPUT, ('E = "H * D"', "E = 8, H = 4, D = 2")]),
+    "heads of one channel": ([], [ON_OUTPUT, ('E = "H * D"', "E = 2, H = 2, D = 1")]),
     "no parameter map": ([], [ON_OUTPUT, ("parameters =", "# ")]),
 }
 

@@ -5,7 +5,7 @@ its content is changed with each of two queries and sets of those parameters, an
 If the weights never change, as uniform ones do not, only a result that is right can show it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from harness.calling.call_spec import CallSpec
 from harness.calling.subject import Subject, Verbatim
 from harness.engine.runner import Runner
-from harness.spec import MASK, SOURCE, WEIGHTS, Array, Case, Feature, Key, Results, rounded
+from harness.spec import MASK, PAIR_MASK, SOURCE, WEIGHTS, Array, Case, Feature, Key, Results, rounded
 from harness.spec.formula import Formula
 from harness.spec.precision import SINGLE
 
@@ -28,11 +28,24 @@ def is_attention(formula: Formula) -> bool:
 
 
 def computes_something(runner: Runner, spec: CallSpec, cases: Sequence[Case]) -> bool:
-    """Each case is also tried with nothing masked, since a fault may spoil every padded row."""
+    """Each case is also tried with nothing masked, since a fault may spoil every padded row.
+
+    Some are tried with everything masked, which is what code that inverts its mask reads.
+    """
     usable = [case.forward_only() for case in cases if case.sizes.get(SOURCE, 2) > 1]
     unmasked = [case.with_arrays({MASK: case.arrays[MASK] | True}) for case in usable if MASK in case.arrays]
+    masks = runner.capabilities.arrays & {MASK, PAIR_MASK} if is_attention(runner.formula) else set()
+    inverted = [_all_masked(spec, case, masks) for case in usable[:4] if masks]
     shows_it = _attends_on if is_attention(runner.formula) else _responds_on
-    return any(shows_it(runner, spec, case) for case in (*usable, *unmasked))
+    return any(shows_it(runner, spec, case) for case in (*usable, *unmasked, *inverted))
+
+
+def _all_masked(spec: CallSpec, case: Case, masks: Collection[str]) -> Case:
+    shapes = {name: spec.signature.shape(name, case.sizes) for name in masks}
+    shapes |= {
+        name: (1,) * len(shape[1:]) + shape[-1:] for name, shape in shapes.items() if name == PAIR_MASK
+    }
+    return case.with_arrays({name: np.zeros(shape, bool) for name, shape in shapes.items()})
 
 
 def _responds_on(runner: Runner, spec: CallSpec, case: Case) -> bool:
