@@ -18,6 +18,7 @@ from harness.calling.inspection import DeclaredArgument, arguments_of, entry_met
 from harness.calling.paths import lookup
 
 _MOST_REACHED = 60
+_STORING_METHODS = ("update", "append", "extend", "add")  # of a cache
 _CONFIG_SUFFIXES = ("config", "args", "cfg", "settings", "params")
 
 
@@ -76,7 +77,8 @@ def _definition(module: ModuleType, name: str, framework: str, roots: Sequence[s
     written = [base for base in target.__mro__ if base is target or _is_in(base, roots)]
     public = dict.fromkeys(name for base in written for name in vars(base) if name[0] != "_")
     methods = {name: _passed(target, name) for name in public if inspect.isfunction(getattr(target, name))}
-    method, init = entry_method(target), _passed(target, "__init__")
+    method = entry_method(target) or next((name for name in _STORING_METHODS if name in methods), "")
+    init = _passed(target, "__init__")
     configs = _config_classes(module, roots)
     return Definition(name, framework, True, method, init, _passed(target, method), methods, configs, sources)
 

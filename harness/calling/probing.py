@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -51,11 +52,10 @@ def _looked_at(subject: LocalSubject, case: Case, called: bool) -> Observation:
     returned = subject.method(spec.main.method, "method")(*positional, **keywords)
     results: dict[Key, Array] = {}
     for at, value in enumerate(returned if isinstance(returned, tuple | list) else [returned]):
-        results[str(at)] = (
-            value if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" else np.zeros(0)
-        )
-        with suppress(WrongReturn):
-            results[str(at)] = backend.constant_array("result", value)
+        results[str(at)] = np.zeros(0)
+        for read in (backend.array, partial(Backend.array, backend)):  # a mask or a table may be plain numpy
+            with suppress(WrongReturn):
+                results[str(at)] = read("result", value)
     return Observation(results, attributes=_shapes(backend, module) if LAZY in shapes.values() else shapes)
 
 

@@ -1,7 +1,7 @@
 """The files of a drafted assignment."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import PurePosixPath
 
 import tomlkit
@@ -23,6 +23,9 @@ _MASKS = {
     "additive_mask": "is added to the scores",
     "lengths": "holds the real length of each row",
 }
+_MUTANTS = """Students' tests are graded once this folder holds mutants, which are edits on the solution.
+`harness mutants generate --assignment FOLDER` makes some, and docs/mutants.md says how to write your own.
+"""
 _COMMENTS = {
     "supplied": "The course's helper files. Students are given these.",
     "options": "As the solution has them.",
@@ -30,6 +33,8 @@ _COMMENTS = {
     "constant": "No gradient goes back through these.",
     "gradients": "Code may copy the weights that it is given, so their gradients do not count.",
     "train": "Dropout is checked in training mode too.",
+    "padded_queries": "Any result will do at a padded position.",
+    "checks": "Hazards that the solution has too.",
     "fill": "What the mask holds where a position is hidden.",
 }
 
@@ -46,17 +51,20 @@ def part_names(survey: Survey) -> dict[str, FoundPart]:
 
 
 def folder_files(
-    title: str, sources: SolutionFiles, survey: Survey, confirmed: bool = False
+    title: str, sources: SolutionFiles, survey: Survey, hazards: Mapping[str, list[str]] | None
 ) -> dict[PurePosixPath, str]:
-    """`confirmed` leaves out each binding's doubts."""
+    """`hazards` are the solution's, by part. Without them, no binding has doubts, so that all run."""
     parts = part_names(survey)
-    needed = sources.imported_by([part.file for part in survey.parts]).files
+    needed = sources.imported_by([file for part in survey.parts for file in part.files]).files
     return {
         **{SOLUTION / file: sources.texts[file] for file in needed},
         **{
-            PurePosixPath(f"{name}.toml"): _binding(part, sources, survey, confirmed)
+            PurePosixPath(f"{name}.toml"): _binding(
+                part, sources, survey, None if hazards is None else hazards.get(name, [])
+            )
             for name, part in parts.items()
         },
+        PurePosixPath("mutants/README.md"): _MUTANTS,
         PurePosixPath(FILE_NAME): _assignment(title, list(parts)),
     }
 
@@ -66,6 +74,7 @@ def _assignment(title: str, names: list[str]) -> str:
         f"title = {tomlkit.item(title).as_string()}",
         f'solution = "{SOLUTION}"  # students never see it',
     ]
+    lines.append('mutants = ["mutants"]')
     for name in names:
         lines += ["", "[[parts]]", f'name = "{name}"', f'binding = "{name}.toml"', "weight = 1"]
     return "\n".join(lines) + "\n"
@@ -83,13 +92,14 @@ def doubts(part: FoundPart) -> list[str]:
     return found
 
 
-def _binding(part: FoundPart, sources: SolutionFiles, survey: Survey, confirmed: bool) -> str:
-    guess, imported = part.draft.guess, sources.imported_by([part.file]).files
+def _binding(part: FoundPart, sources: SolutionFiles, survey: Survey, hazards: list[str] | None) -> str:
+    guess, imported = part.draft.guess, sources.imported_by(part.files).files
     binding = replace(
         guess.binding(by_position=True),
         target=f"{SOLUTION / part.file}:{part.target}",
         supplied=[str(SOLUTION / file) for file in survey.supplied if file in imported],
-        confirm=[] if confirmed else doubts(part),
+        checks=dict.fromkeys(hazards or (), "waived"),
+        confirm=[] if hazards is None else doubts(part),
     )
     heading = [
         re.split(r"[:.]", load_family(part.family).summary)[0] + ". docs/bindings.md explains the keys."

@@ -13,9 +13,11 @@ from harness.base.saving import save
 from harness.grading.assignment import load_assignment
 from harness.grading.assignment_keys import FILE_NAME
 from harness.grading.cases import store_cases
+from harness.grading.grader import Grader
 from harness.grading.settings import GradingSettings
-from harness.grading.solution_check import require_right_solution
+from harness.grading.solution_check import grade_solution, require_passing
 from harness.properties.families import family_names
+from harness.reports.parts import by_part
 from harness.sandbox.server import Server
 
 
@@ -31,25 +33,36 @@ def new_assignment(solution: Path, out: Path, server: Server, say: Callable[[Ite
             "drafts a binding for one, to be corrected by hand."
         )
     title = solution.resolve().stem if out.name in ("", "assignment") else out.name
-    files = _not_in_place(folder_files(title, sources, found), sources, out)
-    _require_free(out, [*files, *(PurePosixPath("cases", f"{name}.jsonl") for name in part_names(found))])
-    # What is left to confirm would stop the check, so it goes in afterwards.
-    confirmed = folder_files(title, sources, found, confirmed=True)
-    for name in files:
-        save(out / name, confirmed[name])
+    written = _not_in_place(folder_files(title, sources, found, None), sources, out)
+    _require_free(out, [*written, *(PurePosixPath("cases", f"{name}.jsonl") for name in part_names(found))])
+    for name, text in written.items():
+        save(out / name, text)
+    hazards: dict[str, list[str]] = {}
     try:
         say(_summary(found, out))
-        assignment = load_assignment(out / FILE_NAME)
-        store_cases(assignment)
-        require_right_solution(GradingSettings(assignment), server)
+        hazards = _hazards_of_passing_solution(out, server)
     except UsageError as error:
-        raise UsageError(
-            f"{error}\n\nThe draft is in {out}. Correct it there, or delete it and start again."
-        ) from None
+        advice = f"The draft is in {out}. Correct it there, or delete it and start again."
+        raise UsageError(f"{error}\n\n{advice}") from None
     finally:
-        for name in (name for name in files if files[name] != confirmed[name]):
-            save(out / name, files[name])
+        final = folder_files(title, sources, found, hazards)
+        for name in (name for name in written if final[name] != written[name]):
+            save(out / name, final[name])
     say(_next_steps(found, out))
+
+
+def _hazards_of_passing_solution(out: Path, server: Server) -> dict[str, list[str]]:
+    """By part. The cases are stored on the way."""
+    assignment = load_assignment(out / FILE_NAME)
+    store_cases(assignment)
+    assert assignment.folder.solution
+    with Grader(GradingSettings(assignment, only="code"), server) as grader:
+        report = grade_solution(grader, assignment.folder.solution)
+    require_passing(report, assignment.file)
+    return {
+        part.name: [check.id for check in view.checks if check.status == "hazard"]
+        for part, (_, view) in zip(report.parts, by_part(report), strict=True)
+    }
 
 
 def _not_in_place(
@@ -70,8 +83,9 @@ def _require_free(out: Path, names: list[PurePosixPath]) -> None:
 
 
 def _left_out(found: Survey) -> str:
-    names = [f"{name} ({why.rstrip('.')})" if why else name for name, why in found.left_out.items()]
-    return f"Left out, as no family's formula gives their numbers: {', '.join(names)}." if names else ""
+    names = [name for name, why in found.left_out.items() if not why]
+    lines = [f"Left out, as no family's formula gives their numbers: {', '.join(names)}."] * bool(names)
+    return " ".join(lines + [f"Left out: {name}. {why}" for name, why in found.left_out.items() if why])
 
 
 def _summary(found: Survey, out: Path) -> Iterator[str]:

@@ -3,6 +3,7 @@
 import re
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 
@@ -28,6 +29,7 @@ from harness.sandbox.server import Server
 
 _HELPERS = re.compile(r"\b(utils?|utilities|helpers?|common|config|base|support|provided|given|tools)\b")
 _ADAPTERS = re.compile(r"\badapters?\b")
+_CONFIG_CLASS = re.compile(r"(?m)^class \w*(Config|Args)\b")
 _SIGNS = re.compile("|".join({form.evidence for form in FORMS}), re.IGNORECASE)
 _TITLES = re.compile(rf"\b(?:attention|{'|'.join(TITLES.values())})\b")
 
@@ -39,10 +41,23 @@ class FoundPart:
     file: PurePosixPath
     draft: Draft
     uses: frozenset[tuple[PurePosixPath, str]]  # the definitions that it refers to, by file and name
+    config_files: list[PurePosixPath]  # that define its config's class, which it need not import
+
+    @property
+    def files(self) -> list[PurePosixPath]:
+        return [self.file, *self.config_files]
 
     @property
     def target(self) -> str:
         return self.draft.guess.interface.definition.name
+
+    @property
+    def is_adapter(self) -> bool:
+        """A function that only hands on to code of the student's own design."""
+        is_function = not self.draft.guess.interface.definition.is_class
+        return self.target.startswith("run_") or (
+            is_function and bool(_ADAPTERS.search(words_of(self.file.stem)))
+        )
 
     @property
     def family(self) -> str:
@@ -76,7 +91,16 @@ class _Surveyor:
 
     def survey(self) -> Survey:
         files = self._files_with_parts()
+        for file in self._sources.asked:  # so that a config's class is found, even if no part imports it
+            if file not in files and _CONFIG_CLASS.search(self._sources.texts[file]):
+                with suppress(UsageError):
+                    self._definitions(file)
         parts = [part for file in files for part in self._parts_in(file, is_only=len(files) == 1)]
+        if adapters := [part for part in parts if part.is_adapter]:
+            self._found.left_out |= {
+                p.target: "The adapters are the contract." for p in parts if p not in adapters
+            }
+            parts = adapters
         named = {(part.file, part.target) for part in parts}
         self._found.parts = sorted(parts, key=lambda part: len(part.uses & named))
         self._found.supplied = self._supplied(parts)
@@ -139,7 +163,9 @@ class _Surveyor:
             return None
         own = [(Path(each.file), each.name) for each in definition.sources[1:]]
         uses = frozenset((PurePosixPath(at.relative_to(self._root).as_posix()), name) for at, name in own)
-        return FoundPart(file, draft, uses)
+        homes = (new.rpartition(":")[0].replace(".", "/") for new in interface.configs.values())
+        configs = [at for home in homes if (at := PurePosixPath(f"{home}.py")) in self._sources.texts]
+        return FoundPart(file, draft, uses, configs)
 
     def _supplied(self, parts: list[FoundPart]) -> list[PurePosixPath]:
         """Students get these, so none may hold the work that a part hands on to it."""
@@ -148,15 +174,14 @@ class _Surveyor:
         if private != own:  # a package that students write has helpers of their own
             packages = {file.parts[0] for file in private - own if file.parts[1:]}
             private |= {file for file in self._sources.texts if file.parts[0] in packages}
-        imported = self._sources.imported_by(own).files
+        imported = self._sources.imported_by([file for part in parts for file in part.files]).files
         return [file for file in imported if file not in private and file.name != "__init__.py"]
 
     def _doing_the_work_of(self, part: FoundPart, own: set[PurePosixPath]) -> Iterator[PurePosixPath]:
-        is_adapter = _ADAPTERS.search(words_of(part.file.stem))
         for file in {file for file, _ in part.uses} - own:
             used = [each for each in self._definitions(file) if (file, each.name) in part.uses]
             others = filter(None, (self._part(file, definition) for definition in used))
-            if is_adapter or any(
+            if part.is_adapter or any(
                 other.family == part.family or other.draft.guess.form.is_attention for other in others
             ):
                 yield file

@@ -46,7 +46,7 @@ _CALLED = {
     "T": ("(tgt|target|q|query) (len|length)|^t$", "l|queries"),
     "B": ("batch|bsz|bs", "b"),
     "longest": (
-        "max|maxlen|limit|block size|(context|ctx) (len|length|size)|n (ctx|positions)",
+        "max|maxlen|limit|capacity|block size|(context|ctx) (len|length|size)|n (ctx|positions)",
         "context|ctx|seq",
     ),
     "dropout": ("dropout|drop|pdrop", "p|rate|prob"),
@@ -56,7 +56,7 @@ _CALLED = {
     "causal": ("causal", "masked|decoder|autoregressive"),
     "scale": ("scale|scaling", ""),
     "temperature": ("temperature|temp", ""),
-    "window": ("window", "w|span|width"),
+    "window": ("window", "w|span"),
     "base": ("theta|base", "freq"),
     "offset": ("offset|start|past (len|length)", "pos"),
     "interleaved": ("interleaved?|traditional", ""),
@@ -86,6 +86,7 @@ TITLES = {
     "decode": "cached|decode",
     "sinusoidal": "sinusoid(al|s)?|positional encodings?",
     "softmax": "softmax$",
+    "cache": "cache$",
     "linear": "linear$",
     "mask": "(causal|subsequent|look ahead|pad|padding) mask",
 }

@@ -31,6 +31,8 @@ _SETTINGS = (
     ("scaled", "bool", ("True",)),
     ("temperature", "float int", ("sqrt(D)", "temperature")),
     ("window", "int", ("window", "window - 1")),
+    ("layers", "int", ("layers",)),
+    ("layer", "int", ("layer",)),
     ("pad_id", "int", ("pad_id",)),
     ("offset", "int", ("offset",)),
     ("interleaved", "bool", ("layout == 'interleaved'",)),
@@ -103,7 +105,7 @@ def refinements(interface: Interface, form: Form, signature: Signature, slot: Sl
     found = list(_arrays(form, slot, [e for e in form.extras if _has_array(signature, e)]))
     if slot.place == "call" and _holds(slot, "array"):
         found += _masks(interface, form, slot)
-        if "offset" in signature.variables:
+        if "visible" in signature.variables:
             found.append(Choice(_cost(CACHE, slot), CACHE))
     known = {*signature.options, *signature.roles, *signature.variables}
     known -= {"base"} if "base" in signature.opt_in and "rope" not in form.settled else set()

@@ -64,7 +64,7 @@ def is_titled(interface: Interface, family: str) -> bool:
 def search(trials: Trials, interface: Interface, forms: Sequence[Form]) -> Found | None:
     """None if no form has room for the code's arguments."""
     stages = _Stages(trials)
-    starts = [(form.rarity + 0.5 * (not is_titled(interface, form.family)), form) for form in forms]
+    starts = [(_rarity(interface, form), form) for form in forms]
     starts.sort(key=lambda pair: pair[0])
     best, last, ended = None, trials.count + _MOST_TRIALS, trials.ended
     states = (
@@ -95,6 +95,12 @@ def likely_forms(interface: Interface, family: str = "") -> list[Form]:
     shown = {form.evidence for form in FORMS}
     shown = {evidence for evidence in shown if re.search(evidence, interface.text, re.IGNORECASE)}
     return [form for form in FORMS if form.evidence in shown]
+
+
+def _rarity(interface: Interface, form: Form) -> float:
+    """Where there is a setter, it is the contract, and the names of the layers are not."""
+    bypasses_setter = bool(form.layers) and any(slot.place == "setter" for slot in interface.slots)
+    return form.rarity + 0.5 * (not is_titled(interface, form.family)) + 4 * bypasses_setter
 
 
 def _has_room(interface: Interface, form: Form) -> bool:

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import permutations
+from itertools import permutations, product
 
-from harness.calling.binding import LayerBackward
+from harness.calling.binding import LayerBackward, Step
 from harness.fuzzing.drafting.guess import Guess
+from harness.fuzzing.drafting.names import likeness
 from harness.fuzzing.drafting.parameter_maps import bias_for
 from harness.fuzzing.drafting.roles import DEFAULT, is_mask
 from harness.fuzzing.drafting.slots import SETTER
@@ -15,11 +16,17 @@ from harness.properties.families import load_family
 from harness.spec import QUERIES, SOURCE, WEIGHTS, Gradient
 
 _BACKWARD = "backward"
+_RESET = re.compile(r"(reset|clear)(_\w*cache)?")
 _LONGEST_BY_HAND = 24
 
 
 def with_terms(trials: Trials, guess: Guess) -> Guess:
-    guess = _with_optional(trials, _with_layer_setters(trials, guess))
+    guess = _with_optional(trials, _with_layer_setters(trials, _with_state_method(trials, guess)))
+    if guess.form.family in ("cache", "decode"):
+        resets = [Step(name) for name in guess.interface.definition.methods if _RESET.fullmatch(name)]
+        guess = guess.having(before=resets[:1])
+    if (trial := trials.parsed(guess)) and trial.has_padded_queries:
+        guess = _if_parsed(trials, guess, padded_queries="unjudged")
     return _with_autograd(trials, guess) if trials.framework.autograd else _with_backward(trials, guess)
 
 
@@ -39,6 +46,21 @@ def _with_optional(trials: Trials, guess: Guess) -> Guess:
             is_the_familys_default = trials.matched(guess.given([slot], [DEFAULT]), masked=False)[1]
             names += [entry.partition(":")[0]] * bool(is_the_familys_default)
     return _if_parsed(trials, guess, optional=list(dict.fromkeys(names))) if names else guess
+
+
+def _with_state_method(trials: Trials, guess: Guess) -> Guess:
+    """Luong's attentional state may come from a second method, which takes the context and the query."""
+    states = [
+        entry for entry in guess.form.results if entry.startswith("state:") and entry not in guess.returns
+    ]
+    for state, method, call in product(
+        states, guess.interface.definition.methods, permutations(["context", "query"])
+    ):
+        after = Step(method, [guess.form.arrays[0] if name == "query" else name for name in call], [state])
+        candidate, agreeing = trials.matched(guess.having(after=[after]), masked=True)
+        if "state" in agreeing:
+            return candidate
+    return guess
 
 
 def _with_layer_setters(trials: Trials, guess: Guess) -> Guess:
@@ -125,7 +147,10 @@ def _gradient_places(guess: Guess, name: str) -> Iterator[str]:
     if path := {**guess.places, **guess.parameters}.get(name):
         layers = [re.sub(r"\[.*|\.T$", "", path).rpartition(".")[0]]
     else:
-        layers = ["", *re.findall(r"self\.(\w+) = [A-Z]", text)]
+        weight = name.replace("b_", "W")
+        layers = sorted(
+            ["", *_own(guess.interface.definition.sources[0].text)], key=lambda n: -likeness(weight, n)
+        )
     for layer in dict.fromkeys(layers):
         for attribute in dict.fromkeys(assigned):
             yield f"{layer}.{attribute}".removeprefix(".")

@@ -18,8 +18,9 @@ from harness.engine.remote_subject import SubjectWorker
 from harness.fuzzing.drafting.guess import Guess
 from harness.properties.families import family_names, load_family
 from harness.properties.family import Family
+from harness.properties.inputs.cases import padding_of
 from harness.sandbox.ending import WorkerEnded
-from harness.spec import JUDGED_AS, MASK, PAIR_MASK, Capabilities, Case, Key, Scalar
+from harness.spec import JUDGED_AS, MASK, PAIR_MASK, WEIGHTS, Capabilities, Case, Key, Scalar
 
 # All different, so that a shape shows its axes; and no width is the sum of two others.
 _SIZES = {
@@ -51,6 +52,12 @@ class Trial:
     spec: CallSpec
     capabilities: Capabilities
     sizes: Mapping[str, int]
+
+    @property
+    def has_padded_queries(self) -> bool:
+        """Self-attention with padding, where right code may give a padded position any result."""
+        takes = self.capabilities.arrays
+        return self.spec.signature.optional.get("keys") == "query" and MASK in takes and "keys" not in takes
 
     def case(self, options: Mapping[str, Scalar] = {}, gradients: bool = False) -> Case:
         """Nothing is masked."""
@@ -84,15 +91,23 @@ class Trial:
 
     def agreeing(self, case: Case, seen: Observation) -> set[Key]:
         """The results that are the oracle's."""
+        formula = self.family.formula
         with np.errstate(all="ignore"):
-            truth = self.family.formula.oracle(case, JUDGED_AS[case.dtype])
-        return {
-            key
-            for key, array in seen.results.items()
-            if key in truth
-            and array.shape == truth[key].value.shape
-            and np.allclose(np.maximum(array, _HIDDEN), np.maximum(truth[key].value, _HIDDEN), _CLOSE, _CLOSE)
-        }
+            truth = formula.oracle(case, JUDGED_AS[case.dtype])
+        agreeing: set[Key] = set()
+        for key, array in seen.results.items():
+            if key in truth and array.shape == truth[key].value.shape:
+                close = np.isclose(
+                    np.maximum(array, _HIDDEN), np.maximum(truth[key].value, _HIDDEN), _CLOSE, _CLOSE
+                )
+                padded = (
+                    padding_of(formula, case, str(key))
+                    if self.has_padded_queries and key in self.spec.outputs
+                    else None
+                )
+                close |= False if padded is None else padded
+                agreeing |= {key} if close.all() else set()
+        return agreeing
 
 
 class Trials:
@@ -138,6 +153,12 @@ class Trials:
         left = {values: set[Key](trial.spec.outputs) for values in product(*fixed.values())}
         for case in trial.telling_cases(masked):
             if (seen := self.run(trial, case)).error:
+                if (
+                    seen.error.kind == "returned"
+                    and WEIGHTS in trial.spec.outputs
+                    and not trial.spec.constant
+                ):
+                    return self.matched(guess.having(constant=[WEIGHTS]), masked)  # they may be a plain array
                 return guess, set()
             for values in left:
                 tried = case.with_options(**dict(zip(fixed, values, strict=True)))

@@ -17,6 +17,7 @@ _ORDER = (
     "sizes",
     "options",
     "setters",
+    "before",
     "method",
     "call",
     "returns",
@@ -50,7 +51,9 @@ def binding_text(binding: Binding, heading: Sequence[str] = (), comments: Mappin
 def _inline(value: Any) -> str:
     if isinstance(value, dict):
         return (
-            "{ " + ", ".join(f"{tomlkit.key(k).as_string()} = {_inline(v)}" for k, v in value.items()) + " }"
+            "{ "
+            + ", ".join(f"{tomlkit.key(k).as_string()} = {_inline(v)}" for k, v in value.items() if v != [])
+            + " }"
         )
     if isinstance(value, list):
         return "[" + ", ".join(map(_inline, value)) + "]"

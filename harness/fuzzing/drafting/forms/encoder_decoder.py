@@ -21,7 +21,7 @@ def _one_head(family: str, evidence: str) -> Iterator[Form]:
             (*(f"context:{each},{width}" for each in reads), *(f"weights:{each}" for each in several)),
             evidence,
             masks=(keys, "B,1,S", "B,T,S" if query == "T" else "B,S,1", "B,S" if time_major else "S,B"),
-            rarity=0.3 * time_major + 0.1 * (query != "T"),
+            rarity=0.3 * time_major + 0.1 * ("T", "", "1").index(query),
         )
 
 
@@ -45,13 +45,10 @@ def _luong() -> Iterator[Form]:
         evidence = "luong" if score == "dot" else form.evidence
         yield replace(form, built_from=widths if layers else (), layers=layers, evidence=evidence)
         state = form.arrays[0].replace("query", "state").replace("Dq", "Do")
-        yield replace(
-            form,
-            results=(state, *form.results),
-            numbers=(*widths, "Do"),
-            built_from=(*widths, "Do"),
-            layers=(*layers, "W_context", "W_query"),
-        )
+        widths = (*widths, "Do")
+        form = replace(form, numbers=widths, built_from=widths, layers=(*layers, "W_context", "W_query"))
+        yield replace(form, results=(state, *form.results))
+        yield replace(form, results=(*form.results, state))  # where a second method gives the state
 
 
 FORMS = [*_additive(), *_luong()]

@@ -1,4 +1,4 @@
-"""The forms of what attention is built from: positions, softmax, a linear layer and masks."""
+"""The forms of what attention is built from: positions, softmax, a linear layer, masks and a cache."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -81,4 +81,12 @@ def _mask() -> Iterator[Form]:
             yield replace(form, numbers=("T", "S"), rarity=form.rarity + 0.1)
 
 
-FORMS = [*_rope(), *_sinusoidal(), *_softmax(), *_linear(), *_mask()]
+def _cache() -> Iterator[Form]:
+    for rank, axes in enumerate(("B,H,S,D", "B,S,H,D", "B,S,D", "S,D")):
+        arrays = (f"keys:{axes}", f"values:{axes}")
+        results = tuple(f"cached_{entry}" for entry in arrays)
+        named = r"\A(@.*\n)*class \w*cache"
+        yield Form("cache", arrays, results, named, numbers=("B", "H", "D"), rarity=0.1 * rank)
+
+
+FORMS = [*_rope(), *_sinusoidal(), *_softmax(), *_linear(), *_mask(), *_cache()]
