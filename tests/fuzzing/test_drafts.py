@@ -2,7 +2,7 @@
 
 import tomllib
 
-from support import harness, write
+from support import FIXTURES, harness, write
 
 MODULES = """
 from torch import nn
@@ -50,3 +50,10 @@ def test_grouped_heads_are_mapped_and_an_argument_that_is_not_passed_is_named(tm
     assert draft["init"] == {"dim": "E", "n_heads": "H", "n_kv_heads": "Hkv", "head_dim": "D"}
     assert draft["parameters"] == {f"W{layer}": f"w{layer}.weight" for layer in "qkvo"}
     assert any("`past_kv`" in doubt for doubt in draft["confirm"])
+
+
+def test_without_a_family_it_is_guessed():
+    done = harness("bind", f"{FIXTURES}/solutions/layers/minnet/nn/attention.py:MultiHeadAttention")
+    draft = tomllib.loads(done.stdout)
+    assert (draft["family"], draft["init"]) == ("mha", {"embed_dim": "E", "num_heads": "H"})
+    assert any("`attn_mask`" in doubt and "uses it as a pad_mask" in doubt for doubt in draft["confirm"])
