@@ -78,9 +78,9 @@ def test_cases_are_stored_on_request_and_only_for_a_solution_that_passes(folder,
     assert not (folder / "cases").exists()
     write(code, right)
     assert checked(folder, warm, store=True)[0] and (folder / "cases/attend.jsonl").is_file()
-    write(binding, binding.read_text() + 'dtypes = ["float64"]\nchecks = { permutation = "waived" }\n')
+    write(binding, edited(binding.read_text(), ("min(T, 6)", "min(T, 5)")))
     passed, said = checked(folder, warm)
-    assert passed and "The stored cases are stale" in said and "Waived: permutation" in said
+    assert passed and "The stored cases are stale" in said and "Waived: deterministic" in said
 
 
 def test_a_wrong_rewrite_fails_the_check(folder, warm):
@@ -96,7 +96,7 @@ def test_a_wrong_rewrite_fails_the_check(folder, warm):
 def test_generated_mutants_die_differ_and_quote_nothing(folder, warm):
     file, code = folder / "assignment.toml", folder / "solution/hw/attention.py"
     write(file, edited(file.read_text(), ('mutants = ["mutants"]\n', "")))
-    write(folder / "attend.toml", (folder / "attend.toml").read_text() + 'supplied = ["hw/maths.py"]\n')
+    write(folder / "attend.toml", 'supplied = ["hw/maths.py"]\n' + (folder / "attend.toml").read_text())
     code.write_text(
         edited(code.read_text(), ("def ", "@np.errstate(all='ignore')\ndef ")).replace("    ", "\t")
     )
