@@ -13,6 +13,11 @@ from harness.grading.solution import Solution, Sources
 from harness.mutants.catalogue import in_order, mutant_files, read_mutant
 from harness.mutants.mutant import DoesNotApply, Edit, Mutant
 
+_REGENERATE = (
+    "it was generated from an earlier version. Delete the files that have `generated = true`, and run "
+    "`harness mutants generate --assignment` again."
+)
+
 
 @dataclass(frozen=True, eq=False)
 class SolutionMutant:
@@ -45,7 +50,8 @@ def solution_mutants(assignment: _Assigned) -> list[SolutionMutant]:
         except DoesNotApply as error:
             if mutant.family not in families:
                 continue  # the folder also serves another assignment
-            raise UsageError(f"the mutant {path} does not apply to the solution: {error}") from None
+            reason = _REGENERATE if mutant.generated else error
+            raise UsageError(f"the mutant {path} does not apply to the solution: {reason}") from None
         if taken := found.get(mutant.id):
             raise UsageError(f"{path}: the id `{mutant.id}` is taken by {taken.file}. Choose another.")
         found[mutant.id] = SolutionMutant(mutant, path, versions)

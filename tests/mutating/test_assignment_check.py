@@ -8,6 +8,7 @@ from support import FIXTURES, edited, harness, write
 from harness.authoring.checking import check_assignment
 from harness.base.errors import UsageError
 from harness.grading.assignment import load_assignment
+from harness.grading.disclosure import for_student
 from harness.grading.grader import Grader
 from harness.grading.settings import GradingSettings
 from harness.grading.solution_mutants import solution_mutants
@@ -72,7 +73,7 @@ def test_only_a_wrong_answer_or_a_crash_on_some_inputs_is_a_kill(folder):
 def test_cases_are_stored_on_request_and_only_for_a_solution_that_passes(folder, warm):
     code, binding = folder / "solution/hw/attention.py", folder / "attend.toml"
     right = code.read_text()
-    write(code, edited(right, ("** 0.5", "** 0.5 * 2")))
+    write(code, edited(right, ("/ q.shape[-1]", "/ 1")))
     with pytest.raises(UsageError, match="fails its own checks"):
         checked(folder, warm, store=True)
     assert not (folder / "cases").exists()
@@ -139,9 +140,8 @@ def test_the_instructors_mutant_is_named_in_code_that_behaves_like_it(folder, wa
         other = graded(grader, "key.shape[3] ** 0.3")
         assert (other.diagnosis, other.score) == ([], 0.75)
     write(file, 'feedback = "count"\n' + file.read_text())
-    with Grader(GradingSettings(load_assignment(folder), "code"), warm) as grader:
-        report = graded(grader, "np.cbrt(key.shape[3])")
-        assert report.score == 0.6 and "cube" not in str(report) and "the power" not in str(report)
+    hidden = str(for_student(report, load_assignment(folder)))
+    assert "It behaves like private 1" in hidden and "cube" not in hidden and "the power" not in hidden
 
 
 @pytest.mark.parametrize(("priced", "score"), [("unscaled", 0.5), ("no-scale", 0.9)])

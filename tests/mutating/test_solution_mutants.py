@@ -70,6 +70,12 @@ def test_an_edit_that_cannot_be_made_is_refused_with_the_fix(folder, edit, said)
         load_assignment(folder)
 
 
+def test_a_generated_mutant_that_no_longer_applies_is_to_be_generated_again(folder):
+    add(folder, "find = 'sqrt'\nreplace = ''", keys="generated = true")
+    with pytest.raises(UsageError, match="Delete the files that have `generated = true`"):
+        load_assignment(folder)
+
+
 @pytest.mark.parametrize("command", ["grade homework/solution", "grade-class homework", "export gradescope"])
 def test_no_one_is_graded_while_a_mutant_does_not_apply(folder, command):
     add(folder, "find = 'sqrt'\nreplace = ''")

@@ -89,7 +89,7 @@ def test_a_student_goes_from_stubs_to_full_marks(tmp_path):
 def test_nothing_is_written_among_the_solution_or_from_a_wrong_one(tmp_path):
     folder = shutil.copytree(FIXTURES / "homework", tmp_path / "assignment")
     code = folder / "solution/hw/attention.py"
-    write(code, edited(code.read_text(), ("@ v", "@ v * 2")))
+    write(code, edited(code.read_text(), ("/ q.shape[-1]", "/ 1")))
     before = set(tmp_path.rglob("*"))
     for out, said in ((".", "mixed with"), ("assignment/solution", "mixed with"), ("new", "fails its own")):
         done = harness("start", out, "--assignment", folder, cwd=tmp_path)
