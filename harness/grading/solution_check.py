@@ -9,6 +9,7 @@ from harness.base.installation import cache_folder
 from harness.base.saving import save
 from harness.grading.assignment import Assignment
 from harness.grading.grader import Grader
+from harness.grading.rewrites import instructor_rewrites
 from harness.grading.settings import GradingSettings
 from harness.grading.solution import Solution
 from harness.reports import cards, words
@@ -25,12 +26,20 @@ def require_right_solution(settings: GradingSettings, server: Server | None = No
     solution = settings.assignment.folder.solution
     if not solution or not solution.private:
         return
+    # A wrong rewrite would drop every student's fair tests.
+    grades_tests = settings.only != "code" and settings.assignment.mutant_folders
+    rewrites = instructor_rewrites(settings.assignment.folder) if grades_tests else []
     settings = replace(settings, only="code", require_confinement=False)
-    passed_before = cache_folder() / f"solution-{settings.digest()[:32]}"
+    passed_before = cache_folder() / f"solution-{settings.digest()[:32]}-{len(rewrites)}"
     if passed_before.exists():
         return
     with Grader(settings, server) as grader:
         require_passing(grade_solution(grader, solution), settings.assignment.file)
+        for rewrite in (each for each in rewrites if not grade_solution(grader, each).passed):
+            raise UsageError(
+                f"The rewrite {rewrite.path} fails the assignment's checks, so no one was graded. Correct it, "
+                "or take it out of `rewrites`. `harness assignment check` shows the failures."
+            )
     with suppress(UsageError):
         save(passed_before, "")
 

@@ -14,6 +14,7 @@ from harness.grading.assignment import load_assignment
 from harness.grading.grader import Grader
 from harness.grading.rewrites import instructor_rewrites
 from harness.grading.settings import GradingSettings
+from harness.grading.solution_check import require_right_solution
 
 FIRST = """import numpy as np
 from hw.helpers import softmax
@@ -276,12 +277,35 @@ def test_an_instructors_rewrite_drops_what_it_fails(graded, tmp_path):
     assert (reasons(report), report.score) == ({"test_order": "too tight", "test_helper": "too tight"}, 1)
 
 
+def test_a_wrong_rewrite_stops_the_grading(tmp_path, suite_server):
+    write(tmp_path, {"others/mine.py": FIRST.replace("** 0.5", "** 2")})
+    settings = GradingSettings(load_assignment(course(tmp_path, 'rewrites = ["others"]')))
+    with pytest.raises(UsageError, match=r"mine\.py fails the assignment's checks"):
+        require_right_solution(settings, suite_server)
+
+
+def test_a_torch_suite_may_check_gradients_and_not_the_graph(tmp_path):
+    solution = {"model.py": "import torch\ndef attend(q, k, v): return (q @ k.mT / 2).softmax(-1) @ v"}
+    folder = assignment(tmp_path / "course", solution, ["model.py:attend"], keys='mutants = ["m"]')
+    write(folder, {"m/a.toml": 'id = "a"\ntitle = "a"\nedits = [{ find = "@ v", replace = "@ v.detach()" }]'})
+    tests = """
+        import torch
+        from model import attend
+        q, k, v = (torch.randn(2, 5, 4, requires_grad=True) for _ in range(3))
+        def test_gradient(): assert attend(q, k, v).grad_fn and torch.autograd.grad(attend(q, k, v).sum(), v)
+        def test_default(): assert torch.allclose(attend(q, k, v), (q @ k.mT / 2).softmax(-1) @ v)
+        def test_vmap(): assert torch.allclose(torch.vmap(attend)(q, k, v), attend(q, k, v), atol=1e-5)
+        def test_graph(): assert attend(q, k, v).grad_fn.next_functions
+    """
+    with Grader(GradingSettings(load_assignment(folder), "tests")) as grader:
+        report = grader.grade(write(tmp_path / "work", {"test_model.py": dedent(tests)}))
+    assert (reasons(report), report.score) == ({"test_graph": "reads the code"}, 1)
+
+
 def test_each_kind_of_rewrite_is_a_whole_solution(tmp_path):
     others = {"a.py": "from aid import x\ndef attend(): 1", "aid.py": "x = 1", "b/hw/second.py": "Layer = 2"}
     write(tmp_path / "others", others | {"c/first.py": "attend = 3"})
-    folder = course(
-        tmp_path, 'rewrites = ["others", "others/a.py", "others/b"]'.replace("a.py", "c/first.py")
-    )
+    folder = course(tmp_path, 'rewrites = ["others", "others/c/first.py", "others/b"]')
     changes = [
         {str(at): data.decode() for at, data in each.files.items() if data.decode() != SOLUTION.get(str(at))}
         for each in instructor_rewrites(load_assignment(folder).folder)

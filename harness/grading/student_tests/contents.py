@@ -67,4 +67,5 @@ def suite_setup(submission: Submission, assignment: Assignment, code: GradedCode
         engine=engine,
         engine_folder=str(BUNDLED[engine]) if on_engine else "",
         allowed_imports=list(allowed) if on_engine else [],
+        hides_graphs=not folder.uses_references,
     )

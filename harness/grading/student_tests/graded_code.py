@@ -17,8 +17,9 @@ from harness.grading.intake.suite import is_replaced
 from harness.grading.rewrites import instructor_rewrites
 from harness.grading.solution import Solution
 from harness.grading.solution_mutants import solution_mutants
+from harness.grading.student_tests.inexact import inexact_functions
 from harness.grading.student_tests.messages import Surface
-from harness.grading.student_tests.restyling import restyled, rounding_names
+from harness.grading.student_tests.restyling import restyled
 from harness.grading.student_tests.rewriting import statements_in
 from harness.grading.student_tests.versions import Version, syntax_error_in
 from harness.mutants.catalogue import Catalogue
@@ -112,10 +113,7 @@ def of_solution(assignment: Assignment, solution: Solution) -> GradedCode:
         surfaces.setdefault(part.file, {}).setdefault(part.target, None)
     reference = Version.of(texts, "the solution")
     rewrites = [Version.of(_restyled(folder, texts, given, named), "a rewrite of the solution")]
-    rounding = rounding_names(texts)
-    if rounded := tuple(
-        (str(file), name) for file in surfaces for name in surfaces[file] if name in rounding
-    ):
+    if rounded := tuple(sorted(inexact_functions(texts.values()))):
         rewrites += [replace(reference, rounded=rounded, last_bit=bit) for bit in (0, 1)]
     for other in instructor_rewrites(folder):
         its = _needed(folder, other, []) | {file: texts[file] for file in supplied}

@@ -19,6 +19,7 @@ from harness.sandbox.server import Server
 # Imported once in the server if the suite uses them, and not again by each worker.
 LIBRARIES = {name: each.backend for name, each in FRAMEWORKS.items() if each.optional}
 LIBRARIES["hypothesis"] = "hypothesis.extra.numpy"
+TORCH_TESTING = "harness.grading.student_tests.worker.torch_testing"
 
 
 def grade_suite(
@@ -58,4 +59,5 @@ def _libraries(submission: Submission, code: GradedCode) -> list[str]:
     def is_used(name: str) -> bool:
         return bool(re.search(rf"^\s*(from|import)\s.*\b{name}\b", text, re.MULTILINE) and find_spec(name))
 
-    return [warm for name, warm in LIBRARIES.items() if name in code.flavours or is_used(name)]
+    warmed = [warm for name, warm in LIBRARIES.items() if name in code.flavours or is_used(name)]
+    return warmed + [TORCH_TESTING] * ("assert_close" in text and is_used("torch"))

@@ -49,6 +49,7 @@ class SuiteSetup(msgspec.Struct, frozen=True):
     engine: str  # the package that the import rule limits, if any
     engine_folder: str  # empty if the module needs none
     allowed_imports: list[str]
+    hides_graphs: bool  # where no rewrite is sure to have another
     environment: dict[str, str] = {}
     given: str = ""  # the folder of the files that the assignment gives to tests
     seed: int = 0

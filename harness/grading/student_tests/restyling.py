@@ -13,15 +13,11 @@ Texts = Mapping[PurePosixPath, str]
 _Definition = ast.FunctionDef | ast.ClassDef
 
 SMALLEST_FILL, LARGEST_FILL = 1e4, 1e30
+LARGEST_HALF = 65504
 MESSAGE = "not accepted"
-# Functions and methods of the array libraries that leave their arguments alone and draw no random numbers.
-_PURE = frozenset(
-    ("softmax", "exp", "tanh", "sqrt", "sin", "cos", "matmul", "bmm", "einsum", "masked_fill", "where")
-)
-_ROUNDING = (_PURE - {"masked_fill", "where", "sqrt"}) | {
-    *("dot", "tensordot", "baddbmm", "linear", "Linear", "Softmax", "log_softmax", "logsumexp", "polar"),
-    *("scaled_dot_product_attention", "multi_head_attention_forward", "MultiheadAttention", "@"),
-}
+# Library functions that draw no random numbers. With more than so many arguments, they write into one.
+_PURE = dict.fromkeys(("exp", "tanh", "sqrt", "sin", "cos"), 1) | {"matmul": 2, "bmm": 2}
+_PURE |= {"softmax": 3, "masked_fill": 3, "where": 3, "einsum": 99}
 _TWICE = "lambda f: lambda *args, **kwargs: (f(*args, **kwargs), f(*args, **kwargs))[1]"
 
 
@@ -40,21 +36,6 @@ def restyled(
         keep_fill or any(map(_fill_in, compared)),
     )
     return {**texts, **{file: ast.unparse(restyler.visit(tree)) for file, tree in trees.items()}}
-
-
-def rounding_names(texts: Texts) -> set[str]:
-    """Of the classes and functions whose results depend on the order of operations. A cache's do not."""
-    uses = [
-        (name, {word for part in ast.walk(node) for word in _words(part)})
-        for text in texts.values()
-        for node in ast.parse(text).body
-        for name in _made_by(node)
-    ]
-    rounding, size = set(_ROUNDING), 0
-    while size != len(rounding):
-        size = len(rounding)
-        rounding |= {name for name, words in uses if words & rounding}
-    return rounding
 
 
 class _Restyler(ast.NodeTransformer):
@@ -81,16 +62,14 @@ class _Restyler(ast.NodeTransformer):
         stated = re.findall(r"[-\u2212]\d+(?:\.\d*)?(?:e\+?\d+)?", self._told.replace(",", "").lower())
         if not fill or self._keep_fill or fill in (float(each[1:]) for each in stated):
             return self.generic_visit(node)
-        return ast.UnaryOp(ast.USub(), ast.Constant(fill * 2 if fill < 3e4 or fill > 7e4 else fill))
+        would_overflow = fill <= LARGEST_HALF < 2 * fill
+        return ast.UnaryOp(ast.USub(), ast.Constant(fill if would_overflow else 2 * fill))
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         self.generic_visit(node)
         name = node.func.attr if isinstance(node.func, ast.Attribute) else ""
-        may_write = any(each.arg in ("out", None) for each in node.keywords) or (
-            len(node.args) > {"matmul": 2, "einsum": 9, "where": 3, "masked_fill": 3, "bmm": 2}.get(name, 1)
-            and name != "softmax"
-        )
-        if name in _PURE and name not in self._own and not may_write:
+        may_write = any(each.arg in ("out", None) for each in node.keywords)
+        if len(node.args) <= _PURE.get(name, -1) and name not in self._own and not may_write:
             node.func = ast.Call(ast.parse(_TWICE, mode="eval").body, [node.func], [])
         return node
 
@@ -148,15 +127,3 @@ def _strings(nodes: Iterator[ast.AST] | list[ast.AST]) -> list[str]:
 
 def _docstrings(nodes: list[ast.AST]) -> Iterator[str]:
     return (ast.get_docstring(node) or "" for node in nodes if isinstance(node, _Definition | ast.Module))
-
-
-def _made_by(node: ast.stmt) -> list[str]:
-    if isinstance(node, _Definition):
-        return [node.name]
-    return list(map(ast.unparse, node.targets)) if isinstance(node, ast.Assign) else []
-
-
-def _words(node: ast.AST) -> list[str]:
-    if isinstance(node, ast.MatMult):
-        return ["@"]
-    return [node.id] if isinstance(node, ast.Name) else [node.attr] if isinstance(node, ast.Attribute) else []

@@ -32,7 +32,7 @@ class Version:
 
     files: tuple[tuple[str, str], ...]  # each path with its text
     label: str = field(default="the solution", compare=False)
-    rounded: tuple[tuple[str, str], ...] = ()  # the definitions, by file, whose results get `last_bit`
+    rounded: tuple[tuple[str, str], ...] = ()  # the functions and methods whose results get `last_bit`
     last_bit: int = 0
 
     @classmethod

@@ -42,6 +42,29 @@ def conceal(scratch: str) -> None:
     sys.addaudithook(hook)
 
 
+def conceal_graphs(scratch: str) -> None:
+    """A test may ask whether a torch tensor has a `grad_fn`, and may not follow it."""
+    if not (torch := sys.modules.get("torch")):
+        return
+    plain = torch.Tensor.grad_fn
+
+    def grad_fn(tensor: Any) -> Any:
+        node = plain.__get__(tensor)
+        return _GraphNode(node) if node and _getframe(1).f_code.co_filename.startswith(scratch) else node
+
+    torch.Tensor.grad_fn = property(grad_fn)
+
+
+class _GraphNode:
+    def __init__(self, node: object) -> None:
+        self._node = node
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("next_functions", "name") or name.startswith(("_saved_", "_raw_saved_")):
+            raise CodeIsHidden("tests may not read the autograd graph")
+        return getattr(self._node, name)
+
+
 def _is_test(frame: FrameType | None, scratch: str) -> bool:
     """Whether it is the suite that asks, by itself or through the standard library."""
     while frame:

@@ -37,7 +37,7 @@ class Facade:
         self._unpatched = UnpatchedModules()
         self._loaded: dict[str, dict[str, Any]] = {}
         self._classes: dict[Place, type] = {}
-        self._rounded: tuple[Place, ...] = ()
+        self._rounded: tuple[tuple[str, str], ...] = ()
         self._last_bit = 0
 
     def load(self, bytecode: bytes) -> None:
@@ -128,7 +128,7 @@ class Facade:
                 for argument, contents in zip(arguments, before, strict=True):
                     if _contents(argument) != contents:
                         self._edited.append(_reference_to(argument))
-            is_rounded = not self._depth and place in self._rounded
+            is_rounded = not self._depth and (place[1], name) in self._rounded
             return with_last_bit(result, self._last_bit, arguments) if is_rounded else result
 
         forward.__name__ = forward.__qualname__ = name
@@ -158,7 +158,7 @@ def _contents(argument: Any) -> object:
     """Changes when an array or a tensor is written to."""
     if isinstance(argument, np.ndarray):
         return argument.tobytes()
-    data = getattr(argument, "data", None)
+    data = None if hasattr(argument, "new_tensor") else getattr(argument, "data", None)  # vmap forbids that
     return data.tobytes() if isinstance(data, np.ndarray) else writes_to(argument)
 
 

@@ -12,7 +12,7 @@ import pytest
 
 from harness.grading.student_tests.messages import Collection, PytestOutcome, SuiteSetup
 from harness.grading.student_tests.worker import imports, internals
-from harness.grading.student_tests.worker.concealment import conceal
+from harness.grading.student_tests.worker.concealment import conceal, conceal_graphs
 from harness.grading.student_tests.worker.facade import Facade
 from harness.grading.student_tests.worker.plugin import PytestDriver
 from harness.grading.student_tests.worker.seeding import seed_everything
@@ -51,6 +51,8 @@ def serve(channel: Channel) -> None:
     sys.path += filter(None, [*setup.environment.get("PYTHONPATH", "").split(os.pathsep), setup.given])
     imports.enforce_rule(setup)
     conceal(str(folder.parent))
+    if setup.hides_graphs:
+        conceal_graphs(str(folder.parent))
     run_pytest = pytest.main
     # A file may end by running its own tests, as a script.
     vars(pytest)["main"] = vars(unittest)["main"] = lambda *_, **__: 0
