@@ -37,8 +37,8 @@ def require_right_solution(settings: GradingSettings, server: Server | None = No
         require_passing(grade_solution(grader, solution), settings.assignment.file)
         for rewrite in (each for each in rewrites if not grade_solution(grader, each).passed):
             raise UsageError(
-                f"The rewrite {rewrite.path} fails the assignment's checks, so no one was graded. Correct it, "
-                "or take it out of `rewrites`. `harness assignment check` shows the failures."
+                f"The rewrite {rewrite.path} fails the assignment's checks, so no one was graded. "
+                "Correct it, or take it out of `rewrites`. `harness assignment check` shows why."
             )
     with suppress(UsageError):
         save(passed_before, "")

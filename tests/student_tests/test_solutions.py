@@ -15,6 +15,7 @@ from harness.grading.grader import Grader
 from harness.grading.rewrites import instructor_rewrites
 from harness.grading.settings import GradingSettings
 from harness.grading.solution_check import require_right_solution
+from harness.grading.student_tests import validation
 
 FIRST = """import numpy as np
 from hw.helpers import softmax
@@ -109,7 +110,8 @@ def course(folder, keys="", mutants=MUTANTS, mutant_keys=""):
 
 
 @pytest.fixture
-def graded(tmp_path, suite_server):
+def graded(tmp_path, suite_server, monkeypatch):
+    monkeypatch.setattr(validation, "SEEDS", 1)  # these suites draw no random numbers
     numbers = count()
 
     def graded(body="", files=STUBS, imports=IMPORTS, **options):
@@ -140,15 +142,13 @@ def test_the_command_grades_code_and_tests(tmp_path):
 BOTH = STUBS["hw/first.py"] + STUBS["hw/second.py"]
 FLAT = {name[3:]: text for name, text in STUBS.items()}
 LAYOUTS = {
-    "absent": ({}, IMPORTS),
-    "absent, by the package": ({}, "import hw.second\nfrom hw import attend\nLayer = hw.second.Layer"),
+    "absent": ({}, "import hw.second\nfrom hw import attend\nLayer = hw.second.Layer"),
     "flattened": (FLAT, IMPORTS),
     "by bare names": (FLAT, "from first import *\nimport second\nLayer = second.Layer"),
     "one file of another name": ({"mine.py": BOTH + "SIZE = 4"}, "from mine import attend, Layer, SIZE"),
     "absent, under another name": ({}, "from mine import attend\nfrom yours import Layer"),
     "below src": ({f"src/{name}": text for name, text in STUBS.items()}, IMPORTS.replace("hw", "src.hw")),
-    "with a broken file": (SOLUTION | {"hw/second.py": "class Layer(:"}, IMPORTS + "from hw import attend"),
-    "with a wrong helper": (SOLUTION | {"hw/helpers.py": "def softmax(x): return x"}, IMPORTS),
+    "broken": (SOLUTION | {"hw/second.py": "class Layer(:", "hw/helpers.py": "softmax = 0"}, IMPORTS),
 }
 
 

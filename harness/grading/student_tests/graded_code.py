@@ -8,10 +8,10 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from harness.base.errors import UsageError
-from harness.calling.backends import PLAIN
+from harness.calling.backends import FRAMEWORKS
 from harness.grading.assignment import Assignment
 from harness.grading.assignment_folder import AssignmentFolder
-from harness.grading.intake.imports import imported_files, parse
+from harness.grading.intake.imports import imported_files, imports_of, parse
 from harness.grading.intake.part_layout import module_name
 from harness.grading.intake.suite import is_replaced
 from harness.grading.rewrites import instructor_rewrites
@@ -118,7 +118,8 @@ def of_solution(assignment: Assignment, solution: Solution) -> GradedCode:
     for other in instructor_rewrites(folder):
         its = _needed(folder, other, []) | {file: texts[file] for file in supplied}
         rewrites.append(Version.of(its, f"the rewrite {other.path.name}"))
-    flavours = list(dict.fromkeys(part.flavour or PLAIN.name for part in folder.parts))
+    imported = {each.top for text in texts.values() for each in imports_of(text) if each.required}
+    flavours = sorted(FRAMEWORKS.keys() & {*imported, *(part.flavour for part in folder.parts)})
     return GradedCode(reference, rewrites, mutants, surfaces, flavours, supplied, solution.private)
 
 
