@@ -28,7 +28,7 @@ from harness.grading.code.scoring import causes_of, grades_the_outputs, no_atten
 from harness.grading.intake.submission import Submission, open_submission, restoring
 from harness.grading.part import Part
 from harness.grading.solution import Sources
-from harness.mutants.catalogue import BUILT_IN, Catalogue
+from harness.mutants.catalogue import Catalogue
 from harness.properties.context import Rules
 from harness.properties.fault_stages import OUTPUTS
 from harness.reports.model import Cause, CheckResult, CodeResult, Location
@@ -181,7 +181,7 @@ class CodeGrader:
             pool = references if name_pitfalls else None
             findings = findings_of(runner, pool, outcomes, locate, subject.worker.close, self._own.named)
         for pitfall in findings.diagnosis:
-            pitfall.private = not self._own.catalogue.files[pitfall.id].is_relative_to(BUILT_IN)
+            pitfall.private = self._own.is_private(pitfall.id)
         return findings
 
     def _attends(self, runner: Runner, spec: CallSpec, outcomes: Sequence[CheckOutcome]) -> bool:

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
 
+from harness.assignments import BUILT_IN as ASSIGNMENTS
 from harness.engine.pitfall_search import reproduces
 from harness.engine.remote_subject import RemoteSubject
 from harness.engine.runner import CheckOutcome, Runner
@@ -13,7 +14,7 @@ from harness.grading.assignment import Assignment
 from harness.grading.part import Part
 from harness.grading.solution import Sources
 from harness.grading.solution_mutants import solution_mutants
-from harness.mutants.catalogue import Catalogue
+from harness.mutants.catalogue import BUILT_IN, Catalogue
 from harness.mutants.mutant import Mutant
 from harness.sandbox.ending import WorkerEnded
 
@@ -37,6 +38,10 @@ class OwnPitfalls:
             mutants=(*(each.mutant for each in own), *built_in.mutants),
             files={**built_in.files, **{each.mutant.id: each.file for each in own}},
         )
+
+    def is_private(self, mutant_id: str) -> bool:
+        """Those of a built-in assignment come with every installation too."""
+        return not any(map(self.catalogue.files[mutant_id].is_relative_to, (BUILT_IN, ASSIGNMENTS)))
 
     def named(self, runner: Runner, outcomes: Sequence[CheckOutcome], built_in: list[Mutant]) -> list[Mutant]:
         """Adds to the built-in pitfalls that were found, and writes into the outcomes as a diagnosis does."""
