@@ -16,9 +16,12 @@ class Candidates:
         folders = {BUILT_IN / "blocks" / b.name: b for b in reversed(catalogue.family.formula.blocks)}
         self._blocks = {name: folders.get(file.parent) for name, file in catalogue.files.items()}
 
-    def at(self, stage: str, cases: Sequence[Case]) -> list[Variant]:
-        """Those that may show on these cases, with the stage's own first."""
-        has_its_own = any(variant.mutant.stage == stage for variant in self._variants)
+    def at(self, stage: str, cases: Sequence[Case], widely: bool = False) -> list[Variant]:
+        """Those that may show on these cases, with the stage's own first.
+
+        Where some name this stage as theirs, the blocks' others are left out, unless `widely`.
+        """
+        has_its_own = not widely and any(variant.mutant.stage == stage for variant in self._variants)
 
         def may_show(variant: Variant) -> bool:
             block, only = self._blocks[variant.mutant.id], variant.mutant.stage

@@ -115,7 +115,9 @@ class PitfallSearch:
         return any(not self._violation((), outcome, case) for case in cases)
 
     def _unused(self, stage: str, cases: list[Case]) -> list[Variant]:
-        return [variant for variant in self._candidates.at(stage, cases) if variant not in self.guess]
+        # Gradients that are right on the probes may fail elsewhere for a fault of the forward pass.
+        widely = stage in self._stages and self._stages[stage].explained
+        return [variant for variant in self._candidates.at(stage, cases, widely) if variant not in self.guess]
 
     def _unused_for(self, outcome: CheckOutcome) -> list[Variant]:
         return self._unused(stage_of(outcome.check.id).name, [case for case, _ in outcome.failures])
@@ -147,7 +149,20 @@ class PitfallSearch:
         # But a habit of right code, such as a finite fill, may show once another fault is there.
         habits = [variant for variant in unused if variant.mutant.tier == "stretch" and self.guess]
         pairs = likely_pairs(self._views, self.guess, tried, [*self._stages.values()], common)
-        return self._extend(habits + common, fits, pairs)
+        return (
+            self._extend(habits + common, fits, ())
+            or self._replace_the_last(common, tried)
+            or self._extend([], fits, pairs)
+        )
+
+    def _replace_the_last(self, candidates: list[Variant], tried: StageResults) -> bool:
+        """An earlier stage may have taken the wrong one of two mutants that it cannot tell apart."""
+        stages = [*(each for each in self._stages.values() if each.explained and not each.by_slopes), tried]
+        for guess in ((*self.guess[:-1], variant) for variant in candidates if self.guess):
+            if self._views.subject(guess) and all(self._views.matches(each, guess) for each in stages[::-1]):
+                self.guess = guess
+                return True
+        return False
 
     def _has_right_slopes(self, tried: StageResults) -> bool:
         """A mutant of the forward pass leaves the reference's backward pass as it was. Autograd does not."""

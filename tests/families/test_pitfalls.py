@@ -81,6 +81,7 @@ FAULTS = [
     (LAYERS, "padding-along-queries", ("mask[:, None, None]", "mask[:, None, :, None]")),
     (LAYERS, "mask-lacks-head-axis", ("mask[:, None, None]", "mask[:, None]")),
     (LAYERS, "masks-joined-with-or", ("padding | attn_mask", "padding & attn_mask")),
+    (LAYERS, "one-mask-ignored", ("padding | attn_mask", "padding")),
     (LAYER, "backward-not-scaled", (")) / self.Q.shape[-1] ** 0.5", "))")),
     (LAYER, "dv-not-transposed", ("self.weights.swapaxes(-1, -2)", "self.weights")),
     (

@@ -127,6 +127,13 @@ def test_what_is_declared_of_the_output_is_demanded(block, tmp_path, bound):
     assert block(tmp_path, bound=bound)[0][0] == "dropout"
 
 
+def test_missing_dropout_is_a_further_cause_beside_a_fault_of_eval_mode(tmp_path):
+    edits = NO_DROP, ("math.sqrt(q.size(3))", "q.size(3)")
+    with diagnosing("mha", CODE / "dropping.py", ("formula", *CHECKS), count=3, graded=True) as diagnosed:
+        found = diagnosed(tmp_path, write(tmp_path / "bound.toml", BLOCK), *edits)
+    assert found == (["formula", "dropout"], ["scale-by-width", "dropout-missing"])
+
+
 def test_returned_weights_with_a_mask_of_their_own_fail(block, tmp_path):
     assert block(tmp_path, (", weights\n", ", self.drop(weights)\n"), bound=[WEIGHTS])[0] == ["dropout"]
 
