@@ -1,0 +1,48 @@
+"""A sample of what benchmarks/shapes.py grades in full."""
+
+import pytest
+from shapes import EXAMPLES, SHAPES, right_ones, save_wrong, toml_lines, wrong_ones
+
+from harness.grading.assignment import load_assignment
+from harness.grading.grader import Grader
+from harness.grading.settings import GradingSettings
+
+
+def graded(shape, folder, server):
+    with Grader(GradingSettings(load_assignment(EXAMPLES / shape), "code"), server) as grader:
+        return grader.grade(folder)
+
+
+@pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.iterdir()))
+def test_an_example_is_its_solution_and_a_few_lines_of_toml(name):
+    folder = load_assignment(EXAMPLES / name).folder
+    assert toml_lines(name) <= 30 * len(folder.parts)
+    assert all(path.is_relative_to(folder.solution.path) for path in (EXAMPLES / name).rglob("*.py"))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_each_wrong_submission_can_be_made(shape, tmp_path):
+    parts = {part.name for part in load_assignment(EXAMPLES / shape).folder.parts}
+    assert {fault["part"] for fault in wrong_ones(shape).values()} == parts
+    for name in wrong_ones(shape):
+        for file in save_wrong(shape, name, tmp_path).rglob("*.py"):
+            compile(file.read_text(), file, "exec")
+
+
+def test_a_right_submission_needs_none_of_the_supplied_files(warm):
+    report = graded("in_a_model", right_ones("in_a_model")["einsum"], warm)
+    assert (report.passed, report.score) == (True, 1), report
+
+
+@pytest.mark.parametrize(
+    "shape, name, pitfall",
+    [
+        ("torch_class", "sine-and-cosine-swapped", "sine-cosine-swapped"),
+        ("numpy_package", "bias-left-out", "bias-left-out"),
+        ("adapters", "values-rotated", "values-rotated"),
+    ],
+)
+def test_a_fault_is_named_and_costs_its_own_part_only(shape, name, pitfall, warm, tmp_path):
+    report = graded(shape, save_wrong(shape, name, tmp_path), warm)
+    lost = {part.name: part.diagnosis for part in report.parts if not part.passed}
+    assert lost == {wrong_ones(shape)[name]["part"]: [pitfall]}
