@@ -32,7 +32,8 @@ def computes_something(runner: Runner, spec: CallSpec, cases: Sequence[Case]) ->
 
     Some are tried with everything masked, which is what code that inverts its mask reads.
     """
-    usable = [case.forward_only() for case in cases if case.sizes.get(SOURCE, 2) > 1]
+    longer = [case for case in cases if case.sizes.get(SOURCE, 2) > 1]  # none, if there is no such axis
+    usable = [case.forward_only() for case in longer or cases]
     unmasked = [case.with_arrays({MASK: case.arrays[MASK] | True}) for case in usable if MASK in case.arrays]
     masks = runner.capabilities.arrays & {MASK, PAIR_MASK} if is_attention(runner.formula) else set()
     inverted = [_all_masked(spec, case, masks) for case in usable[:4] if masks]
