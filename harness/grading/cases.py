@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import replace
+from functools import partial
 from math import ceil
 from pathlib import Path
 from typing import Annotated, NamedTuple
@@ -105,10 +106,8 @@ def _drawn(part: Part, kept: list[_Row]) -> list[_Row]:
     for check in (c for c in checks if c.id not in held and not c.why_skipped(capabilities)):
         # Checks with the default inputs share their cases, so that each is run only once.
         chooser = SeededChooser("" if check.inputs == InputSpace() else check.id)
-        rows += [
-            (check.id, choose_recipe(chooser, part.family.builder, capabilities, check.inputs, stratum))
-            for stratum in range(_trials(check))
-        ]
+        choose = partial(choose_recipe, chooser, part.family.builder, capabilities, check.inputs, graded=True)
+        rows += [(check.id, choose(stratum)) for stratum in range(_trials(check))]
     return rows
 
 

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Mapping, Sequence
-from math import prod
+from math import inf, prod
 from typing import Protocol, TypeVar
 
 import numpy as np
@@ -14,6 +14,8 @@ from harness.spec.signature import BATCH, MASK, QUERIES, SOURCE, Role, Signature
 
 T = TypeVar("T")
 MAX_ELEMENTS = 1 << 16  # in the biggest intermediate, of which the oracle holds several
+# In the softmax's Jacobians, which a student's backward pass may fill one by one, in Python.
+MAX_JACOBIAN_ENTRIES = 1 << 19
 LONG = 65  # positions
 TILE_EDGES = (15, 16, 17, 31, 32, 33, 63, 64, 65, 127, 128, 129)
 # What each large shape enlarges, and to what.
@@ -81,12 +83,13 @@ def _sizes(draw: Chooser, signature: Signature, shape: Shape) -> dict[str, int]:
     return drawn
 
 
-def _within_budget(capabilities: Capabilities, sizes: Mapping[str, int]) -> dict[str, int]:
+def _within_budget(capabilities: Capabilities, sizes: Mapping[str, int], jacobians: bool) -> dict[str, int]:
     """Halves free axes until the biggest intermediate fits. A long sequence is what is spared the longest."""
     sizes = capabilities.resolve(sizes)
     signature = capabilities.signature
     axes = signature.factors(signature.largest)
-    while prod(sizes[axis] for axis in axes) > MAX_ELEMENTS:
+    most = MAX_JACOBIAN_ENTRIES if jacobians else inf
+    while (elements := prod(sizes[axis] for axis in axes)) > MAX_ELEMENTS or elements * sizes[SOURCE] > most:
         long = [axis for axis in (QUERIES, SOURCE) if sizes.get(axis, 0) > LONG]
         # One row and one head leave room for a long sequence that attends to itself.
         least = {"batch": 1, "heads": 1} if sum(axis in long for axis in axes) > 1 else {}
@@ -122,6 +125,7 @@ def choose_recipe(
     capabilities: Capabilities,
     wanted: InputSpace,
     stratum: int | None = None,
+    graded: bool = False,
 ) -> Recipe:
     """With a `stratum`, each kind of case comes in turn, as Hypothesis alone favours degenerate ones."""
 
@@ -141,7 +145,9 @@ def choose_recipe(
         drawn |= {tied: max(drawn[tied], least) for tied in capabilities.tied_to(axis) if tied in drawn}
     if not (is_masked := MASK in capabilities.arrays) and wanted.rows == "single":
         drawn |= dict.fromkeys(capabilities.tied_to(SOURCE), 1)
-    drawn = builder.formula.fit(_within_budget(capabilities, drawn), options, capabilities)
+    by_hand = Feature.GRADIENTS in capabilities and Feature.AUTOGRAD not in capabilities
+    drawn = _within_budget(capabilities, drawn, jacobians=graded and by_hand and wanted.gradients != "no")
+    drawn = builder.formula.fit(drawn, options, capabilities)
     regimes = wanted.regimes or builder.ordinary
     return Recipe(
         sizes={axis: drawn[axis] for axis in signature.roles},

@@ -1,9 +1,12 @@
 """A sample of what benchmarks/shapes.py grades in full."""
 
+from math import prod
+
 import pytest
 from shapes import EXAMPLES, SHAPES, right_ones, save_wrong, toml_lines, wrong_ones
 
 from harness.grading.assignment import load_assignment
+from harness.grading.cases import cases_of
 from harness.grading.grader import Grader
 from harness.grading.settings import GradingSettings
 
@@ -46,3 +49,12 @@ def test_a_fault_is_named_and_costs_its_own_part_only(shape, name, pitfall, warm
     report = graded(shape, save_wrong(shape, name, tmp_path), warm)
     lost = {part.name: part.diagnosis for part in report.parts if not part.passed}
     assert lost == {wrong_ones(shape)[name]["part"]: [pitfall]}
+
+
+def test_a_backward_pass_that_is_written_by_hand_gets_no_case_too_big_for_python_loops():
+    part = load_assignment(EXAMPLES / "numpy_package").folder.part("sdpa")
+    backward = {check.id for check in part.checks if check.inputs.gradients != "no"}
+    sizes = [recipe.sizes for check_id, recipe in cases_of(part).rows if check_id in backward]
+    entries = [prod(each[axis] for axis in ("B", "Hkv", "G", "T", "S", "S")) for each in sizes]
+    assert max(each["S"] for each in sizes) > 128
+    assert max(entries) < 1e6
