@@ -40,7 +40,7 @@ def test_a_right_submission_needs_none_of_the_supplied_files(warm):
 @pytest.mark.parametrize(
     "shape, name, pitfall",
     [
-        ("torch_class", "sine-and-cosine-swapped", "sine-cosine-swapped"),
+        ("torch_class", "mask-inverted", "mask-inverted"),
         ("numpy_package", "bias-left-out", "bias-left-out"),
         ("adapters", "values-rotated", "values-rotated"),
     ],
