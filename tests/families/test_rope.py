@@ -42,6 +42,7 @@ FAULTS = [
     ("unrotated-part-misplaced", "[head, tail]", "[tail, head]"),
     ("frequencies-from-full-width", "2) / self.dim)", "2) / x.shape[-1])"),
     ("exponent-halved", "torch.arange(0, self.dim, 2)", "torch.arange(self.dim // 2)"),
+    ("base-ignored", "= rotary_dim, base, interleaved", "= rotary_dim, 10000.0, interleaved"),
     ("positions-ignored", "offset, offset + x.shape[1]", "x.shape[1]"),
     ("positions-from-one", "x.shape[1]).float()", "x.shape[1]).add(1.0)"),
 ]
