@@ -1,9 +1,10 @@
 """The built-in assignments that have a solution, which nothing checks when a student is graded."""
 
+import shutil
 import tomllib
 
 import pytest
-from support import ROOT
+from support import FIXTURES, ROOT, harness, reported
 
 from harness.assignments import BUILT_IN, built_in_names
 from harness.grading.assignment import load_assignment
@@ -44,3 +45,12 @@ def test_a_wheel_holds_every_kind_of_file():
     files = [path for path in BUILT_IN.rglob("*.*") if path.suffix not in (".py", ".pyc")]
     assert len(files) > 80
     assert [path for path in files if not any(map(path.match, settings["package-data"]["*"]))] == []
+
+
+def test_a_student_goes_from_the_starter_files_to_full_marks(tmp_path):
+    assert harness("start", "hw", "--assignment", "rope", cwd=tmp_path).returncode == 0
+    assert "apply_rope" in (tmp_path / "hw" / "instructions.md").read_text()
+    shutil.copy(BUILT_IN / "rope" / "solution" / "rope.py", tmp_path / "hw")
+    shutil.copy(FIXTURES / "built_in" / "test_rope.py", next((tmp_path / "hw").rglob("test_*.py")))
+    done, report = reported("grade", ".", "--assignment", "rope", cwd=tmp_path / "hw")
+    assert (done.returncode, report["score"], report["mutation"]["killed"]) == (0, 1, 9), done.stdout
