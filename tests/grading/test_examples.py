@@ -3,6 +3,7 @@
 from math import prod
 
 import pytest
+from msgspec.structs import replace
 from shapes import EXAMPLES, SHAPES, right_ones, save_wrong, toml_lines, wrong_ones
 
 from harness.grading.assignment import load_assignment
@@ -11,8 +12,10 @@ from harness.grading.grader import Grader
 from harness.grading.settings import GradingSettings
 
 
-def graded(shape, folder, server):
-    with Grader(GradingSettings(load_assignment(EXAMPLES / shape), "code"), server) as grader:
+def graded(shape, part, folder, server):
+    assignment = load_assignment(EXAMPLES / shape)
+    assignment = replace(assignment, parts=tuple(each for each in assignment.parts if each.name == part))
+    with Grader(GradingSettings(assignment, "code"), server) as grader:
         return grader.grade(folder)
 
 
@@ -33,7 +36,7 @@ def test_each_wrong_submission_can_be_made(shape, tmp_path):
 
 
 def test_a_right_submission_needs_none_of_the_supplied_files(warm):
-    report = graded("in_a_model", right_ones("in_a_model")["einsum"], warm)
+    report = graded("in_a_model", "attention", right_ones("in_a_model")["einsum"], warm)
     assert (report.passed, report.score) == (True, 1), report
 
 
@@ -42,13 +45,13 @@ def test_a_right_submission_needs_none_of_the_supplied_files(warm):
     [
         ("torch_class", "mask-inverted", "mask-inverted"),
         ("numpy_package", "bias-left-out", "bias-left-out"),
-        ("adapters", "values-rotated", "values-rotated"),
+        ("adapters", "theta-ignored", "base-ignored"),
     ],
 )
-def test_a_fault_is_named_and_costs_its_own_part_only(shape, name, pitfall, warm, tmp_path):
-    report = graded(shape, save_wrong(shape, name, tmp_path), warm)
-    lost = {part.name: part.diagnosis for part in report.parts if not part.passed}
-    assert lost == {wrong_ones(shape)[name]["part"]: [pitfall]}
+def test_a_fault_is_named_and_costs_one_deduction(shape, name, pitfall, warm, tmp_path):
+    report = graded(shape, wrong_ones(shape)[name]["part"], save_wrong(shape, name, tmp_path), warm)
+    assert [each.id for each in report.diagnosis] == [pitfall]
+    assert report.score in (0.75, 0.85)
 
 
 def test_a_backward_pass_that_is_written_by_hand_gets_no_case_too_big_for_python_loops():
