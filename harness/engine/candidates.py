@@ -16,9 +16,12 @@ class Candidates:
         folders = {BUILT_IN / "blocks" / b.name: b for b in reversed(catalogue.family.formula.blocks)}
         self._blocks = {name: folders.get(file.parent) for name, file in catalogue.files.items()}
 
-    def at(self, stage: str, cases: Sequence[Case]) -> list[Variant]:
-        """Those that may show on these cases, with the stage's own first."""
-        has_its_own = any(variant.mutant.stage == stage for variant in self._variants)
+    def at(self, stage: str, cases: Sequence[Case], widely: bool = False) -> list[Variant]:
+        """Those that may show on these cases, with the stage's own first.
+
+        Where some name this stage as theirs, the blocks' others are left out, unless `widely`.
+        """
+        has_its_own = not widely and any(variant.mutant.stage == stage for variant in self._variants)
 
         def may_show(variant: Variant) -> bool:
             block, only = self._blocks[variant.mutant.id], variant.mutant.stage
@@ -28,7 +31,8 @@ class Candidates:
 
         def is_foreign(variant: Variant) -> bool:
             block = self._blocks[variant.mutant.id]
-            return bool(block and block.probes and all(probe.stage != stage for probe in block.probes))
+            own = [probe.stage for probe in block.probes] if block else []
+            return bool(own) and stage not in (*own, variant.mutant.stage)
 
         return sorted(filter(may_show, self._variants), key=lambda v: (is_foreign(v), not v.mutant.common))
 
