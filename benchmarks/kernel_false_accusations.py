@@ -3,6 +3,7 @@
 import argparse
 import secrets
 import sys
+import warnings
 from collections import Counter, defaultdict
 from itertools import count, islice
 from types import SimpleNamespace
@@ -42,20 +43,25 @@ def runner_of(name):
 def recipes(capabilities, seed, is_long):
     """A fuzz run's own, with one row and at most two heads to keep them cheap."""
     for number in count():
-        longest = (4200 if number % 16 == 5 else 1100 + number % 7 * 50) if is_long else 66 + number * 37 % 200
+        longest = (
+            (4200 if number % 12 == 1 else 1100 + number % 7 * 50) if is_long else 66 + number * 37 % 200
+        )
         drawn = large_recipes(FORMULA, capabilities, HALF_DTYPES[number % 2], longest, 3, f"{seed} {number}")
-        kept = [recipe for recipe in drawn if not is_long or max(recipe.sizes.values()) >= min(longest, 4097) - 70]
+        kept = [
+            recipe for recipe in drawn if not is_long or max(recipe.sizes.values()) > longest // LONG * LONG
+        ]
         for at in np.random.RandomState(number).permutation(len(kept))[:3]:
             sizes = kept[at].sizes
             groups = 1 if is_long and sizes["T"] > 100 else min(sizes["G"], 2)
             yield replace(kept[at], sizes=sizes | {"B": 1, "Hkv": 1, "G": groups})
 
 
-def main(cases, seed):
+def main(cases, seed, only):
+    warnings.filterwarnings("ignore", "flex_attention called without")
     print(f"seed {seed}", flush=True)
     accused, tally = 0, Counter()
-    for name in KERNELS:
-        runner, each = runner_of(name), -(-cases // len(KERNELS))
+    for name in (names := [name for name in KERNELS if only in name]):
+        runner, each = runner_of(name), -(-cases // len(names))
         shares, figures = [], defaultdict(list)
         for is_long, wanted in ((False, each - -(-each // 10)), (True, -(-each // 10))):
             for recipe in islice(recipes(runner.capabilities, f"{seed} {name} {is_long}", is_long), wanted):
@@ -73,7 +79,9 @@ def main(cases, seed):
                 tally.update(cases=1, long=length > LONG, longest=length > 4096, gradients=recipe.gradients)
         worst, recipe = max(shares, key=lambda pair: pair[0])
         errors = " and ".join(f"{np.median(found):.2f}" for found in figures.values())
-        print(f"{name}: at most {worst:.2f} of the allowance; {errors} times a right kernel's error", flush=True)
+        print(
+            f"{name}: at most {worst:.2f} of the allowance; {errors} times a right kernel's error", flush=True
+        )
         print(f"  {recipe}" * (worst > 0.8), end="\n" * (worst > 0.8))
     print(
         f"{accused} accusations in {tally['cases']} cases: {tally['long']} past {LONG} tokens, "
@@ -86,4 +94,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", type=int, default=10_000, help="a tenth of them are long")
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**9))
+    parser.add_argument("--only", default="", help="the kernels with this in their names")
     sys.exit(not main(**vars(parser.parse_args())))

@@ -3,10 +3,11 @@
 import math
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
-from torch.nn.attention.flex_attention import flex_attention
+from torch.nn.attention import flex_attention as flex_module
 from torch.nn.functional import scaled_dot_product_attention
 
 LOG2E = math.log2(math.e)
@@ -17,7 +18,9 @@ def additive_mask(q, k, mask, causal, window, align):
     if mask is None and not causal and not window:
         return None
     queries, keys = q.shape[2], k.shape[2]
-    behind = torch.arange(queries)[:, None] + (keys - queries) * (align == "bottom_right") - torch.arange(keys)
+    behind = (
+        torch.arange(queries)[:, None] + (keys - queries) * (align == "bottom_right") - torch.arange(keys)
+    )
     hidden = ((behind < 0) & causal) | (behind.abs() >= (window or math.inf))
     if mask is not None and mask.dtype == torch.bool:
         hidden, mask = hidden | ~mask, None
@@ -48,8 +51,8 @@ def flex(q, k, v, added, scale, softcap):
         score = softcap * torch.tanh(score / softcap) if softcap else score
         return score if added is None else score + added[b, h, t, s]
 
-    with torch.compiler.set_stance("force_eager"):
-        return flex_attention(q, k, v, score_mod, scale=scale, enable_gqa=True)
+    flex_module._FLEX_ATTENTION_DISABLE_COMPILE_DEBUG = True  # or each call traces `score_mod` anew
+    return flex_module.flex_attention(q, k, v, score_mod, scale=scale, enable_gqa=True)
 
 
 def product(left, right):
@@ -114,7 +117,7 @@ class Tiled:
 
     def forward(self, q, k, v, *settings):
         edges = sorted({k.shape[2] * n // self.splits for n in range(self.splits + 1)})
-        parts = [self._split(q, k, v, settings, *pair) for pair in zip(edges, edges[1:], strict=False)]
+        parts = [self._split(q, k, v, settings, *pair) for pair in pairwise(edges)]
         lse = torch.stack([part[1] for part in parts]).logsumexp(0)
         return sum(out.float() * self.exp(own - lse) for out, own in parts).to(q.dtype), lse
 
@@ -127,7 +130,7 @@ class Tiled:
             rounded = shares.to(q.dtype).float()
             total = total * fade + (rounded if self.sums_rounded else shares).sum(-1, keepdim=True)
             out = out * fade + rounded @ v[:, :, keys].float()
-        return (out / total.clamp_min(1e-30)).to(q.dtype), top + total.log()
+        return (out / total.clamp_min(1e-30)).to(q.dtype), top + total.clamp_min(1e-30).log()
 
     def backward(self, q, k, v, out, lse, d_out, added, scale, softcap):
         def stored(x):
@@ -177,6 +180,7 @@ KERNELS = {
     "tiles of 64, exp2, k scaled backward": Tiled(64, exp2=True, scales_k_backward=True),
     "tiles of 32, q scaled, rounded sums": Tiled(32, exp2=True, scales_q=True, sums_rounded=True),
     "tiles of 256, dP rounded, dq added in the dtype": Tiled(256, rounds_dp=True, adds_dq_in_dtype=True),
+    "tiles of 128 under autograd": lambda q, k, v, *more: Tiled(128).forward(q, *repeated(q, k, v), *more)[0],
     "4 splits": Tiled(128, splits=4, row_sum_of_weights=True),
     "7 splits, exp2": Tiled(96, exp2=True, splits=7, scales_q=True),
 }

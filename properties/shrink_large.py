@@ -16,7 +16,7 @@ from harness.spec.large_case import LargeCase, LargeRecipe
 MAX_ATTEMPTS = 70
 MOST_WORK = 12  # times that of the first case, over all attempts
 FREE_WORK = 200_000_000  # pairs of a query and a key
-NARROWER = (2, 8, 16, 32, 64, 128)
+NARROWER = (8, 16, 32, 64, 128)
 
 
 @dataclass

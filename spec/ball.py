@@ -108,6 +108,10 @@ class Ball:
         """For a value that right code may also compute as `other`."""
         return replace(self, radius=np.maximum(self.radius, other.radius))
 
+    def through_the_shift(self, weights: Ball, terms: Ball) -> Ball:
+        """For the gradient of the scores, made of `terms`. The worst case needs nothing more."""
+        return self
+
     def product(self, subscripts: str, right: Ball, joined_terms: int) -> Ball:
         operands, result = subscripts.split("->")
         lengths = dict(zip(operands.replace(",", ""), self.value.shape + right.value.shape, strict=True))

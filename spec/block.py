@@ -1,6 +1,6 @@
 """One feature of attention, such as a mask or a score function, with all that the harness knows of it."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -127,6 +127,10 @@ class Block:
     def fit_large(self, sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes:
         """The same at real sizes, without any limit that serves only to keep a case small."""
         return self.fit(sizes, options, capabilities)
+
+    def edges(self, case: Case) -> Iterable[int]:
+        """A few queries at which its faults would start, for a large case to sample."""
+        return ()
 
     def finish(self, case: Case, capabilities: Capabilities, random: Random) -> Case:
         """A drawn case, with the block's own constants added and its values made to suit."""

@@ -64,6 +64,7 @@ class Capabilities:
     labels: Mapping[str, str]  # the code's own names for the parameters
     demands: Demands = Demands()
     open_options: frozenset[str] = frozenset()  # the code is passed them, and the binding names no values
+    default_options: frozenset[str] = frozenset()  # the binding names no values, passed or not
 
     def __contains__(self, feature: Feature) -> bool:
         return feature in self.features
@@ -109,6 +110,10 @@ class Capabilities:
         needs = {Feature.FLOAT64: {"float64"}, Feature.HALF: set(HALF_DTYPES)}
         met = {feature for feature, any_of in needs.items() if any_of.intersection(dtypes)}
         return replace(self, dtypes=tuple(dtypes), features=self.features.difference(needs) | met)
+
+    def with_any_length(self) -> Self:
+        """The family's default for `max_positions` no longer holds. A value in the binding still does."""
+        return replace(self, open_options=self.open_options | ({"max_positions"} & self.default_options))
 
     def up_to(self, length: int | None) -> Self:
         """With no longer sequences, unless the binding fixes their length."""

@@ -18,6 +18,7 @@ from harness.spec.precision import Array, Precision
 _NONE = np.zeros(())
 # The RMS of a rounding error as a share of the largest one, over numbers spread evenly in the logarithm.
 _TYPICAL = 0.425
+_FEW_TIES = 8
 
 
 class _Estimate(Ball):
@@ -158,6 +159,15 @@ class Variance(_Estimate):
         if right.radius.ndim:
             variance += matmul(subscripts, squares, np.broadcast_to(right.radius, right.value.shape))
         return self._result(value, variance, running)
+
+    def through_the_shift(self, weights: Ball, terms: Ball) -> Self:
+        """Autograd sends a row's sum, 0 but for rounding, to the score that it took for the largest."""
+        lost = (terms.value**2).sum(-1, keepdims=True) + terms.value.sum(-1, keepdims=True) ** 2
+        at = weights.value.argmax(-1)[..., None]
+        top, variance = (np.take_along_axis(each, at, -1) for each in (weights.value, weights.radius))
+        near = (weights.value >= top - 4 * np.sqrt(variance)) & (weights.value > 0)
+        share = np.minimum(1, _FEW_TIES / np.maximum(near.sum(-1, keepdims=True), 1))
+        return replace(self, radius=self.radius + near * (3 * self._rounding * lost * share))
 
     @property
     def _rounding(self) -> float:

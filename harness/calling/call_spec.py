@@ -251,6 +251,7 @@ def capabilities_of(spec: CallSpec, framework: Framework) -> Capabilities:
         pair_axes=frozenset(set.intersection(*varying) if varying else ()),
         labels=binding.parameters,
         demands=_demands_of(spec),
+        default_options=frozenset(spec.options.keys() - binding.options.keys()),
         open_options=frozenset(
             (spec.called_with | spec.built_from) & spec.options.keys() - {*binding.options}
         ),

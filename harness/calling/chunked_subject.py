@@ -62,6 +62,8 @@ class ChunkedSubject(LocalSubject):
         return carried or self.spec.can_be_reset
 
     def _chunk(self, case: Case, start: int, end: int) -> dict[str, Any]:
+        if "visible" not in repr(self.spec.binding):  # it grows with the length squared
+            return {SOURCE: end - start, "offset": start}
         behind = np.arange(start, end)[:, None] - np.arange(end)
         visible = (behind >= 0) & (behind < (case.option("window") or end))
         return {SOURCE: end - start, "offset": start, "visible": self.backend.constant(visible, case.dtype)}

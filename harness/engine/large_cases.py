@@ -23,7 +23,7 @@ EXAMPLES_A_ROUND = 40  # of `--examples`, for which each length is tried once
 
 @dataclass(frozen=True)
 class LargeCases:
-    """A source of cases for `run_checks`. It stops at a check's first failure."""
+    """A source of cases for `run_checks`. It stops at a check's first failure, but not at a hazard."""
 
     reach: Reach
     earlier: Sequence[CheckOutcome]  # grows as the run goes

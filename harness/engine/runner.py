@@ -21,6 +21,7 @@ from harness.spec.large_case import LargeCase
 KEPT = 8  # failing cases, and passing ones, as evidence for the diagnosis
 REPEATS = 50  # of a saved case, since a fault such as dropout does not show in every run
 LARGE_REPEATS = 3
+HAZARD = 1e30  # radii
 BACKWARD_CHECKS = ("gradients", "finite-differences")
 
 
@@ -92,7 +93,7 @@ class CheckOutcome:
             self.status = "blocked"
 
 
-# Runs one trial, and returns its largest error in radii; inf if it failed.
+# Runs one trial, and returns its largest error in radii; inf if it failed, or HAZARD.
 Attempt = Callable[[Case], float]
 CaseSource = Callable[[Check, Attempt], object]
 
@@ -150,7 +151,7 @@ def _try(runner: Runner, outcome: CheckOutcome, search: CaseSource, backward_run
             outcome.failures.append((case, violation.with_traceback(None)))
             outcome.failures.sort(key=_how_telling)
             del outcome.failures[KEPT:]
-            return np.inf
+            return HAZARD if violation.hazard else np.inf
         except WorkerEnded as ended:
             outcome.ended = outcome.ended or (case, ended)
             return np.inf

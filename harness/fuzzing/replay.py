@@ -116,5 +116,5 @@ def _large_case_for(recipe: LargeRecipe, runner: Runner) -> Case:
 
 
 def _has_options(runner: Runner, options: Mapping[str, Scalar]) -> bool:
-    large = large_options(runner.formula, runner.capabilities)
+    large = large_options(runner.formula, runner.capabilities.with_any_length())
     return all(options.get(n) in (*values, *large[n]) for n, values in runner.capabilities.options.items())

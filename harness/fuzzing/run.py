@@ -31,7 +31,7 @@ from harness.reports.model import FAILING, UNCOUNTED, CheckResult, share_passed
 from harness.reports.report import Report
 from harness.reports.words import has_own_cause, sentence
 from harness.sandbox.server import Server
-from harness.spec import Feature
+from harness.spec import Capabilities, Feature
 
 Progress = Callable[[int, int, str], None]  # checks done, checks in all, what just happened
 SMALL_SIZE = 8
@@ -105,7 +105,7 @@ def fuzz_target(
         not_tested=[
             *not_tested(runner.capabilities),
             *reach.not_tested(),
-            *_lengths_not_tested(family, outcomes),
+            *_lengths_not_tested(family, runner.capabilities, outcomes),
         ],
         precision=precision_of(outcomes),
     )
@@ -143,12 +143,18 @@ def _cases(
     return lambda check, attempt: (large if check.inputs.large else live)(check, attempt)
 
 
-def _lengths_not_tested(family: Family, outcomes: Sequence[CheckOutcome]) -> Iterator[str]:
+def _lengths_not_tested(
+    family: Family, capabilities: Capabilities, outcomes: Sequence[CheckOutcome]
+) -> Iterator[str]:
     large = [outcome for outcome in outcomes if outcome.check.inputs.large]
     if family.large_checks and not large:
         yield "real sizes (the run leaves them out)"
-    more = "; --max-length sets this" if any(outcome.longest > USUAL_POWER for outcome in large) else ""
-    yield f"sequences longer than {max(outcome.longest for outcome in outcomes)} (none was drawn{more})"
+    longest, why = max(outcome.longest for outcome in outcomes), "none was drawn"
+    if large and longest in capabilities.options.get("max_positions", ()):
+        why = f"not tested beyond {longest}, which is the option `max_positions`"
+    elif longest > USUAL_POWER:
+        why += "; --max-length sets this"
+    yield f"sequences longer than {longest} ({why})"
 
 
 def _judged_the_formula(outcome: CheckOutcome) -> bool:

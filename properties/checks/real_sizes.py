@@ -12,8 +12,10 @@ from harness.properties.expectations.calibrated import RowAllowance, rms
 from harness.properties.inputs.large_cases import LARGE_SCORES
 from harness.properties.inputs.recipe import InputSpace
 from harness.properties.labels import label, shown_axes
-from harness.spec import JUDGED_AS, Array, Case, Feature, Gradient, Key
+from harness.properties.lost_precision import harmless_cause
+from harness.spec import HALF_DTYPES, JUDGED_AS, Array, Case, Feature, Gradient, Key, Results
 from harness.spec.ball import RADII_ALLOWED
+from harness.spec.blocks.rotary import ROUNDED_FREQUENCIES
 from harness.spec.large_case import LargeCase
 
 NEVER_ALL_ZERO = 16  # a row of this many random numbers
@@ -36,16 +38,21 @@ def real_sizes(ctx: CheckContext, case: Case) -> None:
         ctx.match_oracle(case, ctx.run(case), ctx.capabilities.result_keys(case))
         return
     seen = observe_large(ctx, case)
-    try:
-        allowances = ctx.calibrated(case)
-        for key in ctx.capabilities.result_keys(case):
-            match_rows(ctx, case, key, allowances[key], seen.results.get(key))
+    case, allowances = _as_cast(ctx, case, seen.results)
+    for key in ctx.capabilities.result_keys(case):
+        got = seen.results.get(key)
+        try:
+            match_rows(ctx, case, key, allowances[key], got)
             _look_at_every_row(ctx, case, key, seen.peaks)
-    except Violation as violation:
-        # Overflow at large scores is a hazard, as it is at small sizes.
-        overflowed = violation.got is not None and not np.isfinite(violation.got).all()
-        violation.hazard |= overflowed and bool(case.recipe and case.recipe.regime in LARGE_SCORES)
-        raise
+        except Violation as violation:
+            # Overflow at large scores is a hazard, as it is at small sizes.
+            overflowed = violation.got is not None and not np.isfinite(violation.got).all()
+            violation.hazard |= overflowed and bool(case.recipe and case.recipe.regime in LARGE_SCORES)
+            if violation.expected is not None and got is not None:
+                cause = harmless_cause(ctx, case, key, allowances[key], got)
+                violation.hazard |= bool(cause)
+                violation.message += f". {cause}" * bool(cause)
+            raise
 
 
 real_size_gradients = replace(
@@ -67,6 +74,18 @@ def observe_large(ctx: CheckContext, case: LargeCase) -> Observation:
     if strided and not (seen := ctx.attempt(case, Forward(strided=strided))).error:
         return seen
     return ctx.observe(case)
+
+
+def _as_cast(
+    ctx: CheckContext, case: LargeCase, seen: Results
+) -> tuple[LargeCase, Mapping[Key, RowAllowance]]:
+    """The case and its allowances. Our cast of a module to half precision may round its RoPE frequencies."""
+    allowances, first = ctx.calibrated(case), ctx.capabilities.outputs[0]
+    if case.dtype not in HALF_DTYPES or case.option("rope", "none") == "none":
+        return case, allowances
+    cast = replace(case, options={**case.options, ROUNDED_FREQUENCIES: True})
+    readings = [(case, allowances), (cast, ctx.calibrated(cast))]
+    return min(readings, key=lambda reading: reading[1][first].share(seen[first]))
 
 
 def match_rows(

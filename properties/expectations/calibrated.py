@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -67,6 +68,10 @@ class RowAllowance:
     def share(self, got: Array) -> float:
         return float(max(self.row_shares(got).max(), self.head_shares(got).max()))
 
+    def is_exceeded_by_most(self, got: Array) -> bool:
+        """Whether the error is widespread: the median row's is more than a right run's."""
+        return bool(self._live.any() and np.median((self.errors(got) / self.right_error)[self._live]) > 1)
+
     def beside_a_kernel(self, got: Array) -> float | None:
         """The median row's error, as a multiple of a right kernel's."""
         telling = self._live & (self.kernel_error > 0)
@@ -76,7 +81,7 @@ class RowAllowance:
             else None
         )
 
-    @property
+    @cached_property
     def _live(self) -> Array:
         live: Array = self.right_error > 2 * SINGLE.unit * rms(self.truth.ravel()) + SINGLE.tiny
         return live
@@ -116,7 +121,7 @@ class CalibratedFormula:
                 truth,
                 [stored(run[key][0], precision) for run in runs],
                 as_rows(signature, key, variance) if variance.ndim else 0.0,
-                by_head if key in signature.outputs and key != WEIGHTS else 1.0,
+                np.minimum(by_head, truth.shape[-1]) if key in signature.outputs and key != WEIGHTS else 1.0,
                 len(case.rows) if case.judged_along(signature, key) else 1,
             )
         return allowances

@@ -38,7 +38,7 @@ def dot_product_family(
         references_in(IMPLS / "dot_product", signature, spec),
         released=references_in(released, signature) if released.is_dir() else {},
         shares_mutants=True,
-        large_checks=REAL_SIZES,
+        large_checks=more.pop("large_checks", REAL_SIZES),
         stages=stages_of(builder),
         **more,
     )

@@ -2,6 +2,7 @@
 
 import zlib
 from dataclasses import replace
+from functools import lru_cache
 from math import prod
 
 import numpy as np
@@ -19,11 +20,12 @@ REGIMES = {"unit": 1.0, "marked": 1.0, "rising": 1.0, "flat": 0.25, "peaked": 3.
 LARGE_SCORES = ("rising", "peaked", "sharp")
 POOL = 1 << 15  # numbers, of which each row of an array is a slice
 SAMPLED_PAIRS = 1 << 19  # of a sampled query and a key, over all heads
-FEWEST_ROWS, MOST_ROWS = 32, 256
+FEWEST_ROWS, MOST_ROWS = 32, 160
 OTHER_POSITIONS = 384  # keys whose gradients are judged, besides those at edges
 TILE = 64
 _MARK = 16.0  # on the values beside a tile's edge, so that one lost key among thousands shows
 _RISE = (1.0, 1.5, 2.0, 3.0)  # of the keys along the sequence, so that the running maximum keeps changing
+_generator = Random()
 
 
 def build_large(formula: Formula, capabilities: Capabilities, recipe: LargeRecipe) -> LargeCase:
@@ -39,7 +41,7 @@ def build_large(formula: Formula, capabilities: Capabilities, recipe: LargeRecip
     without_bias = replace(capabilities, arrays=capabilities.arrays - {BIAS})
     bare = formula.finish(bare, without_bias, _random(recipe, "blocks"))
     compact = {name: _filled(formula, recipe, bare, name, float(bare.arrays[name].item())) for name in names}
-    rows = _rows(recipe, sizes)
+    rows = _rows(recipe, sizes, [row for block in formula.blocks for row in block.edges(bare)])
     fed = capabilities.fed if recipe.gradients and Feature.GRADIENTS in capabilities else []
     at_rows = {**sizes, QUERIES if QUERIES in sizes else SOURCE: len(rows)}
     upstream = {
@@ -56,13 +58,22 @@ def build_large(formula: Formula, capabilities: Capabilities, recipe: LargeRecip
 
 
 def _random(recipe: LargeRecipe, purpose: str) -> Random:
-    return Random(zlib.crc32(f"{recipe.seed} {purpose}".encode()))
+    """It serves until the next call: reseeding one costs far less than making one."""
+    _generator.seed(zlib.crc32(f"{recipe.seed} {purpose}".encode()))
+    return _generator
+
+
+@lru_cache(64)
+def _pool(name: str, size: int, dtype: str, gains: tuple[float, ...]) -> Array:
+    """The same normal numbers, once for each gain. Each array has its own, or a query could equal a key."""
+    normal = Random(zlib.crc32(name.encode())).standard_normal(size)
+    return rounded(np.outer(gains, normal), dtype).astype(np.float32).ravel()
 
 
 def _filled(formula: Formula, recipe: LargeRecipe, case: Case, name: str, gain: float) -> CompactArray:
     signature = formula.signature
     *leading, length, width = (1, *signature.shape(name, case.sizes))
-    pool = _random(recipe, name).standard_normal(POOL + width)
+    size = POOL + max(width, 1024)
     starts = np.empty((*leading, length), np.int64)
     for index in np.ndindex(*leading):
         starts[index] = _random(recipe, f"{name} {index}").randint(POOL, size=length)
@@ -79,9 +90,9 @@ def _filled(formula: Formula, recipe: LargeRecipe, case: Case, name: str, gain: 
         levels, level[-1] = (1.0, _MARK), 1
     elif (name, recipe.regime) == ("keys", "rising"):
         levels, level = _RISE, np.arange(length) * len(_RISE) // length
-    pools = rounded(np.outer(levels, pool * gain), recipe.dtype).astype(np.float32)
-    starts = (starts + level * len(pool)).reshape(signature.shape(name, case.sizes)[:-1])
-    return CompactArray(pools.ravel(), starts, width)
+    pool = _pool(name, size, recipe.dtype, tuple(gain * each for each in levels))
+    starts = (starts + level * size).reshape(signature.shape(name, case.sizes)[:-1])
+    return CompactArray(pool, starts, width)
 
 
 def _edges(length: int) -> list[int]:
@@ -92,7 +103,7 @@ def _edges(length: int) -> list[int]:
     return [at for at in dict.fromkeys(edges) if 0 <= at < length]
 
 
-def _rows(recipe: LargeRecipe, sizes: dict[str, int]) -> Array:
+def _rows(recipe: LargeRecipe, sizes: dict[str, int], further: list[int]) -> Array:
     """The edges, and one row from each stretch between them."""
     queries = sizes.get(QUERIES, sizes[SOURCE])
     count = SAMPLED_PAIRS // (sizes[BATCH] * sizes["H"] * sizes[SOURCE])
@@ -101,7 +112,7 @@ def _rows(recipe: LargeRecipe, sizes: dict[str, int]) -> Array:
     edges = _edges(queries)[: count // 2]
     stretches = count - len(edges)
     spread = (np.arange(stretches) + _random(recipe, "rows").random_sample(stretches)) * queries / stretches
-    asked = [row % queries for row in recipe.rows if -queries <= row < queries]
+    asked = [row % queries for row in (*recipe.rows, *further) if -queries <= row < queries]
     return np.unique([*edges, *spread.astype(int), *asked])
 
 

@@ -59,6 +59,7 @@ def large_recipes(
     """Without gradients. An `effort` of 1 gives about 5 recipes, 2 about 11, and 3 about 21."""
     random = Random(zlib.crc32(seed.encode()))
     cycle = _Cycles(random)
+    capabilities = capabilities.with_any_length() if max_length else capabilities
     for step in _steps(random, max_length, effort):
         # Long cases have cycles of their own, since only they show some faults.
         group = (step.length >= USUAL_POWER - 1, step.variety == "plain")

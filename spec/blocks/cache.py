@@ -1,6 +1,6 @@
 """The KV cache, and the schedules on which a sequence is decoded through it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
@@ -22,6 +22,7 @@ class Cache(Block):
         "chunks": ("any", "prefill", "single"),
         "max_positions": (256,),
     }
+    large_options = {"max_positions": ("S + 40",)}
     constants = {CHUNK_STARTS: ("S",), "positions": ("B", "S")}
     variables: tuple[str, ...] = ("offset", "visible")
 
@@ -43,6 +44,9 @@ class Cache(Block):
             starts[1 + random.permutation(length - 1)[:cuts]] = True
         starts[0] = True
         return case.with_arrays({CHUNK_STARTS: starts})
+
+    def edges(self, case: Case) -> Iterable[int]:
+        return np.flatnonzero(case.arrays[CHUNK_STARTS])[:MOST_CALLS].tolist()
 
     def admits(self, case: Case, capabilities: Capabilities) -> bool:
         later = case.arrays[CHUNK_STARTS][1:]

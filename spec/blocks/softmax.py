@@ -29,4 +29,4 @@ def softmax_backward(weights: Ball, d_weights: Ball, other_row_sum: Ball | None 
     row_sum = product.sum(-1, keepdims=True)
     if other_row_sum:
         row_sum = row_sum.or_else(other_row_sum)
-    return product - weights * row_sum
+    return (product - weights * row_sum).through_the_shift(weights, product)

@@ -1,5 +1,7 @@
 """The sliding window."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from harness.spec import Array, Capabilities, Case, Signature
@@ -15,6 +17,9 @@ class Window(Block):
     large_options = {"window": (None, 5, 64, 127, 256, 1000)}
     switch, breaks = "window", ("permutation",)
     probes = (Probe("window", options={"causal": bool, "window": bool}),)
+
+    def edges(self, case: Case) -> Iterable[int]:
+        return (window - 1, window) if (window := case.option("window")) else ()
 
     def visible(self, signature: Signature, case: Case) -> Array | None:
         return np.abs(distances(case)) < window if (window := case.option("window")) else None
