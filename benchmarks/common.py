@@ -81,6 +81,14 @@ def peak_memory_mb(command, **options):
     return peak / 1024
 
 
+def cpu_and_memory(command, **options):
+    """Both of one run, in seconds and MB."""
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    before, peak = _children_cpu(), peak_memory_mb(command, **options)
+    _wait_for_orphans()
+    return _children_cpu() - before, peak
+
+
 def grade_class(source, out, jobs, *options):
     return [HARNESS, "grade-class", source, "--out", out, "--jobs", str(jobs), *options]
 
