@@ -30,7 +30,7 @@ class Violation(Exception):
     hazard: bool = False
     explained_by: str = ""  # a check whose failure would explain this one, though not every one of its check
     when: str = ""  # goes before the error's own message
-    hint: str = ""  # for an error, which the check's own hint seldom suits
+    hint: str = ""  # where the check's own does not suit, as for most errors
     symptom: str = ""  # of random results, whose numbers cannot be matched: what is wrong with every draw
 
 

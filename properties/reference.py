@@ -24,7 +24,7 @@ class Reference:
 
     @cached_property
     def capabilities(self) -> Capabilities:
-        return capabilities_of(self.spec, self.framework)
+        return capabilities_of(self.spec, self.framework).with_window_alone()
 
 
 def references_in(folder: Path, signature: Signature, spec: CallSpec | None = None) -> dict[str, Reference]:

@@ -46,6 +46,7 @@ class Demands:
     methods: Mapping[str, Names] = field(default_factory=dict)  # further methods, with what each takes
     refusals: tuple[tuple[str, Names], ...] = ()  # inputs, described, with the exceptions that will do
     padded_queries: bool = True  # whether the results at them are judged
+    window_alone: bool = False  # whether code that can be causal is also given a window without causality
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,9 @@ class Capabilities:
             if self.is_free(a) and not self.choices(a)
         }
         return replace(self, fixed={**self.fixed, **limits})
+
+    def with_window_alone(self) -> Self:
+        return replace(self, demands=replace(self.demands, window_alone=True))
 
     def tied_to(self, axis: str) -> list[str]:
         """The axes that must have the same size as `axis`, itself included."""

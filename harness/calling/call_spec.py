@@ -98,10 +98,19 @@ class CallSpec:
     @cached_property
     def built_from(self) -> set[str]:
         """The names on which the constructor's arguments depend."""
-        init = self.binding.init
-        if isinstance(init, list):
-            init = [split_keyword(entry)[1] if isinstance(entry, str) else entry for entry in init]
-        return {name for text in _strings(init) for name in names_in(text) or ()}
+        return {name for text in _strings(self._init) for name in names_in(text) or ()}
+
+    @property
+    def expressions(self) -> list[str]:
+        """Of every argument that is no array, the constructor's too."""
+        values = [e.value for call in self.calls for e in call.arguments if isinstance(e, ValueEntry)]
+        return list(_strings([self._init, values]))
+
+    @property
+    def _init(self) -> Any:
+        if isinstance(init := self.binding.init, list):
+            return [split_keyword(entry)[1] if isinstance(entry, str) else entry for entry in init]
+        return init
 
     @cached_property
     def constant(self) -> set[str]:

@@ -100,6 +100,7 @@ def _describe(result: CheckResult, runner: Runner, outcome: CheckOutcome, locate
         return case
     case, violation = smallest(runner, outcome)
     result.message, result.example = violation.message, example_of(runner, violation)
+    result.hint = violation.hint or result.hint
     if violation.error:
         describe_event(result, violation.error, locate)
         result.message = violation.when + result.message

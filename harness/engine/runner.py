@@ -1,6 +1,7 @@
 """Tries each check in turn, and keeps apart the failures that have causes of their own."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -15,7 +16,7 @@ from harness.properties.expectations.worst_case import WorstCaseBound
 from harness.properties.padded_queries import RealQueriesOnly, fed_at_real_queries
 from harness.reports.model import Status
 from harness.sandbox.ending import WorkerEnded
-from harness.spec import SOURCE, Capabilities, Case
+from harness.spec import SOURCE, Capabilities, Case, Scalar
 from harness.spec.large_case import LargeCase
 
 KEPT = 8  # failing cases, and passing ones, as evidence for the diagnosis
@@ -23,6 +24,7 @@ REPEATS = 50  # of a saved case, since a fault such as dropout does not show in 
 LARGE_REPEATS = 3
 HAZARD = 1e30  # radii
 BACKWARD_CHECKS = ("gradients", "finite-differences")
+Settings = frozenset[tuple[str, Scalar]]  # a case's options
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,7 @@ class CheckOutcome:
     trials: int = 0
     worst: float = 0.0  # the largest error of a passing trial, in radii
     longest: int = 0  # source that was tried
+    drawn: Counter[Settings] = field(default_factory=Counter)  # the trials, by their options
     failures: list[tuple[Case, Violation]] = field(default_factory=list)  # the most telling first
     passes: list[Case] = field(default_factory=list)
     ended: tuple[Case, WorkerEnded] | None = None
@@ -139,12 +142,14 @@ def _try(runner: Runner, outcome: CheckOutcome, search: CaseSource, backward_run
         case = case.forward_only() if check.inputs.gradients == "also" and not backward_runs else case
         ctx = CheckContext(runner)
         outcome.trials += 1
+        outcome.drawn[settings := frozenset(case.options.items())] += 1
         longest, outcome.longest = outcome.longest, max(outcome.longest, case.sizes.get(SOURCE, 0))
         try:
             with np.errstate(all="ignore"):
                 check.test(ctx, fed_at_real_queries(runner.capabilities, case))
         except NotApplicable:
             outcome.trials, outcome.longest = outcome.trials - 1, longest
+            outcome.drawn[settings] -= 1
         except Inconclusive as doubt:
             doubts.append(str(doubt))
         except Violation as violation:

@@ -1,9 +1,11 @@
 """What a binding leaves out of any run, for a report to say so."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
+from itertools import combinations, product
 
 from harness.calling.backends import FRAMEWORKS
-from harness.spec import BIAS, JUDGED_AS, PAIR_MASK, Capabilities, Feature
+from harness.engine.runner import Settings
+from harness.spec import BIAS, JUDGED_AS, PAIR_MASK, Capabilities, Feature, Scalar
 
 
 def not_tested(capabilities: Capabilities) -> Iterator[str]:
@@ -26,6 +28,8 @@ def not_tested(capabilities: Capabilities) -> Iterator[str]:
     known = {*signature.inputs, *signature.constants} - capabilities.arrays
     if (absent := [name for name in optional if name in known]) and not by_contract:
         yield f"{', '.join(absent)} (the code takes no such argument)"
+    if Feature.MASK_OR_CAUSAL in capabilities and True in capabilities.options.get("causal", ()):
+        yield "a mask together with causality (a `torch_mask` never comes with it)"
     if Feature.MASK in capabilities and Feature.HOLES not in capabilities:
         yield "masks with holes or left padding (the code takes lengths)"
     if (uncounted := capabilities.demands.uncounted) and Feature.GRADIENTS in capabilities:
@@ -40,3 +44,28 @@ def not_tested(capabilities: Capabilities) -> Iterator[str]:
         sizes = capabilities.fixed.items()
         fixed = ", ".join(f"{axis} = {list(capabilities.choices(axis)) or value}" for axis, value in sizes)
         yield f"sizes other than {fixed} ({source} fixes them)"
+
+
+def never_drawn(options: Mapping[str, tuple[Scalar, ...]], drawn: Collection[Settings]) -> Iterator[str]:
+    """The smallest combinations of options that no case had.
+
+    Each counts as at its first value or at another one, and each value is also looked for by itself.
+    """
+    varied = {name: values for name, values in options.items() if len(values) > 1}
+    cases = [dict(settings) for settings in drawn]
+    missing: list[dict[str, tuple[Scalar, ...]]] = []
+    for name, values in varied.items():
+        if unseen := tuple(value for value in values if all(case.get(name) != value for case in cases)):
+            missing.append({name: unseen})
+    for names in (names for count in range(2, len(varied) + 1) for names in combinations(varied, count)):
+        seen = {tuple(case.get(name) != varied[name][0] for name in names) for case in cases}
+        for others in sorted(set(product((False, True), repeat=len(names))) - seen):
+            wanted = {n: varied[n][1:] if o else varied[n][:1] for n, o in zip(names, others, strict=True)}
+            if not any(all(n in wanted and {*wanted[n]} <= {*m[n]} for n in m) for m in missing):
+                missing.append(wanted)
+    if missing:
+        spelt = (
+            " with ".join(f"{name}={' or '.join(map(str, values))}" for name, values in each.items())
+            for each in missing
+        )
+        yield f"{'; '.join(spelt)} (never drawn)"

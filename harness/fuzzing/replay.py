@@ -14,6 +14,7 @@ from harness.engine.runner import Runner, repeats_of, run_checks
 from harness.fuzzing.counterexample import Counterexample
 from harness.fuzzing.session import open_session
 from harness.fuzzing.target import read_target
+from harness.fuzzing.window_convention import with_window_alone
 from harness.grading.assignment import Assignment, load_assignment
 from harness.grading.code.grading import locate_in
 from harness.grading.grader import Grader
@@ -68,6 +69,7 @@ def _fuzzed(saved: Counterexample, target: str, family: Family) -> Iterator[_Loa
         runner = session.runner(spec := session.spec())
         if saved.dtype not in runner.capabilities.dtypes:
             runner = session.runner(spec, [*runner.capabilities.dtypes, saved.dtype])
+        runner, _ = with_window_alone(family, runner, spec)
         yield runner, session.locate, family.checks_for(spec, graded=False, large=True)
 
 

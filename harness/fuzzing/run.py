@@ -17,9 +17,10 @@ from harness.engine.references import ReferencePool
 from harness.engine.runner import CaseSource, CheckOutcome, run_checks
 from harness.fuzzing.ambiguity import both_causes, is_deliberate, require_a_fit
 from harness.fuzzing.counterexample import Origin, save_counterexamples
-from harness.fuzzing.not_tested import not_tested
+from harness.fuzzing.not_tested import never_drawn, not_tested
 from harness.fuzzing.session import open_session
 from harness.fuzzing.target import Target
+from harness.fuzzing.window_convention import with_window_alone
 from harness.mutants.catalogue import load_catalogue
 from harness.properties.check import Check
 from harness.properties.checks import values
@@ -27,14 +28,13 @@ from harness.properties.family import Family
 from harness.properties.inputs.drawing import draw_recipes
 from harness.properties.inputs.large_recipes import USUAL_POWER
 from harness.properties.inputs.recipe import SMALL
-from harness.reports.model import FAILING, UNCOUNTED, CheckResult, share_passed
+from harness.reports.model import FAILING, UNCOUNTED, share_passed
 from harness.reports.report import Report
 from harness.reports.words import has_own_cause, sentence
 from harness.sandbox.server import Server
 from harness.spec import Capabilities, Feature
 
 Progress = Callable[[int, int, str], None]  # checks done, checks in all, what just happened
-SMALL_SIZE = 8
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ def fuzz_target(
         with ThreadPoolExecutor(1) as meanwhile:
             meanwhile.submit(_warm_up_hypothesis, family)  # while the worker imports the code
             spec = session.spec()
-        runner = session.runner(spec, settings.dtypes)
+        runner, conventions = with_window_alone(family, session.runner(spec, settings.dtypes), spec)
         reach = Reach(runner.subject, family.formula, runner.capabilities, settings.max_length)
         runner = replace(runner, subject=reach)
         checks = family.checks_for(spec, graded=False, large=settings.max_length != 0)
@@ -79,13 +79,9 @@ def fuzz_target(
         remarks |= both_causes(session, runner, spec, small) if target.spec else {}
         with ReferencePool(load_catalogue(family), session.server) as references:
             findings = findings_of(runner, references, outcomes, session.locate, session.worker.close)
-    for result, outcome in zip(findings.checks, outcomes, strict=True):
+    for result in findings.checks:
         if result.id in remarks and has_own_cause(result):
             result.message = f"{sentence(result.message)} {remarks[result.id]}"
-        elif not spec.contract and not result.hint and _may_be_a_size_limit(result, outcome):
-            result.hint = (
-                'If the code only takes some sizes, say so in its binding: sizes = { S = "min(S, 512)" }.'
-            )
     failing = (*FAILING, "hazard") if settings.strict else FAILING
     report = Report(
         command="fuzz",
@@ -104,12 +100,14 @@ def fuzz_target(
         waived=family.waived_by(spec),
         not_tested=[
             *not_tested(runner.capabilities),
+            *conventions,
+            *never_drawn(runner.capabilities.options, {each for o in outcomes for each in +o.drawn}),
             *reach.not_tested(),
             *_lengths_not_tested(family, runner.capabilities, outcomes),
         ],
         precision=precision_of(outcomes),
     )
-    if not report.passed and not spec.contract and not target.spec:
+    if not report.passed and not spec.contract and not target.spec and not any(map(_crashed, outcomes)):
         report.notes.append(
             f"With no binding, the code was called as {json.dumps(spec.binding.call)}, on all that this "
             "convention allows. If it is meant to take less, such as T = S or boolean masks only, say so "
@@ -162,13 +160,10 @@ def _judged_the_formula(outcome: CheckOutcome) -> bool:
     return compares and outcome.status not in UNCOUNTED
 
 
-def _may_be_a_size_limit(result: CheckResult, outcome: CheckOutcome) -> bool:
-    """An accidental crash on a small input is a bug, which a narrower binding would only hide."""
-    if outcome.check.inputs.large:  # a limit would have been found, and not reported
-        return False
-    if result.status != "crashed" or not result.example or not (error := outcome.violation.error):
-        return False
-    return is_deliberate(error) or max(result.example.sizes.values(), default=0) > SMALL_SIZE
+def _crashed(outcome: CheckOutcome) -> bool:
+    """By accident, and not by refusing. That is a bug, which a narrower binding would only hide."""
+    error = outcome.violation.error if outcome.failures else None
+    return outcome.status in FAILING and bool(outcome.ended or (error and not is_deliberate(error)))
 
 
 def _warm_up_hypothesis(family: Family) -> None:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 HEADS = {"q": "query", "k": "keys", "v": "values"}
 TILE = 0  # above 0, the softmax reads this many keys at a time, as fused kernels do
+SPLIT: Any = None  # if set, it says from the length how many keys each of several splits reads by itself
 
 
 class KeptRows(NamedTuple):
@@ -67,6 +68,8 @@ class Attention:
             scores = scores + bias
         keep = keep & self.in_sight(*scores.shape[2:])
         weights = softmax(scores, keep, axis=-1)
+        if SPLIT:
+            weights = by_splits(np.where(keep, scores, -np.inf), SPLIT(scores.shape[3]))
         self.kept = self.multipliers(weights.shape, self.dropout)
         dropped = weights * self.kept
         self.weights, self.context = weights, dropped @ self.v
@@ -213,6 +216,15 @@ def softmax(scores: Array, keep: Array, axis: int) -> Array:
     shares = np.exp(masked - np.where(empty, 0, masked.max(axis, keepdims=True)))
     weights: Array = shares / np.where(empty, 1, shares.sum(axis, keepdims=True))
     return weights
+
+
+def by_splits(masked: Array, size: int) -> Array:
+    """The weights again, from splits of the keys that are merged by their log-sum-exps."""
+    pieces = np.split(masked, range(size, masked.shape[3], size), -1)
+    sums = np.concatenate([np.logaddexp.reduce(piece, -1, keepdims=True) for piece in pieces], -1)
+    parts = softmax(sums, sums > -np.inf, -1)
+    own = (softmax(piece, piece > -np.inf, -1) for piece in pieces)
+    return np.concatenate([each * parts[..., [at]] for at, each in enumerate(own)], -1)
 
 
 class Rotary:

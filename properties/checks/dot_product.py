@@ -5,11 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from harness.properties.check import check
-from harness.properties.context import CheckContext
+from harness.properties.context import CheckContext, Violation
 from harness.properties.inputs.recipe import SMALL, InputSpace
 from harness.properties.padded_queries import fed_at_real_queries
-from harness.spec import BIAS, MASK, SOURCE, Array, Case, Feature
+from harness.spec import BIAS, MASK, PAIR_MASK, SOURCE, Array, Case, Feature, rounded
 from harness.spec.ball import Ball
+from harness.spec.blocks.dot_product import DotProduct, scale_of
+from harness.spec.precision import LARGEST
+
+BELOW, ABOVE = 0.5, 1.25  # times float16's largest number
+LARGEST_INPUT = 1e4  # that leaves room for a projection or a rotation
+PRODUCTS_HINT = "Accumulate q . k in float32, or scale the query before the product."
 
 
 @check(
@@ -62,3 +68,37 @@ def tile_edges(ctx: CheckContext, case: Case) -> None:
         if ctx.formula.is_ordinary(late, ctx.capabilities):
             case = fed_at_real_queries(ctx.capabilities, late)
     ctx.match_oracle(case, ctx.run(case), ctx.capabilities.result_keys(case))
+
+
+def products_past_float16(ctx: CheckContext, case: Case) -> None:
+    """Code that is finite while every q . k fits float16 stays so when one does not.
+
+    If a scale can bring it back into range, one is used, so that code which scales first passes.
+    """
+    if Feature.ORACLE not in ctx.capabilities or not any(
+        isinstance(b, DotProduct) for b in ctx.formula.blocks
+    ):
+        return
+    if scale_of(case) * ABOVE > 0.75 and not set(ctx.capabilities.options["scale"]) <= {1.0}:
+        return
+    case = case.with_arrays({n: a | True for n, a in case.arrays.items() if n in (MASK, PAIR_MASK)})
+    scores = ctx.expect.truth(case.without(BIAS).with_options(softcap=None))["scores"].value
+    top = np.abs(scores).max() / scale_of(case)
+    scaled = {name: case.arrays[name] for name in ("query", "keys", "x") if name in case.arrays}
+    if not top or ctx.formula.has_empty_row(case):
+        return
+
+    def reaching(share: float) -> Case:
+        gain = (share * LARGEST["float16"] / top) ** 0.5
+        return case.with_arrays({name: rounded(array * gain, case.dtype) for name, array in scaled.items()})
+
+    below, above = reaching(BELOW), reaching(ABOVE)
+    if max(np.abs(above.arrays[name]).max() for name in scaled) > LARGEST_INPUT:
+        return
+    if (seen := ctx.attempt(below)).error or not all(np.isfinite(a).all() for a in seen.results.values()):
+        return
+    try:
+        ctx.compare.finite(ctx.run(above), "in float16, once q . k passes 65504 before it is scaled, ")
+    except Violation as violation:
+        violation.hint = PRODUCTS_HINT
+        raise

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from harness.calling.subject import Forward
 from harness.properties.check import check
+from harness.properties.checks.dot_product import products_past_float16
 from harness.properties.checks.values import UNMAPPED_SCALE
 from harness.properties.context import CheckContext, NotApplicable, Violation
 from harness.properties.inputs.recipe import SMALL, SMALL_SHAPES, InputSpace
@@ -79,6 +80,8 @@ def half_precision(ctx: CheckContext, case: Case) -> None:
     fuzzing="hazard",
 )
 def half_overflow(ctx: CheckContext, case: Case) -> None:
+    if case.dtype == "float16" and not ctx.rules.graded:
+        products_past_float16(ctx, case)
     request = Forward(parameter_scale=UNMAPPED_SCALE)
     try:
         ctx.compare.finite(ctx.run(replace(case, dtype="float32"), request))

@@ -1,6 +1,7 @@
 """The sliding window."""
 
 from collections.abc import Iterable
+from operator import not_
 
 import numpy as np
 
@@ -16,7 +17,10 @@ class Window(Block):
     options = {"window": (None, 2, 3, 1, 5, 20)}
     large_options = {"window": (None, 5, 64, 127, 256, 1000)}
     switch, breaks = "window", ("permutation",)
-    probes = (Probe("window", options={"causal": bool, "window": bool}),)
+    probes = (
+        Probe("window", options={"causal": bool, "window": bool}),
+        Probe("window", options={"causal": not_, "window": bool}),
+    )
 
     def edges(self, case: Case) -> Iterable[int]:
         return (window - 1, window) if (window := case.option("window")) else ()
@@ -25,8 +29,9 @@ class Window(Block):
         return np.abs(distances(case)) < window if (window := case.option("window")) else None
 
     def finish(self, case: Case, capabilities: Capabilities, random: Random) -> Case:
-        """Whether a window also limits the future is a convention. Code that can be causal is spared it."""
+        """Whether a window also limits the future is a convention. So code may be spared that pair."""
         spared = not case.option("causal", True) and True in capabilities.options["causal"]
+        spared = spared and not capabilities.demands.window_alone
         return case.with_options(window=None) if spared and case.option("window") else case
 
 
