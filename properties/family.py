@@ -72,7 +72,11 @@ class Family:
         if spec.contract:
             return self.graded if graded else self.fuzzed
         checks = [check for check in self._set_by(spec.binding) if check.fuzzing != "off"]
-        return [check for check in checks if large or not check.inputs.large]
+        return [
+            check
+            for check in checks
+            if (large or not check.inputs.large) and (check.in_assignments or not graded)
+        ]
 
     def waived_by(self, spec: CallSpec) -> list[str]:
         """The ids of the checks that the binding leaves out."""

@@ -11,6 +11,7 @@ from harness.calling.subject import CodeError
 from harness.engine.causes import Locate, cause_of
 from harness.engine.diagnosis import diagnose
 from harness.engine.examples import example_of, smallest
+from harness.engine.locating import blame_the_forward_pass, located
 from harness.engine.references import ReferencePool
 from harness.engine.runner import CheckOutcome, Runner, repeats_of
 from harness.mutants.mutant import Mutant
@@ -48,6 +49,8 @@ def findings_of(
     name_more: Callable[[Runner, Sequence[CheckOutcome], list[Mutant]], list[Mutant]] | None = None,
 ) -> Findings:
     """Without references no pitfall is named. After `restart`, the subject runs in a new process."""
+    if is_fuzzing := bool(references) and not runner.rules.graded:
+        blame_the_forward_pass(runner, outcomes)
     small = [outcome for outcome in outcomes if not outcome.check.inputs.large]
     named = diagnose(runner, references, small) if references else []
     named = name_more(runner, small, named) if references and name_more else named
@@ -63,7 +66,7 @@ def findings_of(
             same_reason = f"it fails too, most likely for the same reason as `{outcome.blocked_by}`"
             result.message = outcome.reason or same_reason
         elif outcome.went_wrong:
-            findings.counterexamples[check.id] = _describe(result, runner, outcome, locate)
+            findings.counterexamples[check.id] = _describe(result, runner, outcome, locate, is_fuzzing)
         findings.checks.append(result)
     for result, outcome in zip(findings.checks, outcomes, strict=True):
         if restart and result.example and result.status != "hazard":
@@ -88,7 +91,9 @@ def describe_event(result: CheckResult, event: CodeError | WorkerEnded, locate: 
     result.location = locate(event.stack)
 
 
-def _describe(result: CheckResult, runner: Runner, outcome: CheckOutcome, locate: Locate) -> Case:
+def _describe(
+    result: CheckResult, runner: Runner, outcome: CheckOutcome, locate: Locate, is_fuzzing: bool
+) -> Case:
     result.hint, result.pitfalls = outcome.check.hint, outcome.pitfalls
     if outcome.check.binding_hint and not runner.rules.graded:
         result.hint += f" {outcome.check.binding_hint}"
@@ -105,6 +110,8 @@ def _describe(result: CheckResult, runner: Runner, outcome: CheckOutcome, locate
         describe_event(result, violation.error, locate)
         result.message = violation.when + result.message
         result.hint = result.hint or violation.hint or _hint_for_unequal_lengths(runner, outcome, case)
+    if is_fuzzing and not outcome.pitfalls and (more := located(runner, outcome, case, violation)):
+        result.message = f"{sentence(result.message)} {more}"
     return case
 
 

@@ -11,6 +11,7 @@ from harness.properties.padded_queries import fed_at_real_queries
 from harness.spec import BIAS, MASK, PAIR_MASK, SOURCE, Array, Case, Feature, rounded
 from harness.spec.ball import Ball
 from harness.spec.blocks.dot_product import DotProduct, scale_of
+from harness.spec.formula import Formula
 from harness.spec.precision import LARGEST
 
 BELOW, ABOVE = 0.5, 1.25  # times float16's largest number
@@ -59,6 +60,7 @@ def _in_eighths(array: Array) -> Array:
     ),
     explained_by=("formula", "gradients", "deterministic", "masked-weights"),
     trials=30,
+    locates=True,
 )
 def tile_edges(ctx: CheckContext, case: Case) -> None:
     if case.scenario == "late" and MASK in case.arrays and Feature.HOLES in ctx.capabilities:
@@ -70,14 +72,16 @@ def tile_edges(ctx: CheckContext, case: Case) -> None:
     ctx.match_oracle(case, ctx.run(case), ctx.capabilities.result_keys(case))
 
 
+def has_dot_product(formula: Formula) -> bool:
+    return any(isinstance(block, DotProduct) for block in formula.blocks)
+
+
 def products_past_float16(ctx: CheckContext, case: Case) -> None:
     """Code that is finite while every q . k fits float16 stays so when one does not.
 
     If a scale can bring it back into range, one is used, so that code which scales first passes.
     """
-    if Feature.ORACLE not in ctx.capabilities or not any(
-        isinstance(b, DotProduct) for b in ctx.formula.blocks
-    ):
+    if Feature.ORACLE not in ctx.capabilities or not has_dot_product(ctx.formula):
         return
     if scale_of(case) * ABOVE > 0.75 and not set(ctx.capabilities.options["scale"]) <= {1.0}:
         return

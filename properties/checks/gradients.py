@@ -23,6 +23,7 @@ FINE_STEP, COARSE_STEP = 1e-6, 1e-3
     needs=(Feature.GRADIENTS, Feature.ORACLE),
     explained_by=("formula", "inputs-unmodified"),
     trials=88,
+    locates=True,
 )
 def gradients(ctx: CheckContext, case: Case) -> None:
     # A backward function that is written by hand has arguments of its own to leave alone.

@@ -28,8 +28,9 @@ NEVER_ALL_ZERO = 16  # a row of this many random numbers
     hint="Look at what changes at this size: the last tile, a split of the keys, a shortcut, an index type.",
     inputs=InputSpace(large=True),
     needs=(Feature.ORACLE,),
-    explained_by=("formula", "tile-edges", "half-precision", "deterministic"),
+    explained_by=("formula", "keys-read", "tile-edges", "half-precision", "deterministic"),
     interleaved=False,
+    locates=True,
     grading="off",
 )
 def real_sizes(ctx: CheckContext, case: Case) -> None:
@@ -63,7 +64,7 @@ real_size_gradients = replace(
     hint="Compare the backward pass with the forward pass: its mask, its scale, and the bounds of its loops.",
     inputs=InputSpace(large=True, gradients="yes"),
     needs=(Feature.ORACLE, Feature.GRADIENTS),
-    explained_by=("real-sizes", "gradients"),
+    explained_by=("real-sizes", "real-size-keys", "gradients"),
 )
 REAL_SIZES = (real_sizes, real_size_gradients)
 

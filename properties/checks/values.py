@@ -33,6 +33,7 @@ def shapes(ctx: CheckContext, case: Case) -> None:
     needs=(Feature.ORACLE,),
     explained_by=("deterministic", "masked-weights"),
     trials=154,
+    locates=True,
 )
 def formula(ctx: CheckContext, case: Case) -> None:
     ctx.match_oracle(case, ctx.run(case))

@@ -4,6 +4,8 @@ from dataclasses import replace
 
 from harness.calling.conventions import torch_convention
 from harness.properties.checks import causality, dot_product, gradients, heads, masking, values
+from harness.properties.checks.keys_read import keys_read, real_size_keys
+from harness.properties.checks.real_sizes import real_size_gradients, real_sizes
 from harness.properties.checks.training import TRAINING
 from harness.properties.families._dot_product import dot_product_family, mild_padding_content
 from harness.properties.families._orders import DERIVATIVES, FIRST, LAST, PADDING, SYMMETRY
@@ -20,8 +22,9 @@ FAMILY = dot_product_family(
         causality.future,
         heads.grouped_heads,
         dot_product.score_shift,
-        replace(gradients.gradients, trials=70),
-        dot_product.tile_edges,
+        keys_read,
+        replace(gradients.gradients, trials=70).following(keys_read.id),
+        dot_product.tile_edges.following(keys_read.id),
         *DERIVATIVES,
         mild_padding_content,
         *PADDING,
@@ -29,5 +32,6 @@ FAMILY = dot_product_family(
         *LAST,
         *TRAINING,
     ],
+    large_checks=(real_sizes, real_size_keys, real_size_gradients),
     convention=torch_convention,
 )

@@ -37,6 +37,8 @@ class CaseBuilder:
         fed = capabilities.fed if space.gradients != "no" and Feature.GRADIENTS in capabilities else ()
         upstream = {name: rounded(_unit_scale(signature, name, sizes), recipe.dtype) for name in fed}
         arrays |= _masks(capabilities, recipe, sizes)
+        if space.sparse_pairs and PAIR_MASK in capabilities.arrays and _random.random_sample() < 0.75:
+            arrays[PAIR_MASK] = _sparse_pairs(pair_shape(capabilities, sizes, _random))
         case = Case(sizes, arrays, recipe.options, recipe.dtype, seed, recipe.scenario, upstream)
         case = formula.finish(case, capabilities, _random)
         if not space.allows_empty_rows:
@@ -98,6 +100,18 @@ def _masks(capabilities: Capabilities, recipe: Recipe, sizes: Mapping[str, int])
     if PAIR_MASK in capabilities.arrays and _random.random_sample() < 0.5:
         masks[PAIR_MASK] = _random.random_sample(pair_shape(capabilities, sizes, _random)) < 0.7
     return masks
+
+
+def _sparse_pairs(shape: list[int]) -> Array:
+    """A few scattered keys, a band or blocks, besides a diagonal that leaves each query a key."""
+    query, key = np.indices(shape[-2:], sparse=True)
+    own, width = query * shape[-1] // shape[-2], _random.randint(2, 3 + shape[-1] // 3)
+    patterns = (
+        _random.random_sample(shape) < _random.choice([0.005, 0.03, 0.15]),
+        np.abs(own - key) < width,
+        own // width == key // width,
+    )
+    return np.broadcast_to(patterns[_random.randint(len(patterns))] | (own == key), shape).copy()
 
 
 def _without_empty_rows(formula: Formula, case: Case) -> Case:

@@ -48,6 +48,7 @@ class InputSpace:
     scenarios: tuple[str, ...] = ("",)
     least: Mapping[str, int] = field(default_factory=dict)  # sizes
     options: Mapping[str, Callable[[Scalar], bool]] = field(default_factory=dict)  # the values it can use
+    sparse_pairs: bool = False  # most cases have a pair mask that hides whole tiles, if the code takes one
     shrink: Literal["nothing", "sizes", "values"] = "values"
     large: bool = False  # real sizes, whose recipes are of another kind. Only `gradients` applies to them
 

@@ -1,0 +1,123 @@
+"""Changes a failing case in one respect at a time, to say what the failure needs."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from msgspec import structs
+
+from harness.properties.inputs.large_cases import build_large
+from harness.spec import BATCH, BIAS, HALF_DTYPES, MASK, PAIR_MASK, QUERIES, SOURCE, Capabilities, Case
+from harness.spec.formula import Formula
+from harness.spec.large_case import LargeCase
+
+SHORT = 8  # a length up to this says nothing
+TILE = 128  # a multiple of the usual tiles
+
+
+@dataclass
+class Conditions:
+    """`is_clear` says whether a case passes with room to spare, so that a faint fault is not said to end."""
+
+    formula: Formula
+    capabilities: Capabilities
+    case: Case
+    is_clear: Callable[[Case], bool]
+
+    def onset(self) -> str:
+        """The length at which the fault starts, if one less passes."""
+        sizes, found = self.case.sizes, []
+        if PAIR_MASK in self.case.arrays:  # what its last column holds decides, and not the length
+            return ""
+        lengths = [axis for axis in (SOURCE, QUERIES) if sizes.get(axis, 0) > SHORT]
+        is_square = len(lengths) == 2 and sizes[SOURCE] == sizes[QUERIES]
+        for axes in [lengths] if is_square else [[axis] for axis in lengths]:
+            length, name = sizes[axes[0]], " = ".join(axes)
+            if self._passes(self._resized(dict.fromkeys(axes, length - 1))):
+                whole = length + -length % TILE
+                also = whole > length and self._passes(self._resized(dict.fromkeys(axes, whole)))
+                found.append(
+                    f"{name} = {length:,} ({length - 1:,} passes{f', and so does {whole:,}' * also})"
+                )
+        return f"it starts at {' and '.join(found)}" if found else ""
+
+    def path(self) -> str:
+        """The options, masks and sizes without which it passes."""
+        needed = list(dict.fromkeys(words for words, other in self._others() if self._passes(other)))
+        return f"it happens only with {' and '.join(needed)}" if needed else ""
+
+    def _others(self) -> Iterator[tuple[str, Case | None]]:
+        case, sizes = self.case, self.case.sizes
+        for name, values in self.capabilities.options.items():
+            if name in case.options and (case.options[name] != values[0] or len(values) == 2):
+                other = next((value for value in values if value != case.options[name]), values[0])
+                if other != case.options[name]:
+                    yield f"{name}={case.option(name)}", self._with(options={**case.options, name: other})
+        yield from self._other_inputs()
+        several = {BATCH: "several rows in the batch", "G": "grouped heads", "Hkv": "several key heads"}
+        yield from (
+            (words, self._resized({axis: 1})) for axis, words in several.items() if sizes.get(axis, 1) > 1
+        )
+        if sizes.get(QUERIES, sizes[SOURCE]) != sizes[SOURCE] > SHORT:
+            if sizes[QUERIES] == 1 and self._passes(self._resized({QUERIES: 2})):
+                yield "one query", self._resized({QUERIES: 2})
+            else:
+                fewer = "fewer" if sizes[QUERIES] < sizes[SOURCE] else "more"
+                yield (
+                    f"{fewer} queries than keys",
+                    self._resized(dict.fromkeys((QUERIES, SOURCE), max(sizes[QUERIES], sizes[SOURCE]))),
+                )
+        if sizes["D"] > SHORT:
+            narrower = 1 << (sizes["D"] - 1).bit_length() - 1
+            widths = {axis: narrower for axis in ("D", "Dv") if sizes.get(axis) == sizes["D"]}
+            yield f"D = {sizes['D']} ({narrower} passes)", self._resized(widths)
+
+    def _other_inputs(self) -> Iterator[tuple[str, Case | None]]:
+        case, masks = self.case, {PAIR_MASK: "a mask for each query", BIAS: "a bias"}
+        is_padded = not np.all(case.arrays.get(MASK, True))
+        if not isinstance(case, LargeCase):
+            yield from ((words, case.without(name)) for name, words in masks.items() if name in case.arrays)
+            if is_padded:
+                yield "padding", case.with_arrays({MASK: case.arrays[MASK] | True})
+            return
+        recipe = case.recipe
+        assert recipe
+        yield from ((words, self._with(pairs=())) for name, words in masks.items() if name in case.compact)
+        if is_padded:
+            yield "padding", self._with(padding="")
+        if recipe.strided:
+            yield "inputs that are not contiguous", self._with(strided="")
+        if recipe.regime in ("peaked", "sharp", "rising"):
+            yield "large scores", self._with(regime="unit")
+        if case.dtype in HALF_DTYPES and "float32" in self.capabilities.dtypes:
+            yield "half precision", self._with(dtype="float32")
+
+    def _passes(self, case: Case | None) -> bool:
+        plain = case.at_rows(inputs=False) if isinstance(case, LargeCase) else case
+        return bool(
+            case and plain and self.formula.is_ordinary(plain, self.capabilities) and self.is_clear(case)
+        )
+
+    def _with(self, **changes: Any) -> Case:
+        if not isinstance(self.case, LargeCase):
+            return replace(self.case, **changes)
+        assert self.case.recipe
+        return build_large(self.formula, self.capabilities, structs.replace(self.case.recipe, **changes))
+
+    def _resized(self, changed: dict[str, int]) -> Case | None:
+        """None if the code does not take those sizes."""
+        capabilities, roles = self.capabilities, self.formula.signature.roles
+        changed = {tied: size for axis, size in changed.items() for tied in capabilities.tied_to(axis)}
+        sizes = capabilities.resolve({**self.case.sizes, **changed})
+        if any(sizes[axis] != size for axis, size in changed.items()):
+            return None
+        if isinstance(self.case, LargeCase):
+            return self._with(sizes={axis: sizes[axis] for axis in roles})
+        case: Case | None = self.case
+        for axis in changed.keys() & roles.keys():
+            if case:
+                case = self.formula.resized(
+                    case, capabilities, axis, [n % case.sizes[axis] for n in range(sizes[axis])]
+                )
+        return case
