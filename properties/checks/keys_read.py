@@ -17,10 +17,10 @@ from harness.spec.large_case import LargeCase
     why="A kernel skips tiles by their masks, and one key lost among many hardly moves the output.",
     hint="In the forward pass, check the bounds of the loop over the keys, and the test that skips a tile.",
     inputs=InputSpace(
-        shapes=("edges", "long", "edges", "small"), regimes=("unit",), least={"Dv": 16}, sparse_pairs=True
+        shapes=("edges", "long", "edges"), regimes=("unit",), least={"Dv": 16, "T": 12}, sparse_pairs=True
     ),
     explained_by=("formula", "deterministic", "masked-weights"),
-    trials=20,
+    trials=30,
     grading="off",
     in_assignments=False,
     locates=True,

@@ -1,7 +1,8 @@
 """Causal attention with a KV cache."""
 
 from harness.properties.checks import cache, causality, dtypes, heads, state, symmetry, values
-from harness.properties.checks.real_sizes import REAL_SIZES
+from harness.properties.checks.keys_read import real_size_keys
+from harness.properties.checks.real_sizes import real_sizes
 from harness.properties.families._dot_product import dot_product_family
 from harness.properties.families._orders import FIRST
 from harness.properties.inputs.recipe import SMALL_SHAPES
@@ -30,6 +31,6 @@ FAMILY = dot_product_family(
         # At later positions, a buffer of frequencies that was cast with the module would pass for a fault.
         dtypes.half_precision.drawing(shapes=SMALL_SHAPES, gradients="no"),
     ],
-    large_checks=tuple(check.following("schedule") for check in REAL_SIZES if check.inputs.gradients == "no"),
+    large_checks=tuple(check.following("schedule") for check in (real_sizes, real_size_keys)),
     subject_class="harness.calling.chunked_subject:ChunkedSubject",
 )
