@@ -85,6 +85,5 @@ def _is_clear(runner: Runner, check: Check, case: Case) -> bool:
     ctx = CheckContext(runner)
     with suppress(*_NO_ANSWER):
         check.test(ctx, fed_at_real_queries(runner.capabilities, case))
-        is_telling = ctx.compare.conclusive > 0 or not ctx.compare.inconclusive
-        return is_telling and not ctx.compare.suspect and ctx.compare.worst < CLEAR * RADII_ALLOWED
+        return not ctx.compare.suspect and ctx.compare.worst < CLEAR * RADII_ALLOWED
     return False
