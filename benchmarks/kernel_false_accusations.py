@@ -72,6 +72,7 @@ def main(cases, seed, only):
                 except Violation as violation:
                     accused += 1
                     print(f"ACCUSED {name}: {violation.message}\n  {recipe}", flush=True)
+                tally.update(coarse=ctx.compare.worst == RADII_ALLOWED)
                 shares.append((ctx.compare.worst / RADII_ALLOWED, recipe))
                 for _, is_gradient, figure in ctx.compare.precision:
                     figures[is_gradient].append(figure)
@@ -85,7 +86,8 @@ def main(cases, seed, only):
         print(f"  {recipe}" * (worst > 0.8), end="\n" * (worst > 0.8))
     print(
         f"{accused} accusations in {tally['cases']} cases: {tally['long']} past {LONG} tokens, "
-        f"{tally['longest']} past 4096, {tally['gradients']} with gradients"
+        f"{tally['longest']} past 4096, {tally['gradients']} with gradients. "
+        f"{tally['coarse']} were beyond the allowance, and put down to lost precision"
     )
     return not accused
 

@@ -104,6 +104,7 @@ class Variance(_Estimate):
     """
 
     normalised: ClassVar[bool] = True  # whether a row's weights are divided by their own sum
+    coarse_shift: ClassVar[bool] = False  # in float32 it always is, since there it hides nothing
 
     @classmethod
     def exact(cls, value: Array | float, precision: Precision) -> Self:
@@ -163,6 +164,8 @@ class Variance(_Estimate):
     def through_the_shift(self, weights: Ball, terms: Ball) -> Self:
         """Autograd sends a row's sum, 0 but for rounding, to the score that it took for the largest."""
         lost = (terms.value**2).sum(-1, keepdims=True) + terms.value.sum(-1, keepdims=True) ** 2
+        if self.coarse_shift or not self.precision.storage:
+            lost = lost + np.abs(terms.value).sum(-1, keepdims=True) ** 2 / 3
         at = weights.value.argmax(-1)[..., None]
         top, variance = (np.take_along_axis(each, at, -1) for each in (weights.value, weights.radius))
         near = (weights.value >= top - 4 * np.sqrt(variance)) & (weights.value > 0)
@@ -193,6 +196,12 @@ class RecomputedVariance(Variance):
     """A kernel's backward pass computes the scores anew, and divides by the forward pass's sum."""
 
     normalised = False
+
+
+class CoarseShiftVariance(RecomputedVariance):
+    """A softmax by hand adds one small number to a whole row's gradients, and so rounds them all one way."""
+
+    coarse_shift = True
 
 
 def stored(value: Array, precision: Precision) -> Array:

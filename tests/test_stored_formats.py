@@ -62,6 +62,13 @@ def test_a_counterexample_still_shows_its_fault():
     assert "No known pitfall" not in str(report)
 
 
+def test_a_large_counterexample_is_rebuilt_from_its_recipe():
+    stored = json.loads((file := FORMATS / "counterexample-2" / "real-sizes.json").read_text())
+    [check] = replay(file).checks
+    assert (check.status, check.example.sizes) == ("failed", stored["recipe"]["sizes"])
+    assert check.message.partition(". ")[0] == stored["message"].partition(". ")[0]
+
+
 @pytest.mark.parametrize("command", COMMANDS)
 def test_the_reference_lists_every_command(command):
     assert f"| `{command}" in (ROOT / "docs" / "reference.md").read_text()

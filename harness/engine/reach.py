@@ -52,6 +52,7 @@ class Reach:
     searching: bool = True  # False while a failure is being shrunk, when every case is run as it is
     _records: dict[tuple[str, bool], _Record] = field(default_factory=lambda: defaultdict(_Record))
     _widths: dict[tuple[str, bool, tuple[int, ...]], str] = field(default_factory=dict)  # that are refused
+    _latest: LargeRecipe | None = None  # that was run
     _baseline: int = 0  # the worker's memory before its first large case
     _memory: tuple[int, int] = (0, 1)  # what it has grown by since, and the most pairs that it was given
 
@@ -59,9 +60,11 @@ class Reach:
         if not isinstance(case, LargeCase):
             return self.subject.run(case, request)
         record, length = self._records[case.dtype, bool(case.upstream)], length_of(case)
-        if self.searching and (why := self._why_not(case, record)):
+        is_new = case.recipe != self._latest  # a check may need to run its case again
+        if self.searching and is_new and (why := self._why_not(case, record)):
             record.why = record.why or why * (length > record.longest)
             raise NotApplicable
+        self._latest = case.recipe
         case = replace(case, seconds=PATIENCE * record.rate * self._work(case))
         try:
             seen = self.subject.run(case, request)

@@ -12,7 +12,7 @@ from harness.properties.expectations.calibrated import RowAllowance, rms
 from harness.properties.inputs.large_cases import LARGE_SCORES
 from harness.properties.inputs.recipe import InputSpace
 from harness.properties.labels import label, shown_axes
-from harness.properties.lost_precision import harmless_cause
+from harness.properties.lost_precision import is_only_rounding
 from harness.spec import HALF_DTYPES, JUDGED_AS, Array, Case, Feature, Gradient, Key, Results
 from harness.spec.ball import RADII_ALLOWED
 from harness.spec.blocks.rotary import ROUNDED_FREQUENCIES
@@ -49,10 +49,6 @@ def real_sizes(ctx: CheckContext, case: Case) -> None:
             # Overflow at large scores is a hazard, as it is at small sizes.
             overflowed = violation.got is not None and not np.isfinite(violation.got).all()
             violation.hazard |= overflowed and bool(case.recipe and case.recipe.regime in LARGE_SCORES)
-            if violation.expected is not None and got is not None:
-                cause = harmless_cause(ctx, case, key, allowances[key], got)
-                violation.hazard |= bool(cause)
-                violation.message += f". {cause}" * bool(cause)
             raise
 
 
@@ -92,12 +88,13 @@ def _as_cast(
 def match_rows(
     ctx: CheckContext, case: LargeCase, key: Key, allowance: RowAllowance, got: Array | None
 ) -> None:
-    """Each sampled row is within its allowance, and so are each head's rows together."""
+    """Each sampled row is within its allowance, and so are each head's. Lost precision is only a figure."""
     truth, name = allowance.truth, label(ctx.capabilities, key)
     rows = np.zeros(truth.shape) if got is None else got.reshape(truth.shape)
     by_row, by_head = allowance.row_shares(rows), allowance.head_shares(rows)
-    if (share := max(by_row.max(), by_head.max())) <= 1:
-        ctx.compare.worst = max(ctx.compare.worst, float(share) * RADII_ALLOWED)
+    share = float(max(by_row.max(), by_head.max()))
+    if share <= 1 or (got is not None and is_only_rounding(ctx, case, key, allowance, rows)):
+        ctx.compare.worst = max(ctx.compare.worst, min(share, 1) * RADII_ALLOWED)
         if figure := allowance.beside_a_kernel(rows):
             ctx.compare.precision.append((case.dtype, isinstance(key, Gradient), figure))
         return

@@ -7,7 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from harness.spec import JUDGED_AS, QUERIES, SOURCE, WEIGHTS, Array, Gradient, Key, Precision, Signature
-from harness.spec.estimates import FusedRun, RecomputedVariance, StepwiseRun, Variance, stored
+from harness.spec.estimates import (
+    CoarseShiftVariance,
+    FusedRun,
+    RecomputedVariance,
+    StepwiseRun,
+    Variance,
+    stored,
+)
 from harness.spec.formula import Formula
 from harness.spec.large_case import LargeCase
 from harness.spec.precision import SINGLE
@@ -97,6 +104,7 @@ class CalibratedFormula:
 
     formula: Formula
     precision: Precision | None = None  # by default that of the case's dtype
+    coarse_shift: bool = False  # also admit a softmax that is written out in half precision, under autograd
 
     def __call__(self, case: LargeCase) -> dict[Key, RowAllowance]:
         signature, precision = self.formula.signature, self.precision or JUDGED_AS[case.dtype]
@@ -112,7 +120,8 @@ class CalibratedFormula:
             return {key: (as_rows(signature, key, b.value), b.radius) for key, b in balls.items()}
 
         draws: list[Array] = []
-        truths = answers(RecomputedVariance if case.upstream else Variance)
+        backward = CoarseShiftVariance if self.coarse_shift else RecomputedVariance
+        truths = answers(backward if case.upstream else Variance)
         runs = [answers(kind) for kind in (FusedRun, StepwiseRun)[: 2 if precision.storage else 1]]
         allowances = {}
         for key, (truth, variance) in truths.items():

@@ -71,13 +71,17 @@ def test_a_lost_key_past_4096_is_found_shrunk_saved_and_replayed(tmp_path, warm)
         ("unwritten", "failed", "T=333"),
         ("ragged", "crashed", "RuntimeError"),
         ("table", "crashed", "600 positions"),  # below the length that was asked for
-        ("coarse", "hazard", "lost precision"),
     ],
 )
 def test_what_goes_wrong_is_reported(tmp_path, warm, fault, status, said):
     [found] = own_causes(at_real_sizes(kernel(tmp_path, fault, ", D = 64"), warm, max_length=700))
     assert (found.id, found.status) == ("real-sizes", status) and said in found.message
     assert "sizes = " not in found.hint
+
+
+def test_lost_precision_is_a_figure_and_no_fault(tmp_path, warm):
+    report = at_real_sizes(kernel(tmp_path, "coarse", ", D = 64"), warm, max_length=300)
+    assert statuses(report)["real-sizes"] == "passed" and report.precision[0].outputs > 3
 
 
 def test_a_fault_of_the_backward_pass_alone(tmp_path, warm):
