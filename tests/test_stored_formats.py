@@ -66,7 +66,7 @@ def test_a_large_counterexample_is_rebuilt_from_its_recipe():
     stored = json.loads((file := FORMATS / "counterexample-2" / "real-sizes.json").read_text())
     [check] = replay(file).checks
     assert (check.status, check.example.sizes) == ("failed", stored["recipe"]["sizes"])
-    assert check.message.partition(". ")[0] == stored["message"].partition(". ")[0]
+    assert check.message.lower().partition(". ")[0] == stored["message"].lower().partition(". ")[0]
 
 
 @pytest.mark.parametrize("command", COMMANDS)

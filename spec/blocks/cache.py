@@ -46,7 +46,7 @@ class Cache(Block):
         return case.with_arrays({CHUNK_STARTS: starts})
 
     def edges(self, case: Case) -> Iterable[int]:
-        return np.flatnonzero(case.arrays[CHUNK_STARTS])[:MOST_CALLS].tolist()
+        return map(int, np.flatnonzero(case.arrays[CHUNK_STARTS])[:MOST_CALLS])
 
     def admits(self, case: Case, capabilities: Capabilities) -> bool:
         later = case.arrays[CHUNK_STARTS][1:]
