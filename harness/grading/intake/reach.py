@@ -10,7 +10,7 @@ from harness.grading.intake.imports import parse
 _SCOPES = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
-class Reach(NamedTuple):
+class Reached(NamedTuple):
     """It goes by names alone, and so may hold more than is needed."""
 
     names: set[str]
@@ -19,7 +19,7 @@ class Reach(NamedTuple):
 
 def reach_of(
     sources: Mapping[PurePosixPath, str], names: Collection[str], never: Collection[str] = ()
-) -> Reach:
+) -> Reached:
     """A file that does not parse has no statements. No statement that binds a name in `never` is taken."""
     bodies: dict[PurePosixPath, list[ast.stmt]] = {
         path: [each for node in getattr(parse(text), "body", []) for each in _one_name_each(node)]
@@ -33,7 +33,7 @@ def reach_of(
             del waiting[node]
             kept.add(node)
             reached.update(_used_by(node))
-    return Reach(reached, {path: [node for node in body if node in kept] for path, body in bodies.items()})
+    return Reached(reached, {path: [node for node in body if node in kept] for path, body in bodies.items()})
 
 
 def bound_by(node: ast.AST) -> Iterator[str]:
