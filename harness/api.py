@@ -53,10 +53,13 @@ def fuzz(
     dtypes: Sequence[str] = (),
     save: PathLike | None = None,
     max_length: int | None = None,
+    timeout: float | None = None,
 ) -> Report:
     """Search for faults, as `harness fuzz` does. Counterexamples are saved only if `save` names a folder."""
     folder = Path(save) if save else None
-    settings = FuzzSettings(strict, examples, seconds, seed, device, dtypes, folder, max_length=max_length)
+    settings = FuzzSettings(
+        strict, examples, seconds, seed, device, dtypes, folder, max_length=max_length, timeout=timeout
+    )
     return fuzz_target(read_target(_spelt(target), family), settings)
 
 
@@ -65,6 +68,7 @@ def replay(
     *,
     target: PathLike | None = None,
     relative_to: PathLike = ".",
+    timeout: float | None = None,
 ) -> Report:
     """Run a saved counterexample, given as a file or as its parsed JSON. The report passes if it is fixed."""
     if isinstance(counterexample, Mapping):
@@ -73,7 +77,7 @@ def replay(
     else:
         saved, folder = read_counterexample(Path(counterexample)), Path(counterexample).parent
     saved = saved.located_in(folder)
-    return replay_on(saved, _spelt(target) if target else saved.target)
+    return replay_on(saved, _spelt(target) if target else saved.target, timeout)
 
 
 def as_test(
@@ -86,6 +90,7 @@ def as_test(
     device: str = "cpu",
     dtypes: Sequence[str] = (),
     max_length: int | None = None,
+    timeout: float | None = None,
 ) -> Callable[[str], None]:
     """A pytest test with one item for each check. Assign it to a name that starts with `test_`.
 
@@ -99,7 +104,9 @@ def as_test(
     large = max_length != 0
     unbound = [*found.family.fuzzed, *(found.family.large_checks if large else ())]
     checks = found.family.checks_for(found.spec, graded=False, large=large) if found.spec else unbound
-    settings = FuzzSettings(strict, examples, None, seed, device, dtypes, max_length=max_length)
+    settings = FuzzSettings(
+        strict, examples, None, seed, device, dtypes, max_length=max_length, timeout=timeout
+    )
 
     @cache
     def result() -> Report | UsageError:

@@ -69,7 +69,7 @@ class CheckContext:
         self.formula, self.signature = setup.formula, setup.formula.signature
         self.capabilities = setup.capabilities
         self.subject, self.expect, self.rules = setup.subject, setup.expectation, setup.rules
-        self.calibrated = setup.calibrated or CalibratedFormula(setup.formula)
+        self.calibrated = setup.calibrated or CalibratedFormula(setup.formula, self.capabilities.precision)
         self.compare = Comparer(self.capabilities, self.fail)
         self._last: tuple[Case, Results] | None = None
 

@@ -10,7 +10,7 @@ from harness.calling.subject import Forward
 from harness.properties.chance import too_few, too_many
 from harness.properties.context import NO_SYMPTOM, CheckContext, Inconclusive, NotApplicable
 from harness.properties.dropout_masks import DrawnMasks, KeyGroups, MaskReader
-from harness.spec import BATCH, JUDGED_AS, QUERIES, SOURCE, WEIGHTS, Case, Results
+from harness.spec import BATCH, QUERIES, SOURCE, WEIGHTS, Case, Results
 from harness.spec.blocks.dropout import KEPT_OUTPUT, KEPT_WEIGHTS
 from harness.spec.formula import Balls
 
@@ -63,7 +63,7 @@ class TrainingRun:
         case = self.case.with_arrays({name: mask for name, mask in masks.items() if mask is not None})
         # Not through the expectation, which would keep an answer that no other run has a use for.
         case = case.with_options(output_dropout=self.masks.output_rate)
-        return ctx.formula.oracle(case, JUDGED_AS[case.dtype])
+        return ctx.formula.oracle(case, ctx.capabilities.precision(case.dtype))
 
 
 def training_run(ctx: CheckContext, groups: KeyGroups, draw: int = 0) -> TrainingRun:

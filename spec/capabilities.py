@@ -7,7 +7,7 @@ from typing import Self
 
 from harness.base.expressions import evaluate, listed_in, names_in
 from harness.spec.case import Case, Gradient, Key, Scalar
-from harness.spec.precision import HALF_DTYPES
+from harness.spec.precision import HALF_DTYPES, JUDGED_AS, TF32, Precision
 from harness.spec.signature import Signature
 
 Names = tuple[str, ...]
@@ -66,6 +66,7 @@ class Capabilities:
     demands: Demands = Demands()
     open_options: frozenset[str] = frozenset()  # the code is passed them, and the binding names no values
     default_options: frozenset[str] = frozenset()  # the binding names no values, passed or not
+    tf32: bool = False  # its float32 products were seen to round so
 
     def __contains__(self, feature: Feature) -> bool:
         return feature in self.features
@@ -80,6 +81,10 @@ class Capabilities:
     def fed(self) -> list[str]:
         """The outputs that a gradient is fed into."""
         return [name for name in self.outputs if name not in self.demands.constant]
+
+    def precision(self, dtype: str) -> Precision:
+        """At which its results in that dtype are judged."""
+        return TF32 if self.tf32 and dtype not in HALF_DTYPES else JUDGED_AS[dtype]
 
     def gradient_keys(self, case: Case) -> list[Gradient]:
         return list(map(Gradient, self.differentiable)) if case.upstream else []

@@ -23,6 +23,9 @@ SINGLE = Precision(unit=2.0**-24, storage=0.0, tiny=2.0**-126)
 # Finer than float32 can reach, yet coarse enough to admit a 1e-9 guard in a denominator.
 BEYOND_SINGLE = Precision(unit=2.0**-34, storage=0.0, tiny=2.0**-126)
 
+# Float32 whose products keep 10 bits of each operand's mantissa. Tensor cores may cut, and not round.
+TF32 = Precision(unit=2.0**-24, storage=2.0**-10, tiny=2.0**-126)
+
 # Right modules often compute in float32 inside a float64 call, so float64 is judged as float32.
 JUDGED_AS = {
     "float64": SINGLE,

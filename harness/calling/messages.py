@@ -44,6 +44,7 @@ class Load(msgspec.Struct, frozen=True, tag=True):
     subject_class: str  # "module:Class"
     sealed: bool = False  # it may not import harness
     device: str = "cpu"
+    fill_unwritten: bool = False  # with NaN
     key: int = 0  # by which `Run` names it
 
 
@@ -70,6 +71,7 @@ class Reply(msgspec.Struct, omit_defaults=True):
 
     error: CodeError | None = None
     attributes: Mapping[str, str] = {}
+    unwritten: list[str] = []  # the functions whose results have been filled with NaN
     summary: CodeSummary | None = None
     cost: CallCost | None = None
     definitions: list[Definition] = []

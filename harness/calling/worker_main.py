@@ -9,7 +9,7 @@ from types import ModuleType
 import msgspec
 import numpy as np
 
-from harness.calling import contract_subject, loading  # noqa: F401  (a confined worker cannot import it later)
+from harness.calling import contract_subject, loading, unwritten  # noqa: F401  (a confined worker cannot import it later)
 from harness.calling.backends import FRAMEWORKS
 from harness.calling.backends.numpy_backend import Backend
 from harness.calling.describing import describe
@@ -49,6 +49,8 @@ def serve(channel: Channel) -> None:
                     if order.sealed:
                         loading.seal()
                     module, backend = _import(order, ours)
+                    if order.fill_unwritten:
+                        backend.fill_unwritten()
                     make = getattr(ours[home], name)
                     subjects[order.key] = [make(order.spec, backend, module) for _ in range(2)]
                     reply = Reply()
@@ -62,6 +64,7 @@ def serve(channel: Channel) -> None:
                     )
         except BaseException as error:
             reply = Reply(CodeError.of(error))
+        reply.unwritten = sorted(unwritten.used)
         channel.send(msgspec.to_builtins(reply), results)
 
 

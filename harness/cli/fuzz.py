@@ -26,6 +26,7 @@ _DTYPE = click.Choice(["float32", "float64", "float16", "bfloat16"])
     metavar="N",
     help="The longest sequence, which the code must take. 0 leaves out real sizes.  [default: past 4096]",
 )
+@options.timeout
 @click.option("--seed", type=int, metavar="N", help="Repeat the run that printed this seed.")
 @click.option("--device", default="cpu", show_default=True, help="Where torch runs.")
 @click.option(
@@ -46,8 +47,13 @@ def command(target: str, family_name: str | None, files: reporting.ReportFiles, 
         from harness.fuzzing.run import FuzzSettings, fuzz_target
         from harness.fuzzing.target import read_target
 
-        report = fuzz_target(read_target(target, family_name), FuzzSettings(**settings), _progress, server)
+        found = read_target(target, family_name)
+        report = fuzz_target(found, FuzzSettings(**settings), _progress, server, _notify)
     return reporting.deliver(report, files)
+
+
+def _notify(what: str) -> None:
+    click.echo("\r\x1b[K" * sys.stderr.isatty() + f"... {what}", err=True)
 
 
 def _progress(done: int, total: int, what: str) -> None:

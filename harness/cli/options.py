@@ -68,3 +68,11 @@ def settings_of(assignment_file: Path | None, **chosen: Any) -> GradingSettings:
     from harness.grading.settings import GradingSettings
 
     return GradingSettings(load_assignment(assignment_file), **chosen)
+
+
+timeout = click.option(
+    "--timeout",
+    type=click.FloatRange(0, min_open=True),
+    metavar="SECONDS",
+    help="For one call. A first call at a shape may compile, and gets 15 times that.  [default: 20]",
+)

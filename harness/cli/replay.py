@@ -9,7 +9,8 @@ from harness.cli import options, reporting
 @click.argument("file", type=options.FILE)
 @click.option("--target", help="Run it on this code, in place of the code that it was found in.")
 @click.option("--pytest", "test_file", type=options.FILE, help="Also write it out as a regression test.")
-def command(file: Path, target: str | None, test_file: Path | None) -> int:
+@options.timeout
+def command(file: Path, target: str | None, test_file: Path | None, timeout: float | None) -> int:
     """Run a saved counterexample again. Exits 0 if it is fixed."""
     from harness.base.errors import UsageError
     from harness.base.saving import save
@@ -22,7 +23,7 @@ def command(file: Path, target: str | None, test_file: Path | None) -> int:
     if target:
         target = str(Path(target).resolve()) if saved.graded else read_target(target, saved.family).absolute
     target = target or saved.target
-    report = replay_on(saved, target)
+    report = replay_on(saved, target, timeout)
     if test_file:
         text = regression_test(saved, target, test_file)
         if test_file.exists() and test_file.read_bytes() != text.encode():

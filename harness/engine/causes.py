@@ -14,6 +14,8 @@ _HINTS_FOR_ENDINGS = {
     "memory": "Look for an array or a list that grows without limit.",
     "output": "Remove the print calls.",
     "exit": "Remove the call.",
+    "device": "Look for a load or a store without a mask, and for an offset that overflows. The line that is "
+    "shown may only be the first to wait for the device: CUDA_LAUNCH_BLOCKING=1 shows the launch.",
 }
 _HINT_FOR_A_SCRIPT = 'Remove the call, or put it under `if __name__ == "__main__":`.'
 _HINT_FOR_A_MISFIT = "Keep the names, arguments and layers that the assignment gives."

@@ -13,23 +13,27 @@ from harness.spec import MASK, PAIR_MASK, WEIGHTS, Array, Capabilities, Case, Fe
 from harness.spec.large_case import LargeCase
 
 MAX_VALUES = 64
+MAX_COMPILATIONS = 10  # while one failure is shrunk
 MAX_HEAT_MAP = (16, 32)
 
 
 def smallest(runner: Runner, outcome: CheckOutcome) -> tuple[Case, Violation]:
     """Shrinks the most telling failure, as long as it stays the same kind of failure."""
     check, (case, first) = outcome.check, outcome.failures[0]
-    found, gave_up = first, False
+    found, gave_up, timer = first, False, runner.timer
+    kept, most = case, timer.compilations + MAX_COMPILATIONS if timer else 0
 
     def still_fails(candidate: Case) -> bool:
-        nonlocal found, gave_up
+        nonlocal found, gave_up, kept
+        if timer and timer.compilations >= most and candidate.sizes != kept.sizes:
+            return False
         try:
             violation = None if gave_up else runner.violation(check, candidate)
         except WorkerEnded:
             violation, gave_up = None, True
         if violation is None or _kind(violation) != _kind(first):
             return False
-        found = violation
+        found, kept = violation, candidate
         return True
 
     if isinstance(case, LargeCase):

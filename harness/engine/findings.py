@@ -15,6 +15,7 @@ from harness.engine.locating import blame_the_forward_pass, located
 from harness.engine.references import ReferencePool
 from harness.engine.runner import CheckOutcome, Runner, repeats_of
 from harness.mutants.mutant import Mutant
+from harness.properties.checks.state import MANY_RUNS
 from harness.properties.context import Violation
 from harness.reports.model import CheckResult, Pitfall
 from harness.reports.words import sentence
@@ -24,6 +25,9 @@ from harness.spec.large_case import LargeCase
 
 NEEDS_HISTORY = "In a new process this input passes, so the result depends on earlier calls."
 HISTORY_HINT = "Look for a cache or other state in a global, a class attribute or a default argument."
+RACE_HINT = (
+    "Look for a missing barrier, a buffer that two programs write, or a shared sum that is not atomic."
+)
 UNEQUAL_LENGTHS_HINT = (
     "It runs with as many queries as keys. Look for the length of one that is used for the other, as in a "
     "reshape of the keys or in a mask."
@@ -97,6 +101,8 @@ def _describe(
     result.hint, result.pitfalls = outcome.check.hint, outcome.pitfalls
     if outcome.check.binding_hint and not runner.rules.graded:
         result.hint += f" {outcome.check.binding_hint}"
+    if outcome.failures and outcome.violation.case.scenario == MANY_RUNS:
+        result.hint = RACE_HINT
     if outcome.ended:
         case, ended = outcome.ended
         describe_event(result, ended, locate)

@@ -9,6 +9,7 @@ from statistics import median
 
 from msgspec.structs import replace
 
+from harness.engine.call_timer import CallTimer
 from harness.engine.reach import Reach
 from harness.engine.runner import Attempt, CheckOutcome
 from harness.properties.check import Check
@@ -30,6 +31,7 @@ class LargeCases:
     seed: int
     examples: int | None = None
     seconds: float | None = None  # for each check
+    timer: CallTimer | None = None
 
     def __call__(self, check: Check, attempt: Attempt) -> None:
         deadline = time.monotonic() + (self.seconds or math.inf)
@@ -49,6 +51,8 @@ class LargeCases:
         )
         reach, gradients = self.reach, check.inputs.gradients == "yes"
         effort = 1 if examples < EXAMPLES_A_ROUND / 2 else 2 if gradients else 3
+        if self.timer and self.timer.compilations:  # each case is a new shape
+            effort, further = 1, further[:1]
         # What a small case has shown already would only hide what a large one can.
         known = {outcome.check.id for outcome in self.earlier if outcome.went_wrong}
         further = [dtype for dtype in further if dtype in HALF_DTYPES and "half-precision" not in known]

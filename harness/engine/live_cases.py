@@ -10,8 +10,10 @@ from itertools import takewhile
 from hypothesis import Phase, given, seed, target
 from msgspec.structs import replace
 
+from harness.engine.call_timer import CallTimer
 from harness.engine.overlap import in_lanes
 from harness.engine.runner import Attempt
+from harness.engine.size_pool import SizePool
 from harness.properties.check import Check
 from harness.properties.family import Family
 from harness.properties.inputs.drawing import STRATA_AT_ONCE, draw_recipes
@@ -23,6 +25,7 @@ DEFAULT_EXAMPLES = 40
 FULL_SHARE = 50  # a check with this many trials gets all the examples, and others in proportion
 LEAST_SHARE = 0.2
 ROUND = 200  # Hypothesis remembers what it has tried, so a long search starts afresh this often
+COMPILATIONS = 8  # after which a check with a full share stops
 FAILED = 10.0  # radii, as a score
 
 
@@ -40,11 +43,13 @@ class LiveCases:
     seed: int
     examples: int | None
     seconds: float | None
+    timer: CallTimer | None = None
 
     def __post_init__(self) -> None:
         self._examples = self.examples or (None if self.seconds else DEFAULT_EXAMPLES)
         self._end = time.monotonic() + self.seconds if self.seconds else math.inf
         self._waiting = [check for check in self.checks if not check.why_skipped(self.capabilities)]
+        self._pool = SizePool(self.family.formula, self.capabilities)
 
     def __call__(self, check: Check, attempt: Attempt) -> None:
         builder, capabilities = self.family.builder, self.capabilities
@@ -53,15 +58,18 @@ class LiveCases:
         deadline = time.monotonic() + (self._end - time.monotonic()) * share
         left = math.ceil(self._examples * _share(check)) if self._examples else math.inf
         left = min(left, 1) if check.trials == 1 else left
-        tried = 0
+        tried, timer = 0, self.timer
+        most = timer.compilations + COMPILATIONS * _share(check) if timer else 0
 
         def may_go_on(_: object = None) -> bool:
-            # However short the time, no check passes without a trial.
-            return left > 0 and not (tried and time.monotonic() > deadline)
+            is_spent = time.monotonic() > deadline or (timer is not None and timer.compilations >= most)
+            return left > 0 and not (tried and is_spent)  # no check passes without a trial
 
         def run(recipe: Recipe) -> float:
             nonlocal left, tried
             left, tried = left - 1, tried + 1
+            if timer and timer.recompiles:
+                recipe = self._pool.reused(recipe, check.inputs)
             return min(attempt(builder.build(capabilities, check.inputs, recipe)), FAILED)
 
         def try_one(recipe: Recipe) -> float:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -13,11 +14,12 @@ from harness.calling import SUBJECT_WORKER
 from harness.calling.backends import BUNDLED, FRAMEWORKS
 from harness.calling.messages import Describe, Inspect, Load, Order, Reply, Run, arrays_of, as_observation
 from harness.calling.subject import ONE_CALL, CodeError, Observation, Request
+from harness.engine.call_timer import CallKind, CallTimer
 from harness.engine.overlap import give_way, lane_number
 from harness.sandbox.ending import WorkerEnded
 from harness.sandbox.limits import Limits
 from harness.sandbox.server import Server
-from harness.sandbox.wire import GARBLED
+from harness.sandbox.wire import GARBLED, Message
 from harness.sandbox.worker import Worker
 from harness.spec import Array, Case
 from harness.spec.large_case import LargeCase
@@ -25,6 +27,11 @@ from harness.spec.large_case import LargeCase
 IMPORT_TIME = 3  # times the limit of one call
 TOTAL_TIME = 30
 _OUT_OF_MEMORY = re.compile(r"can't allocate memory|not enough memory|bad_alloc|Cannot allocate memory")
+_DEVICE_IS_FULL = re.compile(r"\b(CUDA|HIP|MPS|XPU)\b.*out of memory")
+_DEVICE_FAULT = re.compile(
+    r"\b(CUDA|HIP) (driver |kernel )?error|Triton Error \[(CUDA|HIP)\]|cudaError[A-Z]|CUDA_ERROR_"
+    r"|illegal memory access|device-side assert|_STATUS_EXECUTION_FAILED"
+)
 
 
 class SubjectWorker(Closing):
@@ -38,7 +45,12 @@ class SubjectWorker(Closing):
         confined: bool = True,
         budgeted: bool = True,
         writable: Sequence[Path] = (),
+        timer: CallTimer | None = None,
     ) -> None:
+        """With a `timer`, it sets the time limits."""
+        self.timer = timer
+        self.device_fault: tuple[Case, WorkerEnded] | None = None  # the first
+        self.unwritten: set[str] = set()  # the functions that have given the code NaN for new memory
         self._server, self._limits, self._confined = server, limits, confined
         self._readable, self._writable = [*readable, *BUNDLED.values()], writable
         self._worker: Worker | None = None
@@ -80,9 +92,11 @@ class SubjectWorker(Closing):
                 give_way()
             if worker is not self._worker:
                 raise WorkerEnded("exit", "ended during the call before this one", [])
-            header, results = worker.receive(
-                max(at_least, self._limits.seconds * (1 if is_run else IMPORT_TIME))
-            )
+            if self.timer:
+                kind = CallKind.of(order, arrays) if isinstance(order, Run) else None
+                header, results = _timed_reply(worker, self.timer, kind, at_least)
+            else:
+                header, results = worker.receive(self._limits.seconds * (1 if is_run else IMPORT_TIME))
             return self._checked(header), results
         except WorkerEnded:
             self.close()
@@ -92,6 +106,8 @@ class SubjectWorker(Closing):
         if self._worker:
             self._spent += self._worker.charged
             self._worker.close()
+        if self.timer:
+            self.timer.process_ended()
         self._worker, self._loaded = None, {}
 
     def _checked(self, header: Mapping[str, object]) -> Reply:
@@ -105,7 +121,26 @@ class SubjectWorker(Closing):
         if error and ("MemoryError" in error.types or (error.types and _OUT_OF_MEMORY.search(error.message))):
             limit = f": the limit is {self._limits.memory_mb} MB" if self._confined else ""
             raise WorkerEnded("memory", f"ran out of memory{limit}", list(error.stack))
+        if error and error.kind == "raised" and not self._confined:
+            first_line = error.message.partition("\n")[0].rstrip(".")
+            if _DEVICE_IS_FULL.search(first_line):
+                raise WorkerEnded("memory", "ran out of the device's memory", list(error.stack))
+            if _DEVICE_FAULT.search(error.message):  # every later call in this process would raise it again
+                raise WorkerEnded("device", f"caused a device fault ({first_line})", list(error.stack))
+        self.unwritten.update(reply.unwritten)
         return reply
+
+
+def _timed_reply(worker: Worker, timer: CallTimer, kind: CallKind | None, at_least: float) -> Message:
+    before, limit = worker.charged, max(at_least, timer.limit(kind))
+    try:
+        message = worker.receive(limit, partial(timer.waiting, kind, limit))
+    except WorkerEnded as ended:
+        timer.process_ended(hung=ended.kind == "timeout")
+        raise
+    if kind:
+        timer.record(kind, worker.charged - before)
+    return message
 
 
 @dataclass(frozen=True)
@@ -123,4 +158,14 @@ class RemoteSubject:
             return Observation(error=error)
         order = Run(self.code.key, lane_number(), request, case.sizes, case.options, case.dtype, case.seed)
         seconds = case.seconds if isinstance(case, LargeCase) else 0.0
-        return as_observation(*self.worker.ask(order, arrays_of(case), seconds))
+        arrays, timer = arrays_of(case), self.worker.timer
+        try:
+            answer = self.worker.ask(order, arrays, seconds)
+        except WorkerEnded as ended:
+            if ended.kind == "device":
+                self.worker.device_fault = self.worker.device_fault or (case, ended)
+            raise
+        is_plain = request == ONE_CALL and not isinstance(case, LargeCase)
+        if timer and is_plain and timer.wants_repeat(CallKind.of(order, arrays)):
+            self.worker.ask(order, arrays)
+        return as_observation(*answer)

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from harness.calling.subject import Subject
+from harness.engine.call_timer import CallTimer
 from harness.properties.check import Check
 from harness.properties.context import CheckContext, Inconclusive, NotApplicable, Rules, Setup, Violation
 from harness.properties.expectations.oracle_cache import OracleCache
@@ -30,6 +31,8 @@ Settings = frozenset[tuple[str, Scalar]]  # a case's options
 @dataclass(frozen=True)
 class Runner(Setup):
     """Runs checks on one subject, against one expectation."""
+
+    timer: CallTimer | None = None  # of code that may compile
 
     @classmethod
     def bounded(cls, oracle: OracleCache, capabilities: Capabilities, subject: Subject, rules: Rules) -> Self:
@@ -109,7 +112,7 @@ def run_checks(runner: Runner, checks: Sequence[Check], search: CaseSource) -> I
         prerequisites = _ancestors(check, checks, done, running=True)
         if reason := check.why_skipped(runner.capabilities):
             outcome.status, outcome.reason = "skipped", reason
-        elif fatal := [other for other in prerequisites if other.ended and other.status != "hazard"]:
+        elif fatal := [other for other in prerequisites if _is_fatal(other)]:
             # Each further hang would cost the whole time limit.
             outcome.status = "skipped" if _severity(runner, check) == "hazard" else "blocked"
             outcome.blocked_by = fatal[0].blocked_by or fatal[0].check.id
@@ -126,6 +129,11 @@ def run_checks(runner: Runner, checks: Sequence[Check], search: CaseSource) -> I
 
 def repeats_of(case: Case) -> int:
     return LARGE_REPEATS if isinstance(case, LargeCase) else REPEATS
+
+
+def _is_fatal(outcome: CheckOutcome) -> bool:
+    """After a device fault the run goes on, in a new process."""
+    return outcome.ended is not None and outcome.status != "hazard" and outcome.ended[1].kind != "device"
 
 
 def _severity(runner: Runner, check: Check) -> str:
@@ -175,6 +183,7 @@ def _try(runner: Runner, outcome: CheckOutcome, search: CaseSource, backward_run
     hazard = _severity(runner, check) == "hazard"
     if outcome.ended:
         timed_out = outcome.ended[1].kind == "timeout"
+        hazard = hazard and outcome.ended[1].kind != "device"
         outcome.status = "hazard" if hazard else "timeout" if timed_out else "crashed"
     elif outcome.failures:
         first = outcome.violation

@@ -3,7 +3,7 @@
 import numpy as np
 
 from harness.properties.context import NO_SYMPTOM, Violation
-from harness.spec import JUDGED_AS, Array, Capabilities, Case, Gradient, Key, Results
+from harness.spec import Array, Capabilities, Case, Gradient, Key, Results
 
 
 def alike(
@@ -11,7 +11,7 @@ def alike(
 ) -> bool:
     """On all that the subject gives or should give. A missing gradient counts as zeros."""
     names = {*subject, *(key for key in map(Gradient, capabilities.differentiable) if key in other)}
-    tolerance = 2e-4 + 16 * JUDGED_AS[case.dtype].storage
+    tolerance = 2e-4 + 16 * capabilities.precision(case.dtype).storage
     # A gradient that is 0 in formula is rounding noise in practice, so all share one floor.
     floor = max((_size(array) for name, array in subject.items() if isinstance(name, Gradient)), default=0.0)
     for name in names if only is None else [only]:

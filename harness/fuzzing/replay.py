@@ -11,8 +11,9 @@ from harness.base.installation import VERSION
 from harness.engine.causes import Locate
 from harness.engine.findings import findings_of
 from harness.engine.runner import Runner, repeats_of, run_checks
+from harness.fuzzing.adapting import adapted
 from harness.fuzzing.counterexample import Counterexample
-from harness.fuzzing.session import open_session
+from harness.fuzzing.session import open_session, timer_for
 from harness.fuzzing.target import read_target
 from harness.fuzzing.window_convention import with_window_alone
 from harness.grading.assignment import Assignment, load_assignment
@@ -34,13 +35,17 @@ _NO_LONGER_FITS = "The counterexample no longer fits the binding's sizes, option
 _Loaded = tuple[Runner, Locate, Sequence[Check]]
 
 
-def replay_on(saved: Counterexample, target: str) -> Report:
+def replay_on(saved: Counterexample, target: str, timeout: float | None = None) -> Report:
     """The report passes if the counterexample is fixed. A hazard that is still there is not."""
     family = load_family(saved.family)
     checks = {check.id: check for check in (*family.checks, *DECLARED, *family.large_checks)}
     if saved.check not in checks:
         raise UsageError(f"`{family.name}` has no check `{saved.check}`. {nearest(saved.check, checks)}")
-    with (_graded if saved.graded else _fuzzed)(saved, target, family) as (runner, locate, own):
+    with (_graded if saved.graded else partial(_fuzzed, timeout=timeout))(saved, target, family) as (
+        runner,
+        locate,
+        own,
+    ):
         case = _large_case_for(saved.recipe, runner) if saved.recipe else _case_for(saved, runner)
         if (check := next((each for each in own if each.id == saved.check), None)) is None:
             raise UsageError(f"The binding {target} waives `{saved.check}`, or no longer asks for it.")
@@ -64,11 +69,13 @@ def replay_on(saved: Counterexample, target: str) -> Report:
 
 
 @contextmanager
-def _fuzzed(saved: Counterexample, target: str, family: Family) -> Iterator[_Loaded]:
-    with open_session(read_target(target, family.name), saved.device) as session:
+def _fuzzed(saved: Counterexample, target: str, family: Family, timeout: float | None) -> Iterator[_Loaded]:
+    with open_session(read_target(target, family.name), saved.device, timer=timer_for(timeout)) as session:
         runner = session.runner(spec := session.spec())
         if saved.dtype not in runner.capabilities.dtypes:
             runner = session.runner(spec, [*runner.capabilities.dtypes, saved.dtype])
+        if adapted(session, spec, runner.capabilities.dtypes).runner.capabilities.tf32:
+            runner = session.runner(spec, capabilities=replace(runner.capabilities, tf32=True))
         runner, _ = with_window_alone(family, runner, spec)
         yield runner, session.locate, family.checks_for(spec, graded=False, large=True)
 

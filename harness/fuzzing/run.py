@@ -10,17 +10,19 @@ from pathlib import Path
 
 from harness.base.errors import UsageError
 from harness.base.installation import VERSION
+from harness.engine.call_timer import CallTimer
 from harness.engine.findings import findings_of
-from harness.engine.large_cases import LargeCases, precision_of
+from harness.engine.large_cases import EXAMPLES_A_ROUND, LargeCases, precision_of
 from harness.engine.reach import Reach
 from harness.engine.references import ReferencePool
-from harness.engine.runner import CaseSource, CheckOutcome, run_checks
+from harness.engine.runner import CaseSource, CheckOutcome, Runner, run_checks
+from harness.fuzzing import races
+from harness.fuzzing.adapting import adapted
 from harness.fuzzing.ambiguity import both_causes, is_deliberate, require_a_fit
 from harness.fuzzing.counterexample import Origin, save_counterexamples
-from harness.fuzzing.not_tested import never_drawn, not_tested
-from harness.fuzzing.session import open_session
+from harness.fuzzing.not_tested import never_drawn
+from harness.fuzzing.session import open_session, timer_for
 from harness.fuzzing.target import Target
-from harness.fuzzing.window_convention import with_window_alone
 from harness.mutants.catalogue import load_catalogue
 from harness.properties.check import Check
 from harness.properties.checks import values
@@ -49,32 +51,44 @@ class FuzzSettings:
     dtypes: Sequence[str] = ()
     save: Path | None = None
     max_length: int | None = None  # by default a little past 4,096, if the code can. With 0, no real sizes
+    timeout: float | None = None  # of one call
 
 
 def fuzz_target(
-    target: Target, settings: FuzzSettings, progress: Progress = lambda *_: None, warm: Server | None = None
+    target: Target,
+    settings: FuzzSettings,
+    progress: Progress = lambda *_: None,
+    warm: Server | None = None,
+    notify: Callable[[str], None] = lambda _: None,
 ) -> Report:
+    """`notify` is told of a call that is taking long."""
     started, family = time.monotonic(), target.family
     seed = secrets.randbelow(10**9) if settings.seed is None else settings.seed
     if any(budget is not None and not budget > 0 for budget in (settings.examples, settings.seconds)):
         raise UsageError("`examples` and `seconds` must be more than 0.")
     if settings.max_length is not None and settings.max_length < 0:
         raise UsageError("`max_length` must be a length, or 0 to leave out real sizes.")
-    with open_session(target, settings.device, warm) as session:
+    timer = timer_for(settings.timeout, notify)
+    with open_session(target, settings.device, warm, timer) as session:
         with ThreadPoolExecutor(1) as meanwhile:
             meanwhile.submit(_warm_up_hypothesis, family)  # while the worker imports the code
             spec = session.spec()
-        runner, conventions = with_window_alone(family, session.runner(spec, settings.dtypes), spec)
-        reach = Reach(runner.subject, family.formula, runner.capabilities, settings.max_length)
-        runner = replace(runner, subject=reach)
         checks = family.checks_for(spec, graded=False, large=settings.max_length != 0)
         progress(0, len(checks), f"seed {seed}")
+        run = adapted(session, spec, settings.dtypes)
+        runner = run.runner
+        reach = Reach(runner.subject, family.formula, runner.capabilities, settings.max_length)
+        runner = replace(runner, subject=reach)
         remarks = require_a_fit(session, runner, spec) if target.spec else {}
         outcomes: list[CheckOutcome] = []
-        for outcome in run_checks(runner, checks, _cases(family, reach, checks, outcomes, settings, seed)):
+        for outcome in run_checks(
+            runner, checks, _cases(family, reach, checks, outcomes, settings, seed, timer)
+        ):
             outcomes.append(outcome)
             progress(len(outcomes), len(checks), f"{outcome.check.id}: {outcome.status}")
         reach.searching = False
+        run.claim_fault(outcomes)
+        reruns = _rerun(family, runner, outcomes, settings)
         small = [outcome for outcome in outcomes if not outcome.check.inputs.large]
         remarks |= both_causes(session, runner, spec, small) if target.spec else {}
         with ReferencePool(load_catalogue(family), session.server) as references:
@@ -96,12 +110,13 @@ def fuzz_target(
         seed=seed,
         strict=settings.strict,
         worst_error=round(max(outcome.worst for outcome in outcomes), 3),
+        notes=list(run.notes(outcomes)),
         laws_only=not any(map(_judged_the_formula, outcomes)),
         waived=family.waived_by(spec),
         not_tested=[
-            *not_tested(runner.capabilities),
-            *conventions,
+            *run.not_tested,
             *never_drawn(runner.capabilities.options, {each for o in outcomes for each in +o.drawn}),
+            *reruns,
             *reach.not_tested(),
             *_lengths_not_tested(family, runner.capabilities, outcomes),
         ],
@@ -127,6 +142,7 @@ def _cases(
     outcomes: Sequence[CheckOutcome],
     settings: FuzzSettings,
     seed: int,
+    timer: CallTimer,
 ) -> CaseSource:
     """Real sizes get a third of any `seconds`."""
     from harness.engine.live_cases import LiveCases
@@ -135,10 +151,24 @@ def _cases(
     small = [check for check in checks if not check.inputs.large]
     count = sum(check.inputs.large and not check.why_skipped(capabilities) for check in checks)
     each = seconds / 3 / count if seconds and count else None
-    large = LargeCases(reach, outcomes, seed, settings.examples, each)
+    large = LargeCases(reach, outcomes, seed, settings.examples, each, timer)
     seconds = seconds * 2 / 3 if seconds and count else seconds
-    live = LiveCases(family, capabilities.up_to(settings.max_length), small, seed, settings.examples, seconds)
+    live = LiveCases(
+        family, capabilities.up_to(settings.max_length), small, seed, settings.examples, seconds, timer
+    )
     return lambda check, attempt: (large if check.inputs.large else live)(check, attempt)
+
+
+def _rerun(family: Family, runner: Runner, outcomes: list[CheckOutcome], settings: FuzzSettings) -> list[str]:
+    """Seeks races, if the run has real sizes. Says what is not tested if the code was too slow for that."""
+    if not family.large_checks or settings.max_length == 0:
+        return []
+    wanted = races.RUNS * (settings.examples or EXAMPLES_A_ROUND) // EXAMPLES_A_ROUND
+    seconds = settings.seconds / 10 if settings.seconds else races.SECONDS
+    capabilities = runner.capabilities.up_to(settings.max_length)
+    runs = races.seek_races(runner, family.builder, capabilities, outcomes, wanted, seconds)
+    is_cut_short = 0 < runs < wanted / 2 and not any(o.status in FAILING for o in outcomes)
+    return [f"rare races (there was time for only {runs} runs of one input)"] * is_cut_short
 
 
 def _lengths_not_tested(

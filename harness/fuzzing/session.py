@@ -2,6 +2,7 @@
 
 import inspect
 import linecache
+import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from harness.calling.inspection import CodeSummary
 from harness.calling.messages import Inspect, Load
 from harness.calling.parsing import parse_binding
 from harness.calling.subject import ONE_CALL, CodeError, Observation, Refused, Request, Subject
+from harness.engine.call_timer import CallTimer
 from harness.engine.causes import cause_of
 from harness.engine.remote_subject import SubjectWorker
 from harness.engine.runner import Runner
@@ -30,18 +32,27 @@ from harness.reports.words import place
 from harness.sandbox.ending import WorkerEnded
 from harness.sandbox.limits import Limits
 from harness.sandbox.server import Server
-from harness.spec import Case
+from harness.spec import Capabilities, Case
 
-LIMITS = Limits(seconds=20)  # for one call; an import gets three times that
+LIMITS = Limits(seconds=20)  # for one call, by default
 _OURS = (IMPLS, Path(inspect.getfile(CallSpec)).resolve().parent)
 
 
+def timer_for(timeout: float | None, notify: Callable[[str], None] = lambda _: None) -> CallTimer:
+    if timeout is not None and not 0 < timeout < math.inf:
+        raise UsageError("`timeout` must be a number of seconds, more than 0.")
+    return CallTimer(timeout or LIMITS.seconds, notify)
+
+
 @contextmanager
-def open_session(target: Target, device: str = "cpu", warm: Server | None = None) -> Iterator["Session"]:
+def open_session(
+    target: Target, device: str = "cpu", warm: Server | None = None, timer: CallTimer | None = None
+) -> Iterator["Session"]:
     """The code is the user's own, so it is not confined."""
+    timer = timer or CallTimer(LIMITS.seconds)
     with (
         nullcontext(warm) if warm else Server([SUBJECT_WORKER]) as server,
-        SubjectWorker(server, LIMITS, confined=False, budgeted=False) as worker,
+        SubjectWorker(server, LIMITS, confined=False, budgeted=False, timer=timer) as worker,
     ):
         family = target.family
         classes = family.subject_class, family.subject_class_for(family.reference_spec)
@@ -100,18 +111,22 @@ class Session:
             f"binding. Draft one with `harness bind {target.shown}`, or name another --family."
         )
 
-    def runner(self, spec: CallSpec, dtypes: Sequence[str] = ()) -> Runner:
+    def runner(
+        self, spec: CallSpec, dtypes: Sequence[str] = (), capabilities: Capabilities | None = None
+    ) -> Runner:
+        """`capabilities` take the place of those that the binding gives."""
         family, framework = self.target.family, self.framework
-        capabilities = capabilities_of(spec, framework)
+        capabilities = capabilities or capabilities_of(spec, framework)
         capabilities = capabilities.in_dtypes(dtypes or capabilities.dtypes)
         possible = (*framework.dtypes, *framework.further_dtypes)
         for dtype in (dtype for dtype in capabilities.dtypes if dtype not in possible):
             raise UsageError(f"{framework.name} code cannot be run in `{dtype}`. {nearest(dtype, possible)}")
         spec = replace(spec, binding=msgspec.structs.replace(spec.binding, target=self.code.name))
         code, subject_class = self.target.location, family.subject_class_for(spec)
-        load = Load(code, framework.name, spec, subject_class, device=self.device)
+        load = Load(code, framework.name, spec, subject_class, device=self.device, fill_unwritten=True)
         subject = _TrustedBinding(self.worker.subject(load), self.target.shown, self.explained)
-        return Runner.bounded(OracleCache(family.formula), capabilities, subject, Rules())
+        runner = Runner.bounded(OracleCache(family.formula), capabilities, subject, Rules())
+        return replace(runner, timer=self.worker.timer)
 
     def locate(self, stack: Sequence[tuple[str, int, str]]) -> Location | None:
         """The innermost line of the user's own."""

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from harness.sandbox.wire import encodable
 
-Kind: TypeAlias = Literal["timeout", "exit", "signal", "memory", "output", "protocol"]
+Kind: TypeAlias = Literal["timeout", "exit", "signal", "memory", "output", "protocol", "device"]
 Stack: TypeAlias = list[tuple[str, int, str]]
 
 SIGNALS = {

@@ -95,8 +95,11 @@ class Worker(Closing):
         self._outgoing = memoryview(bytes(self._outgoing) + message if self._outgoing else message)
         self._write()
 
-    def receive(self, seconds: float | None = None) -> wire.Message:
-        header, arrays = self._next_message(self._limits.seconds if seconds is None else seconds)
+    def receive(
+        self, seconds: float | None = None, waiting: Callable[[float], None] = lambda _: None
+    ) -> wire.Message:
+        """`waiting` is told the seconds so far, about once a tick."""
+        header, arrays = self._next_message(self._limits.seconds if seconds is None else seconds, waiting)
         self._replies += 1
         if header and (incident := shortage(str(header), self._folders, self._replies)):
             self._notify(incident)
@@ -112,7 +115,7 @@ class Worker(Closing):
         remove(crash_file_of(self.scratch))
         remove(self.scratch)
 
-    def _next_message(self, seconds: float) -> wire.Message:
+    def _next_message(self, seconds: float, waiting: Callable[[float], None]) -> wire.Message:
         if self._ended:
             raise self._ended
         self._allowance = int(self._limits.output_mb * (1 << 20)) + 1
@@ -122,6 +125,7 @@ class Worker(Closing):
                 self.charged = before + clock.charged()
                 if self.charged - before > seconds:
                     self._stop_for_time(seconds)
+                waiting(self.charged - before)
                 self._exchange()
             if len(self._incoming) == size:
                 message, self._incoming = self._incoming, bytearray()

@@ -10,14 +10,14 @@ from harness.properties.context import CheckContext, NotApplicable
 from harness.properties.inputs.cases import padded_with, padding_of
 from harness.properties.inputs.recipe import SMALL_SHAPES, InputSpace
 from harness.properties.labels import element
-from harness.spec import JUDGED_AS, MASK, QUERIES, WEIGHTS, Array, Case, Feature, Gradient, Key
+from harness.spec import MASK, QUERIES, WEIGHTS, Array, Case, Feature, Gradient, Key
 from harness.spec.ball import RADII_ALLOWED, Ball
 
 _TWO_POSITIONS = {"S": 2}
 
 
 def rows_sum_to_one(ctx: CheckContext, case: Case, weights: Array, score_size: float) -> None:
-    precision = JUDGED_AS[case.dtype]
+    precision = ctx.capabilities.precision(case.dtype)
     sums = weights.sum(-1, keepdims=True, dtype=np.float64)
     step = precision.unit + precision.storage
     radius = (weights.shape[-1] + 24) * precision.unit + 4 * precision.storage + 2 * step * score_size
@@ -175,6 +175,6 @@ def single_position(ctx: CheckContext, case: Case) -> None:
         key = ctx.expect.truth(case)["context"].value
         ctx.compare.equal("context", np.where(single, key, seen["context"]), seen["context"], when)
         return
-    precision = JUDGED_AS[case.dtype]
+    precision = ctx.capabilities.precision(case.dtype)
     radius = (4 + ctx.expect.score_size(case)) * (precision.unit + precision.storage)
     ctx.compare.close({WEIGHTS: Ball(expected, np.full(expected.shape, radius), precision)}, seen, when)

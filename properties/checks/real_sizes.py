@@ -13,7 +13,7 @@ from harness.properties.inputs.large_cases import LARGE_SCORES
 from harness.properties.inputs.recipe import InputSpace
 from harness.properties.labels import label, shown_axes
 from harness.properties.lost_precision import is_only_rounding
-from harness.spec import HALF_DTYPES, JUDGED_AS, Array, Case, Feature, Gradient, Key, Results
+from harness.spec import HALF_DTYPES, Array, Case, Feature, Gradient, Key, Results
 from harness.spec.ball import RADII_ALLOWED
 from harness.spec.blocks.rotary import ROUNDED_FREQUENCIES
 from harness.spec.large_case import LargeCase
@@ -131,7 +131,7 @@ def _look_at_every_row(ctx: CheckContext, case: LargeCase, key: Key, peaks: Mapp
     if not wrong.any() and key == "context" and "values" in case.compact and "x" not in case.compact:
         values = case.compact["values"]
         is_projected = bool(ctx.signature.parameters.keys() & case.compact.keys())
-        most = np.abs(values.pool).max() * (1.01 + 16 * JUDGED_AS[case.dtype].storage)
+        most = np.abs(values.pool).max() * (1.01 + 16 * ctx.capabilities.precision(case.dtype).storage)
         if not is_projected and (wrong := peak > most).any():
             why = "is larger than any of the values that it averages"
         elif values.width >= NEVER_ALL_ZERO and values.pool.all():

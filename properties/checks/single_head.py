@@ -5,7 +5,7 @@ import numpy as np
 from harness.properties.check import check
 from harness.properties.context import CheckContext
 from harness.properties.inputs.recipe import InputSpace
-from harness.spec import JUDGED_AS, WEIGHTS, Case, Feature
+from harness.spec import WEIGHTS, Case, Feature
 from harness.spec.ball import Ball, einsum
 
 
@@ -21,7 +21,7 @@ from harness.spec.ball import Ball, einsum
     grading="off",
 )
 def weighted_read(ctx: CheckContext, case: Case) -> None:
-    name, precision = "values" if "values" in case.arrays else "keys", JUDGED_AS[case.dtype]
+    name, precision = "values" if "values" in case.arrays else "keys", ctx.capabilities.precision(case.dtype)
     if Feature.WEIGHTS in ctx.capabilities:
         seen = ctx.run(case)
         # The returned weights may be a rounded copy of those that were used.

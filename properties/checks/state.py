@@ -2,12 +2,17 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from harness.calling.subject import Forward
 from harness.properties.check import check
-from harness.properties.context import CheckContext, Violation, without_nan
+from harness.properties.context import CheckContext, NotApplicable, Violation, without_nan
 from harness.properties.inputs.recipe import SMALL, SMALL_SHAPES
 from harness.spec import BATCH, MASK, SOURCE, Case, Feature, rounded
+from harness.spec.formula import Balls
 
+MANY_RUNS = "many runs"  # the scenario of a case that is run RERUNS times
+RERUNS = 20
 _SMALL = replace(SMALL, least={"S": 2})
 _WITH_GRADIENTS = replace(_SMALL, gradients="also")
 
@@ -21,8 +26,35 @@ _WITH_GRADIENTS = replace(_SMALL, gradients="also")
     trials=8,
 )
 def deterministic(ctx: CheckContext, case: Case) -> None:
+    if case.scenario == MANY_RUNS:
+        _run_many_times(ctx, case)
+        return
     first, second = (without_nan(ctx.run(case)) for _ in range(2))
     ctx.same(case, first, second, "on a second run, ")
+
+
+def _run_many_times(ctx: CheckContext, case: Case) -> None:
+    """Runs differ at most as sums in another order do, which in half precision is far inside the bound."""
+    if (seen := ctx.attempt(case)).error and (seen := ctx.attempt(case := case.forward_only())).error:
+        raise NotApplicable
+    first, expected = without_nan(seen.results), None
+    for _ in range(RERUNS - 1):
+        again = without_nan(ctx.run(case))
+        if again.keys() == first.keys() and all(np.array_equal(first[key], again[key]) for key in first):
+            continue
+        expected = expected or _reordered(ctx.expect.rerun_bounds(case, first))
+        ctx.compare.close(expected, again, "in one of many runs of the same input, as after a race, ")
+
+
+def _reordered(bounds: Balls) -> Balls:
+    """The terms of a sum that cancels, such as a gradient's, are as large as the other results."""
+    typical = max(float(np.sqrt(np.mean(ball.value**2))) for ball in bounds.values())
+    narrowed = dict(bounds)
+    for key, ball in bounds.items():
+        if ball.precision.storage:
+            size = np.maximum(np.abs(ball.value).max(-1, keepdims=True), typical)
+            narrowed[key] = replace(ball, radius=np.minimum(ball.radius, 4 * ball.precision.storage * size))
+    return narrowed
 
 
 @check(

@@ -103,11 +103,11 @@ class CalibratedFormula:
     """Runs the family's blocks on the sampled rows: in float64, and in each way that right code rounds."""
 
     formula: Formula
-    precision: Precision | None = None  # by default that of the case's dtype
+    precision: Callable[[str], Precision] = JUDGED_AS.__getitem__  # of a dtype
     coarse_shift: bool = False  # also admit a softmax that is written out in half precision, under autograd
 
     def __call__(self, case: LargeCase) -> dict[Key, RowAllowance]:
-        signature, precision = self.formula.signature, self.precision or JUDGED_AS[case.dtype]
+        signature, precision = self.formula.signature, self.precision(case.dtype)
         sampled = case.at_rows()
 
         def answers(kind: type[FusedRun | Variance]) -> dict[Key, tuple[Array, Array]]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from harness.properties.expectations.oracle_cache import OracleCache
-from harness.spec import JUDGED_AS, Capabilities, Case, Feature, Precision, Results
+from harness.spec import Capabilities, Case, Feature, Precision, Results
 from harness.spec.ball import Ball
 from harness.spec.formula import Balls
 
@@ -18,10 +18,10 @@ class WorstCaseBound:
     capabilities: Capabilities
 
     def truth(self, case: Case, precision: Precision | None = None) -> Balls:
-        return self.oracle(case, precision or JUDGED_AS[case.dtype])
+        return self.oracle(case, precision or self.capabilities.precision(case.dtype))
 
     def rerun_bounds(self, case: Case, seen: Results) -> Balls:
-        precision = JUDGED_AS[case.dtype]
+        precision = self.capabilities.precision(case.dtype)
         truth = self.truth(case) if Feature.ORACLE in self.capabilities else {}
         balls = {}
         for key in self.capabilities.result_keys(case):

@@ -8,6 +8,7 @@ import numpy as np
 
 from harness.calling.errors import WrongReturn
 from harness.calling.paths import put
+from harness.calling.unwritten import MAX_ELEMENTS, fill_results_of
 from harness.spec import Array
 
 
@@ -88,6 +89,16 @@ class Backend:
     def generator(self, seed: int) -> Any:
         """What a constructor takes as `rng`. None where the framework is seeded as a whole."""
         return np.random.default_rng(seed)
+
+    def fill_unwritten(self) -> None:
+        """From now on, `empty` and its kin give the code NaN."""
+        fill_results_of("numpy", {np: ("empty", "empty_like")}, _fill_with_nan)
+
+
+def _fill_with_nan(array: Any) -> bool:
+    if fills := isinstance(array, np.ndarray) and array.dtype.kind == "f" and array.size <= MAX_ELEMENTS:
+        array.fill(np.nan)
+    return fills
 
 
 def scattered(dense: Any, strided: str, empty: Any) -> Any:

@@ -12,6 +12,7 @@ from torch.utils.dlpack import from_dlpack
 
 from harness.calling.backends.numpy_backend import Backend, described, scattered
 from harness.calling.errors import BindingError, WrongReturn
+from harness.calling.unwritten import MAX_ELEMENTS, fill_results_of
 from harness.sandbox.confinement import PREPARATIONS
 from harness.spec import Array
 
@@ -113,6 +114,26 @@ class TorchBackend(Backend):
 
     def generator(self, seed: int) -> Any:
         torch.manual_seed(seed)
+
+    def fill_unwritten(self) -> None:
+        """Deterministic mode would do it too, but would change the algorithms that are being tested."""
+        super().fill_unwritten()
+        owners = {
+            torch: ("empty", "empty_like", "empty_strided", "empty_permuted"),
+            torch.Tensor: ("new_empty", "new_empty_strided"),
+        }
+        is_traced = getattr(torch.compiler, "is_compiling", lambda: False)
+        for name, function in fill_results_of("torch", owners, _fill_with_nan, is_traced).items():
+            # Else TorchScript would try to compile it.
+            torch.jit._builtins._register_builtin(function, f"aten::{name}")
+
+
+def _fill_with_nan(tensor: torch.Tensor) -> bool:
+    is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided
+    fills = is_plain and tensor.is_floating_point() and (tensor.numel() <= MAX_ELEMENTS or not tensor.is_cpu)
+    if fills:
+        tensor.detach().fill_(torch.nan)
+    return fills
 
 
 def _run_eagerly() -> None:
