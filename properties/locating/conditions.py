@@ -13,6 +13,7 @@ from harness.spec.formula import Formula
 from harness.spec.large_case import LargeCase
 
 SHORT = 8  # a length up to this says nothing
+ENOUGH_ROWS, MOST_FILLINGS = 32, 6
 TILE = 128  # a multiple of the usual tiles
 
 
@@ -26,21 +27,31 @@ class Conditions:
     is_clear: Callable[[Case], bool]
 
     def onset(self) -> str:
-        """The length at which the fault starts, if one less passes."""
-        sizes, found = self.case.sizes, []
+        """A length at which it fails, where one less passes."""
+        sizes = self.case.sizes
         if PAIR_MASK in self.case.arrays:  # what its last column holds decides, and not the length
             return ""
         lengths = [axis for axis in (SOURCE, QUERIES) if sizes.get(axis, 0) > SHORT]
         is_square = len(lengths) == 2 and sizes[SOURCE] == sizes[QUERIES]
-        for axes in [lengths] if is_square else [[axis] for axis in lengths]:
-            length, name = sizes[axes[0]], " = ".join(axes)
-            if self._passes(self._resized(dict.fromkeys(axes, length - 1))):
-                whole = length + -length % TILE
-                also = whole > length and self._passes(self._resized(dict.fromkeys(axes, whole)))
-                found.append(
-                    f"{name} = {length:,} ({length - 1:,} passes{f', and so does {whole:,}' * also})"
-                )
+        found = [*filter(None, map(self._start, [lengths] if is_square else [[axis] for axis in lengths]))]
         return f"it starts at {' and '.join(found)}" if found else ""
+
+    def _start(self, axes: list[str]) -> str:
+        """A fault that is faint may have stopped the shrinking early. Most start just past a power of two."""
+
+        def passes(length: int) -> bool | None:
+            case = self._resized(dict.fromkeys(axes, length))
+            return self._passes(case) if self._is_ordinary(case) else None
+
+        length = self.case.sizes[axes[0]]
+        if not passes(length - 1):
+            powers = (1 << n for n in range(5, (length - 2).bit_length()) if isinstance(self.case, LargeCase))
+            length = next((power + 1 for power in powers if passes(power + 1) is False), 0)
+            if not length or not passes(length - 1):
+                return ""
+        whole = length + -length % TILE
+        also = f", and so does {whole:,}" if whole > length and passes(whole) else ""
+        return f"{' = '.join(axes)} = {length:,} ({length - 1:,} passes{also})"
 
     def path(self) -> str:
         """The options, masks and sizes without which it passes."""
@@ -94,10 +105,18 @@ class Conditions:
             yield "half precision", self._with(dtype="float32")
 
     def _passes(self, case: Case | None) -> bool:
+        """A large case of few rows can pass by luck, so it is filled several times."""
+        if not case or not self._is_ordinary(case) or not self.is_clear(case):
+            return False
+        if not isinstance(case, LargeCase) or not case.recipe:
+            return True
+        seeds = range(min(MOST_FILLINGS, ENOUGH_ROWS // len(case.rows)))
+        recipes = (structs.replace(case.recipe, seed=seed) for seed in seeds)
+        return all(self.is_clear(build_large(self.formula, self.capabilities, each)) for each in recipes)
+
+    def _is_ordinary(self, case: Case | None) -> bool:
         plain = case.at_rows(inputs=False) if isinstance(case, LargeCase) else case
-        return bool(
-            case and plain and self.formula.is_ordinary(plain, self.capabilities) and self.is_clear(case)
-        )
+        return bool(plain and self.formula.is_ordinary(plain, self.capabilities))
 
     def _with(self, **changes: Any) -> Case:
         if not isinstance(self.case, LargeCase):
