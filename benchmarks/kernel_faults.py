@@ -135,7 +135,7 @@ with Server([FRAMEWORKS["torch"].backend]) as server, tempfile.TemporaryDirector
             DTYPES if name == "right" else [DTYPES[([*FAULTS].index(name) + arguments.seed + 1) % 2]]
         ):
             others, said = other_rules(name, dtype), ours(name, dtype, arguments.seed, server, Path(scratch))
-            is_located = name in FAULTS and bool(re.search(FAULTS[name][1], said))
+            is_located = name in FAULTS and bool(re.search(FAULTS[name][1], said, re.IGNORECASE))
             marks = zip(("allclose", "flash", "ours", "located"), (*others, said, is_located), strict=True)
             print(f"{name}, {dtype}: {', '.join(rule for rule, mark in marks if mark) or 'passes'}")
             print(f"    {said}\n" * bool(said), end="", flush=True)
