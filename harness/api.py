@@ -54,13 +54,15 @@ def fuzz(
     save: PathLike | None = None,
     max_length: int | None = None,
     timeout: float | None = None,
+    reference: PathLike | None = None,
 ) -> Report:
     """Search for faults, as `harness fuzz` does. Counterexamples are saved only if `save` names a folder."""
     folder = Path(save) if save else None
     settings = FuzzSettings(
         strict, examples, seconds, seed, device, dtypes, folder, max_length=max_length, timeout=timeout
     )
-    return fuzz_target(read_target(_spelt(target), family), settings)
+    found = read_target(_spelt(target), family, None if reference is None else _spelt(reference))
+    return fuzz_target(found, settings)
 
 
 def replay(
@@ -91,6 +93,7 @@ def as_test(
     dtypes: Sequence[str] = (),
     max_length: int | None = None,
     timeout: float | None = None,
+    reference: PathLike | None = None,
 ) -> Callable[[str], None]:
     """A pytest test with one item for each check. Assign it to a name that starts with `test_`.
 
@@ -98,9 +101,10 @@ def as_test(
     """
     import pytest
 
-    text, home = _spelt(target), Path(sys._getframe(1).f_globals.get("__file__", "")).resolve().parent
-    beside = (home / text).is_file() or (home / text.rpartition(":")[0]).is_file()
-    found = read_target(str(home / text) if beside else text, family)
+    home = Path(sys._getframe(1).f_globals.get("__file__", "")).resolve().parent
+    found = read_target(
+        _beside(home, target), family, None if reference is None else _beside(home, reference)
+    )
     large = max_length != 0
     unbound = [*found.family.fuzzed, *(found.family.large_checks if large else ())]
     checks = found.family.checks_for(found.spec, graded=False, large=large) if found.spec else unbound
@@ -127,6 +131,12 @@ def as_test(
             pytest.skip(outcome.message)
 
     return pytest.mark.parametrize("check", [each.id for each in checks])(test_property)
+
+
+def _beside(home: Path, target: object) -> str:
+    text = _spelt(target)
+    is_there = (home / text).is_file() or (home / text.rpartition(":")[0]).is_file()
+    return str(home / text) if is_there else text
 
 
 def _spelt(target: object) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NoReturn
+from typing import NoReturn, Protocol
 
 import numpy as np
 
@@ -42,6 +42,18 @@ class NotApplicable(Exception):
     """The case has nothing for this check to look at. It does not count as a trial."""
 
 
+class Skipped(NotApplicable):
+    """The whole check does not apply, whatever its other trials showed. The message says why."""
+
+
+class OtherTruth(Protocol):
+    """Takes the place of the formula."""
+
+    def match(
+        self, ctx: "CheckContext", case: Case, seen: Results, keys: Iterable[Key], when: str = ""
+    ) -> None: ...
+
+
 @dataclass(frozen=True)
 class Rules:
     """How strictly a run is judged. The default is that of fuzzing."""
@@ -60,6 +72,7 @@ class Setup:
     expectation: Expectation
     rules: Rules
     calibrated: Calibrated | None = None  # the truth at real sizes, if it is not the formula
+    reference: OtherTruth | None = None  # the user's own
 
 
 class CheckContext:
@@ -71,12 +84,14 @@ class CheckContext:
         self.subject, self.expect, self.rules = setup.subject, setup.expectation, setup.rules
         self.calibrated = setup.calibrated or CalibratedFormula(setup.formula, self.capabilities.precision)
         self.compare = Comparer(self.capabilities, self.fail)
+        self.reference = setup.reference
+        self.last_request: Request = ONE_CALL
         self._last: tuple[Case, Results] | None = None
 
     def attempt(self, case: Case, request: Request = ONE_CALL) -> Observation:
         """A run that may end in an error."""
         seen = self.subject.run(case, request)
-        self._last = (case, seen.results)
+        self._last, self.last_request = (case, seen.results), request
         return seen
 
     def observe(self, case: Case, request: Request = ONE_CALL) -> Observation:
@@ -103,7 +118,11 @@ class CheckContext:
         self, case: Case, seen: Results, keys: Iterable[Key] | None = None, when: str = ""
     ) -> None:
         """By default, on every output."""
-        truth, keys = self.expect.truth(case), self.capabilities.outputs if keys is None else keys
+        keys = self.capabilities.outputs if keys is None else keys
+        if self.reference:
+            self.reference.match(self, case, seen, keys, when)
+            return
+        truth = self.expect.truth(case)
         self.compare.close({key: truth[key] for key in keys}, seen, when)
 
     def same(self, case: Case, first: Results, second: Results, when: str) -> None:

@@ -1,11 +1,13 @@
 """Everything about one kind of attention, gathered for the engine."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from harness.calling.binding import Binding
 from harness.calling.call_spec import CallSpec
+from harness.calling.further_names import with_further_names
 from harness.calling.subject import Subject
 from harness.properties.check import Check
 from harness.properties.checks.declared import DECLARED
@@ -14,6 +16,7 @@ from harness.properties.inputs.drawing import draw_recipes
 from harness.properties.reference import Reference
 from harness.properties.severity import with_severities
 from harness.properties.stage import Stage
+from harness.properties.user_reference.checks import against_reference
 from harness.spec import Capabilities, Case, Feature
 from harness.spec.formula import Formula
 
@@ -44,6 +47,14 @@ class Family:
     @property
     def reference_spec(self) -> CallSpec:
         return self.references[self.mutated[0]].spec
+
+    def for_binding(self, binding: Binding) -> "Family":
+        """With the options and arrays that only the binding's reference knows."""
+        if not binding.reference:
+            return self
+        formula = copy(self.formula)
+        formula.signature = with_further_names(formula.signature, binding)
+        return replace(self, builder=replace(self.builder, formula=formula))
 
     def subject_class_for(self, spec: CallSpec) -> str:
         return "harness.calling.contract_subject:ContractSubject" if spec.contract else self.subject_class
@@ -87,6 +98,9 @@ class Family:
         listed = (*self.fuzzed, *DECLARED, *self.large_checks)
         possible = (check for check in listed if Feature.CONTRACT not in check.needs)
         asked = [check for check in possible if not check.asked_by or getattr(binding, check.asked_by)]
+        if binding.reference:
+            is_known = not self.formula.signature.parameters or bool(binding.parameters)
+            asked = [against_reference(check, self.builder.ordinary, is_known) for check in asked]
         return with_severities(asked, binding.checks)
 
     def sample(self, check: Check, capabilities: Capabilities, count: int, seed: int = 0) -> list[Case]:

@@ -17,6 +17,7 @@ class Feature(Enum):
     """Something that a check may need of a subject. Its value says why the check is skipped without it."""
 
     ORACLE = "the binding has no [parameters] map, so the oracle cannot be run"
+    REFERENCE = "the run has no reference of the user's own"
     MASK = "the code takes no padding mask"
     HOLES = "the code takes lengths, and so only padding on the right"
     ADDITIVE_MASK = "the code takes no mask that is always additive"
@@ -70,6 +71,11 @@ class Capabilities:
 
     def __contains__(self, feature: Feature) -> bool:
         return feature in self.features
+
+    @property
+    def has_truth(self) -> bool:
+        """Whether results can be compared with the formula, or with the user's reference."""
+        return Feature.ORACLE in self or Feature.REFERENCE in self
 
     @property
     def differentiable(self) -> list[str]:

@@ -86,7 +86,7 @@ class LargeCase(Case):
 
     def judged_along(self, signature: Signature, key: Key) -> tuple[int, Array] | None:
         """The axis of a result of which only a sample is judged, and that sample."""
-        axes = signature.axes(key)
+        axes = signature.axes(key) if key in signature else ()
         if (axis := next((axis for axis in (QUERIES, SOURCE) if axis in axes), None)) is None:
             return None
         by_key = isinstance(key, Gradient) and axis == SOURCE

@@ -43,6 +43,13 @@ class Signature:
     comes_with: dict[str, str] = field(default_factory=dict)  # opt-in options that another one brings along
     without_gradient: tuple[str, ...] = ()  # outputs, such as a mask, that depend on no input's values
     variables: tuple[str, ...] = ()  # further names that get a value at each call
+    further: tuple[str, ...] = ()  # the inputs and options that only the user's reference knows
+
+    def __contains__(self, key: Key) -> bool:
+        """False for the gradient of a parameter that has no map."""
+        name = key.of if isinstance(key, Gradient) else key
+        groups = (self.inputs, self.parameters, self.constants, self.outputs, self.steps)
+        return any(name in group for group in groups)
 
     def axes(self, key: Key) -> Axes:
         name = key.of if isinstance(key, Gradient) else key

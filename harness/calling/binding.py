@@ -49,6 +49,7 @@ class Binding(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     call: list[Any]
     format: Annotated[int, msgspec.Meta(ge=1)] = FORMAT
     family: str = ""
+    reference: str = ""  # code that is the truth, in place of the family's formula
     returns: list[str] = []
     init: dict[str, Any] | list[Any] | None = None
     method: str = ""

@@ -230,7 +230,8 @@ def capabilities_of(spec: CallSpec, framework: Framework) -> Capabilities:
     autograd = has_gradients and framework.autograd and binding.backward is not False and not spec.backward
     constants = [entry for entry in spec.arrays if entry.name in signature.constants]
     features = {
-        Feature.ORACLE: spec.has_oracle,
+        Feature.ORACLE: spec.has_oracle and not binding.reference,
+        Feature.REFERENCE: binding.reference,
         Feature.MASK: MASK in arrays,
         Feature.HOLES: "lengths" not in spec.given,
         Feature.ADDITIVE_MASK: "additive_mask" in spec.given,

@@ -27,7 +27,7 @@ def from_autograd(
     # A weight that the oracle was not told of is no fault of the code, unless a contract lists them all.
     all_are_mapped = spec.has_oracle and not spec.contract and not spec.binding.setters
     for name in parameters.unmapped if all_are_mapped else ():
-        if name not in parameters.zeroed and theirs[name] is not None:
+        if name not in (*parameters.zeroed, *parameters.drawn) and theirs[name] is not None:
             raise BindingError(
                 "parameters",
                 f"the outputs depend on `{name}`, which is not mapped to any weight of the formula.",
@@ -36,7 +36,7 @@ def from_autograd(
             )
     passed = (entry for entry in tensors if tensors[entry] is not None and entry.name in spec.counted)
     leaves = {entry: backend.gradient(entry.name, tensors[entry]) for entry in passed}
-    return _summed(case, leaves) | parameters.gradients(case, theirs)
+    return _summed(case, leaves) | parameters.gradients(case, theirs) | parameters.further_gradients(theirs)
 
 
 def from_dict(
@@ -52,7 +52,7 @@ def from_dict(
             raise WrongReturn(f"the gradient of {name} has shape {shapes}")
     passed = (e for e in spec.arrays if e in spec.main.arguments or e.name in spec.signature.parameters)
     leaves = {entry: found.get(entry.name) for entry in passed if spec.is_differentiable(entry)}
-    return _summed(case, leaves) | parameters.gradients(case, found)
+    return _summed(case, leaves) | parameters.gradients(case, found) | parameters.further_gradients(found)
 
 
 def from_layer(spec: CallSpec, backend: Backend, module: Any, case: Case, returned: Any) -> dict[str, Array]:

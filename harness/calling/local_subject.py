@@ -1,9 +1,10 @@
 """Runs a case on code that is imported in this process."""
 
-from collections.abc import Mapping
-from contextlib import ExitStack, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, nullcontext
 from typing import Any
 
+import numpy as np
 from msgspec import structs
 
 from harness.calling import gradients
@@ -85,10 +86,12 @@ class LocalSubject(Caller):
             backend.backward([outputs[name] for name in upstream], list(upstream.values()))
             found = gradients.from_autograd(spec, backend, self.parameters, case, tensors)
         changed = self.tensors.changed(case, tensors, upstream) if request.watch else {}
-        return Observation(results_of(results, {n: found[n] for n in found if n in spec.counted}), changed)
+        counted = {n: found[n] for n in found if n in spec.counted or n not in spec.signature}
+        return Observation(results_of(results, counted), changed)
 
     def new_module(self, case: Case) -> Any:
-        self.module = self.constructed(self.spec.binding, self.scope(case))
+        with self._same_draws() if self.spec.binding.reference else nullcontext():
+            self.module = self.constructed(self.spec.binding, self.scope(case))
         if self.backend.prepare(self.module, case.dtype) or self.spec.binding.lazy:
             self.forward(case, ONE_CALL, self.tensors.arguments(case))
         return self.module if self.mode.switch(self.module) else self.new_module(case)
@@ -149,6 +152,18 @@ class LocalSubject(Caller):
         """A result, in the family's layout."""
         read = self.backend.plain_array if entry.name in self.spec.constant else self.backend.array
         return entry.layout.to_ours(label, read(label, value), case.sizes)
+
+    @contextmanager
+    def _same_draws(self) -> Iterator[None]:
+        """The code and its reference get the same buffers, such as random features. Calls draw afresh."""
+        later = np.random.randint(2**31)
+        np.random.seed(0)
+        self.backend.generator(0)
+        try:
+            yield
+        finally:
+            np.random.seed(later)
+            self.backend.generator(later)
 
     def _start(self, case: Case) -> None:
         self.module, self._built_from = self.new_module(case), None

@@ -1,5 +1,6 @@
 """Writes a case's parameters into a module, through the binding's map, and reads their gradients."""
 
+import zlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -35,9 +36,17 @@ class Parameters:
             n for n, held in self.held.items() if id(held) not in mapped and not self._is_a_mask(held)
         ]
         self.zeroed = [name for name in self.unmapped if is_bias(name) or name in biases]
+        self.drawn: list[str] = []  # alike in the code and in the user's reference
+        if spec.binding.reference:
+            layers_mapped = {path.name.rpartition(".")[0] for path in spec.parameters.values()}
+            self.zeroed = [n for n in self.zeroed if n in biases or n.rpartition(".")[0] in layers_mapped]
+            self.drawn = [name for name in self.unmapped if name not in self.zeroed]
 
     def load(self, case: Case, scale: float = 1.0) -> None:
-        values = self._mapped_values(case) if self._spec.has_oracle else self._drawn_values(case, scale)
+        if self._spec.binding.reference:
+            values = self._mapped_values(case) | {n: self._drawn_by_name(case, n, scale) for n in self.drawn}
+        else:
+            values = self._mapped_values(case) if self._spec.has_oracle else self._drawn_values(case, scale)
         # Writing the same values again would hide a call that had changed them.
         if not self._loaded or not all(np.array_equal(values[name], a) for name, a in self._loaded.items()):
             self._backend.assign(self._module, values, self.held, case.dtype)
@@ -49,6 +58,11 @@ class Parameters:
             for name, path in self._spec.parameters.items()
             if (gradient := by_their_name.get(path.name)) is not None
         }
+
+    def further_gradients(self, by_their_name: Mapping[str, Array | None]) -> dict[str, Array]:
+        """Of those that were drawn, for the reference to judge. Quotes keep their names from ours."""
+        counted = self.drawn if self._spec.binding.gradients == "all" else ()
+        return {f"`{name}`": found for name in counted if (found := by_their_name.get(name)) is not None}
 
     def _is_a_mask(self, tensor: Any) -> bool:
         """A module may keep its causal mask among its parameters, often under the name `bias`."""
@@ -80,6 +94,13 @@ class Parameters:
             shape = tuple(self.held[name].shape)
             values[name] = rounded(draw.standard_normal(shape) * scale / max(shape or [1]) ** 0.5, case.dtype)
         return values
+
+    def _drawn_by_name(self, case: Case, name: str, scale: float) -> Array:
+        """The same numbers in every dtype, and in whatever order a module lists its parameters."""
+        shape = tuple(self.held[name].shape)
+        values = np.random.default_rng([case.seed, zlib.crc32(name.encode())]).standard_normal(shape)
+        values = values * scale * (shape[-1] ** -0.5 if len(shape) > 1 else 0.5)
+        return rounded(rounded(values, "float16"), "bfloat16")
 
     def _mapped_values(self, case: Case) -> dict[str, Array]:
         values = {name: np.zeros(tuple(self.held[name].shape)) for name in self.zeroed}

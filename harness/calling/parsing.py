@@ -120,12 +120,16 @@ def _options(spec: CallSpec, axes: set[str]) -> dict[str, tuple[Scalar, ...]]:
         if not options[name] or (len(options[name]) > 1 and name not in passed):
             raise BindingError(key, "give one value, or pass the option in `init` or `call`.")
         is_numeric = not all(isinstance(choice, str | bool) for choice in choices[name])
-        for item in options[name]:
+        for item in options[name] if name not in signature.further else ():
             if is_numeric and isinstance(item, str):
                 _names_of(key, item, axes, signature)
             elif not is_numeric and item not in choices[name]:
                 valid = [str(choice).lower() for choice in choices[name]]
                 raise BindingError(key, f"it cannot be {item!r}. {nearest(str(item), valid)}")
+    for name in (name for name in signature.further if name in declared and name not in passed):
+        family_options = [each for each in choices if each not in signature.further]
+        advice = f"Pass it in `init` or `call`. {nearest(name, family_options)}"
+        raise BindingError("options", f"`{name}` is no option of the family, and is not passed. {advice}")
     return options
 
 

@@ -106,7 +106,11 @@ def check_terms(spec: CallSpec) -> None:
         check_refusal(spec, refusal)
     if binding.methods and not spec.has_oracle:
         raise BindingError("methods", "they are compared with the formula, so map the [parameters].")
-    if binding.padded_queries == "unjudged" and not spec.has_oracle and "keys" in spec.given:
+    if (
+        binding.padded_queries == "unjudged"
+        and not (spec.has_oracle or binding.reference)
+        and "keys" in spec.given
+    ):
         raise BindingError("padded_queries", "for code that takes its keys apart, map the [parameters].")
 
 

@@ -13,6 +13,9 @@ _DTYPE = click.Choice(["float32", "float64", "float16", "bfloat16"])
 @click.command("fuzz", cls=reporting.ReportingCommand)
 @click.argument("target")
 @options.family
+@click.option(
+    "--reference", metavar="CODE", help="Take this code as the truth: file.py:Name, called like TARGET."
+)
 @click.option("--strict", is_flag=True, help="Fail on hazards too.")
 @click.option(
     "--examples", type=click.IntRange(1), metavar="N", help="The most examples for a check.  [default: 40]"
@@ -41,13 +44,15 @@ _DTYPE = click.Choice(["float32", "float64", "float16", "bfloat16"])
     help="Where to save them.",
 )
 @reporting.report_files
-def command(target: str, family_name: str | None, files: reporting.ReportFiles, **settings: Any) -> int:
+def command(
+    target: str, family_name: str | None, reference: str | None, files: reporting.ReportFiles, **settings: Any
+) -> int:
     """Search for faults in TARGET: file.py, file.py:Name, module:Name or a binding file."""
     with Server([SUBJECT_WORKER]) as server:  # it warms up while we import
         from harness.fuzzing.run import FuzzSettings, fuzz_target
         from harness.fuzzing.target import read_target
 
-        found = read_target(target, family_name)
+        found = read_target(target, family_name, reference)
         report = fuzz_target(found, FuzzSettings(**settings), _progress, server, _notify)
     return reporting.deliver(report, files)
 

@@ -21,7 +21,8 @@ def command(file: Path, target: str | None, test_file: Path | None, timeout: flo
 
     saved = read_counterexample(file).located_in(file.parent)
     if target:
-        target = str(Path(target).resolve()) if saved.graded else read_target(target, saved.family).absolute
+        found = None if saved.graded else read_target(target, saved.family, saved.reference)
+        target = found.absolute if found else str(Path(target).resolve())
     target = target or saved.target
     report = replay_on(saved, target, timeout)
     if test_file:

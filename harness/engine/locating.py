@@ -48,7 +48,7 @@ def located(runner: Runner, outcome: CheckOutcome, smallest: Case, violation: Vi
         return ""
     found: list[str] = []
     with np.errstate(all="ignore"):
-        if not violation.error and not runner.calibrated:  # which is set when the truth is not the formula
+        if not violation.error and not runner.reference:  # these go by the formula
             with suppress(*_NO_ANSWER):
                 found += _what(runner, outcome, smallest, violation)
         is_clear = partial(_is_clear, runner, outcome.check)

@@ -11,7 +11,15 @@ import numpy as np
 from harness.calling.subject import Subject
 from harness.engine.call_timer import CallTimer
 from harness.properties.check import Check
-from harness.properties.context import CheckContext, Inconclusive, NotApplicable, Rules, Setup, Violation
+from harness.properties.context import (
+    CheckContext,
+    Inconclusive,
+    NotApplicable,
+    Rules,
+    Setup,
+    Skipped,
+    Violation,
+)
 from harness.properties.expectations.oracle_cache import OracleCache
 from harness.properties.expectations.worst_case import WorstCaseBound
 from harness.properties.padded_queries import RealQueriesOnly, fed_at_real_queries
@@ -142,10 +150,11 @@ def _severity(runner: Runner, check: Check) -> str:
 
 def _try(runner: Runner, outcome: CheckOutcome, search: CaseSource, backward_runs: bool) -> None:
     check, doubts, telling = outcome.check, [], False
+    excuse, is_skipped = "no input that the code allows has anything for it to check", False
 
     def attempt(case: Case) -> float:
-        nonlocal telling
-        if outcome.ended:
+        nonlocal telling, excuse, is_skipped
+        if outcome.ended or is_skipped:
             return np.inf
         case = case.forward_only() if check.inputs.gradients == "also" and not backward_runs else case
         ctx = CheckContext(runner)
@@ -155,7 +164,8 @@ def _try(runner: Runner, outcome: CheckOutcome, search: CaseSource, backward_run
         try:
             with np.errstate(all="ignore"):
                 check.test(ctx, fed_at_real_queries(runner.capabilities, case))
-        except NotApplicable:
+        except NotApplicable as why:
+            excuse, is_skipped = str(why) or excuse, isinstance(why, Skipped)
             outcome.trials, outcome.longest = outcome.trials - 1, longest
             outcome.drawn[settings] -= 1
         except Inconclusive as doubt:
@@ -181,6 +191,8 @@ def _try(runner: Runner, outcome: CheckOutcome, search: CaseSource, backward_run
 
     search(check, attempt)
     hazard = _severity(runner, check) == "hazard"
+    if is_skipped:
+        outcome.trials, outcome.failures, outcome.passes, outcome.worst = 0, [], [], 0.0
     if outcome.ended:
         timed_out = outcome.ended[1].kind == "timeout"
         hazard = hazard and outcome.ended[1].kind != "device"
@@ -190,8 +202,7 @@ def _try(runner: Runner, outcome: CheckOutcome, search: CaseSource, backward_run
         raised = first.error and first.error.kind == "raised"
         outcome.status = "hazard" if hazard or first.hazard else "crashed" if raised else "failed"
     elif not outcome.trials:
-        outcome.status = "skipped"
-        outcome.reason = "no input that the code allows has anything for it to check"
+        outcome.status, outcome.reason = "skipped", excuse
     elif doubts or not telling:
         outcome.status = "inconclusive"
         outcome.reason = doubts[0] if doubts else "in this dtype the error bound could hide a fault"

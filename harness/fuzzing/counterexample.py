@@ -21,7 +21,9 @@ from harness.reports.model import Number, ReportData
 from harness.spec import Array, Case, Scalar
 from harness.spec.large_case import LargeCase, LargeRecipe
 
-FORMAT = 2  # has `recipe`. A file without one is still written as 1, which older releases read
+FORMAT = (
+    2  # has `recipe` or `reference`. A file with neither is still written as 1, which older releases read
+)
 MAX_BYTES = 20_000_000
 _Kind = Literal["float", "int", "bool"]
 _UPSTREAM = "upstream:"  # starts the name of a gradient that is fed into an output
@@ -37,6 +39,7 @@ class Origin:
     device: str = "cpu"
     assignment: str = ""  # an absolute path, or a built-in name
     part: str = ""
+    reference: str | None = None  # the user's own, if that was the truth
 
 
 class StoredArray(msgspec.Struct):
@@ -71,6 +74,7 @@ class Counterexample(msgspec.Struct):
     assignment: str = ""  # like `target`; by default, the built-in one that is named after the family
     part: str = ""
     recipe: LargeRecipe | None = None  # of a large case, in place of its arrays
+    reference: str | None = None  # like `target`: the user's own, if that was the truth
 
     def case(self) -> Case:
         arrays = {name: stored.array() for name, stored in self.arrays.items()}
@@ -80,7 +84,8 @@ class Counterexample(msgspec.Struct):
     def located_in(self, folder: Path) -> Self:
         """With absolute paths, if it was saved in `folder`."""
         target, assignment = (_located(each, folder) for each in (self.target, self.assignment))
-        return msgspec.structs.replace(self, target=target, assignment=assignment)
+        reference = self.reference and _located(self.reference, folder)
+        return msgspec.structs.replace(self, target=target, assignment=assignment, reference=reference)
 
     def text(self) -> str:
         """JSON with an array to a line."""
@@ -98,10 +103,15 @@ def save_counterexamples(folder: Path, report: ReportData, cases: Mapping[str, C
         fields = {name: getattr(case, name) for name in ("sizes", "options", "dtype", "seed")} | vars(origin)
         fields |= {"target": relocated(origin.target, folder), "variant": case.scenario}
         fields |= {"assignment": relocated(origin.assignment, folder)}
+        fields |= {"reference": origin.reference and relocated(origin.reference, folder)}
         fields |= {"flavour": report.flavour, "arrays": {name: _stored(a) for name, a in arrays.items()}}
         fields |= {"arrays": {}, "recipe": case.recipe} if isinstance(case, LargeCase) else {}
         text = Counterexample(
-            FORMAT if "recipe" in fields else 1, report.family, result.id, result.message, **fields
+            FORMAT if "recipe" in fields or origin.reference else 1,
+            report.family,
+            result.id,
+            result.message,
+            **fields,
         ).text()
         stem = re.sub(r"\W+", "-", Path(report.subject.partition(":")[0]).stem)[:40]
         path = folder / f"{stem}-{result.id}-{hashlib.sha256(text.encode()).hexdigest()[:6]}.json"

@@ -26,5 +26,6 @@ def test_{name}():
 def regression_test(saved: Counterexample, target: str, file: Path) -> str:
     """In JSON a quote inside text is escaped, so no text can end the string early."""
     target, assignment = (relocated(each, file.parent) for each in (target, saved.assignment))
-    text = msgspec.structs.replace(saved, target=target, assignment=assignment).text()
+    reference = saved.reference and relocated(saved.reference, file.parent)
+    text = msgspec.structs.replace(saved, target=target, assignment=assignment, reference=reference).text()
     return _TEMPLATE.format(check=saved.check, text=text, name=saved.check.replace("-", "_"))

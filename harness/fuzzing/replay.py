@@ -15,6 +15,7 @@ from harness.fuzzing.adapting import adapted
 from harness.fuzzing.counterexample import Counterexample
 from harness.fuzzing.session import open_session, timer_for
 from harness.fuzzing.target import read_target
+from harness.fuzzing.user_reference import load_reference
 from harness.fuzzing.window_convention import with_window_alone
 from harness.grading.assignment import Assignment, load_assignment
 from harness.grading.code.grading import locate_in
@@ -70,14 +71,17 @@ def replay_on(saved: Counterexample, target: str, timeout: float | None = None) 
 
 @contextmanager
 def _fuzzed(saved: Counterexample, target: str, family: Family, timeout: float | None) -> Iterator[_Loaded]:
-    with open_session(read_target(target, family.name), saved.device, timer=timer_for(timeout)) as session:
+    found = read_target(target, family.name, saved.reference)
+    with open_session(found, saved.device, timer=timer_for(timeout)) as session:
         runner = session.runner(spec := session.spec())
         if saved.dtype not in runner.capabilities.dtypes:
             runner = session.runner(spec, [*runner.capabilities.dtypes, saved.dtype])
         if adapted(session, spec, runner.capabilities.dtypes).runner.capabilities.tf32:
             runner = session.runner(spec, capabilities=replace(runner.capabilities, tf32=True))
         runner, _ = with_window_alone(family, runner, spec)
-        yield runner, session.locate, family.checks_for(spec, graded=False, large=True)
+        if own := load_reference(session, runner, spec):
+            runner = own.judging(runner)
+        yield runner, session.locate, found.family.checks_for(spec, graded=False, large=True)
 
 
 @contextmanager

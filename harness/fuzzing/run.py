@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from harness.base.errors import UsageError
@@ -23,6 +24,7 @@ from harness.fuzzing.counterexample import Origin, save_counterexamples
 from harness.fuzzing.not_tested import never_drawn
 from harness.fuzzing.session import open_session, timer_for
 from harness.fuzzing.target import Target
+from harness.fuzzing.user_reference import load_reference
 from harness.mutants.catalogue import load_catalogue
 from harness.properties.check import Check
 from harness.properties.checks import values
@@ -76,7 +78,8 @@ def fuzz_target(
         checks = family.checks_for(spec, graded=False, large=settings.max_length != 0)
         progress(0, len(checks), f"seed {seed}")
         run = adapted(session, spec, settings.dtypes)
-        runner = run.runner
+        own = load_reference(session, run.runner, spec, settings.max_length)
+        runner = own.judging(run.runner) if own else run.runner
         reach = Reach(runner.subject, family.formula, runner.capabilities, settings.max_length)
         runner = replace(runner, subject=reach)
         remarks = require_a_fit(session, runner, spec) if target.spec else {}
@@ -90,9 +93,15 @@ def fuzz_target(
         run.claim_fault(outcomes)
         reruns = _rerun(family, runner, outcomes, settings)
         small = [outcome for outcome in outcomes if not outcome.check.inputs.large]
-        remarks |= both_causes(session, runner, spec, small) if target.spec else {}
+        if own:
+            own.stop_searching()
+        elif target.spec:  # a mistake in a binding would mislead its reference too
+            remarks |= both_causes(session, runner, spec, small)
         with ReferencePool(load_catalogue(family), session.server) as references:
-            findings = findings_of(runner, references, outcomes, session.locate, session.worker.close)
+            name_more = partial(own.pitfalls, references) if own else None
+            findings = findings_of(
+                runner, references, outcomes, session.locate, session.worker.close, name_more
+            )
     for result in findings.checks:
         if result.id in remarks and has_own_cause(result):
             result.message = f"{sentence(result.message)} {remarks[result.id]}"
@@ -122,6 +131,9 @@ def fuzz_target(
         ],
         precision=precision_of(outcomes),
     )
+    if own:
+        report.notes += own.notes()
+        report.not_tested += own.not_tested()
     if not report.passed and not spec.contract and not target.spec and not any(map(_crashed, outcomes)):
         report.notes.append(
             f"With no binding, the code was called as {json.dumps(spec.binding.call)}, on all that this "
@@ -129,7 +141,9 @@ def fuzz_target(
             f"in a binding: `harness bind {target.shown} --family {family.name}` drafts one."
         )
     if settings.save:
-        origin = Origin(target.absolute, device=settings.device)
+        origin = Origin(
+            target.absolute, device=settings.device, reference=own.session.target.absolute if own else None
+        )
         save_counterexamples(settings.save, report, findings.counterexamples, origin)
     report.seconds = round(time.monotonic() - started, 2)
     return report

@@ -50,14 +50,17 @@ def open_session(
 ) -> Iterator["Session"]:
     """The code is the user's own, so it is not confined."""
     timer = timer or CallTimer(LIMITS.seconds)
+    its_timer = CallTimer(timer.seconds, lambda notice: timer.notify(f"the reference: {notice}"))
     with (
         nullcontext(warm) if warm else Server([SUBJECT_WORKER]) as server,
         SubjectWorker(server, LIMITS, confined=False, budgeted=False, timer=timer) as worker,
+        SubjectWorker(server, LIMITS, confined=False, budgeted=False, timer=its_timer) as apart,
     ):
         family = target.family
         classes = family.subject_class, family.subject_class_for(family.reference_spec)
         worker.preload([name.partition(":")[0] for name in classes])
-        yield Session(target, server, worker, device)
+        reference = Session(target.reference, server, apart, device) if target.reference else None
+        yield Session(target, server, worker, device, reference)
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,7 @@ class Session:
     server: Server
     worker: SubjectWorker
     device: str
+    reference: "Session | None" = None  # the user's own, in a process of its own
 
     @cached_property
     def code(self) -> CodeSummary:
@@ -101,10 +105,12 @@ class Session:
             raise UsageError(f"--device is for {able}, and this code uses {found.framework}. Leave it out.")
         if target.spec:
             return target.spec
-        if (contract := family.reference_spec.contract) and set(contract.recognised_by) <= set(found.methods):
+        contract, reference = family.reference_spec.contract, target.reference
+        if contract and not reference and set(contract.recognised_by) <= set(found.methods):
             return family.reference_spec
         required = {each.name: each.required for each in found.call}
         if family.convention and not found.is_class and (binding := family.convention(found.name, required)):
+            binding.reference = reference.shown if reference else ""
             return parse_binding(binding, family.formula.signature)
         raise UsageError(
             f"{target.shown} follows no calling convention that `{family.name}` knows, so it needs a "
@@ -121,12 +127,15 @@ class Session:
         possible = (*framework.dtypes, *framework.further_dtypes)
         for dtype in (dtype for dtype in capabilities.dtypes if dtype not in possible):
             raise UsageError(f"{framework.name} code cannot be run in `{dtype}`. {nearest(dtype, possible)}")
-        spec = replace(spec, binding=msgspec.structs.replace(spec.binding, target=self.code.name))
-        code, subject_class = self.target.location, family.subject_class_for(spec)
-        load = Load(code, framework.name, spec, subject_class, device=self.device, fill_unwritten=True)
-        subject = _TrustedBinding(self.worker.subject(load), self.target.shown, self.explained)
+        subject = _TrustedBinding(self.subject(spec), self.target.shown, self.explained)
         runner = Runner.bounded(OracleCache(family.formula), capabilities, subject, Rules())
         return replace(runner, timer=self.worker.timer)
+
+    def subject(self, spec: CallSpec) -> Subject:
+        spec = replace(spec, binding=msgspec.structs.replace(spec.binding, target=self.code.name))
+        code, subject_class = self.target.location, self.target.family.subject_class_for(spec)
+        load = Load(code, self.framework.name, spec, subject_class, device=self.device, fill_unwritten=True)
+        return self.worker.subject(load)
 
     def locate(self, stack: Sequence[tuple[str, int, str]]) -> Location | None:
         """The innermost line of the user's own."""

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from msgspec import structs
+
 from harness.base.errors import UsageError
 from harness.base.text import read_text
 from harness.base.toml_file import read_toml
@@ -16,6 +18,7 @@ from harness.grading.assignment_folder import reference_part
 from harness.properties.families import load_family
 from harness.properties.family import Family
 
+WITH_A_REFERENCE = "sdpa"  # the family of code that has a reference and no binding
 _DOTTED = re.compile(r"[^\W\d]\w*(\.\w+)*")
 
 
@@ -29,14 +32,16 @@ class Target:
     name: str  # of the class or function; may be empty
     spec: CallSpec | None
     absolute: str  # the same target, from any folder
+    reference: "Target | None" = None  # the user's own, which is called by the same binding
 
 
-def read_target(text: str, family_name: str | None = None) -> Target:
+def read_target(text: str, family_name: str | None = None, reference: str | None = None) -> Target:
+    """`reference` takes the place of the binding's."""
     path = Path(text)
     if not _is_binding(path):
-        family = load_family(family_name)
+        family = load_family(family_name or (WITH_A_REFERENCE if reference else None))
         where, name, absolute = _code_at(text, Path.cwd(), family, "")
-        return Target(text, family, where, name, None, absolute)
+        return Target(text, family, where, name, None, absolute, _reference(reference, Path.cwd(), family))
     binding = read_toml(path, Binding, FORMAT)
     if binding.confirm:
         guesses = "".join(f"\n  - {guess}" for guess in binding.confirm)
@@ -48,8 +53,10 @@ def read_target(text: str, family_name: str | None = None) -> Target:
         raise UsageError(
             f"{path} is a binding for `{binding.family}`, not `{family_name}`. Leave out --family."
         )
+    home = Path.cwd() if reference else path.resolve().parent
+    binding = structs.replace(binding, reference=reference or binding.reference)
     try:
-        family = load_family(binding.family or family_name)
+        family = load_family(binding.family or family_name).for_binding(binding)
         spec = parse_binding(binding, family.formula.signature)
         family.checks_for(spec, graded=False)
     except (BindingError, UsageError) as error:
@@ -59,7 +66,19 @@ def read_target(text: str, family_name: str | None = None) -> Target:
         raise UsageError(
             f'{path}: `target` must name a class or function, as in "{binding.target}:Attention".'
         )
-    return Target(text, family, where, name, spec, str(path.resolve()))
+    truth = _reference(binding.reference, home, family, spec)
+    return Target(text, family, where, name, spec, str(path.resolve()), truth)
+
+
+def _reference(text: str | None, base: Path, family: Family, spec: CallSpec | None = None) -> Target | None:
+    if not text:
+        return None
+    if _is_binding(base / text):
+        raise UsageError(
+            f"The reference is called like the target, so name its code, not the binding {text}."
+        )
+    where, name, absolute = _code_at(text, base, family, "The reference ")
+    return Target(text, family, where, name, spec, absolute)
 
 
 def _is_binding(path: Path) -> bool:

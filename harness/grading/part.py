@@ -79,6 +79,11 @@ def read_part(keys: PartKeys, solution: Solution | None, layout: SubmissionLayou
     if binding.confirm:
         guesses = "".join(f"\n  - {guess}" for guess in binding.confirm)
         raise UsageError(f"{path} is still a draft. Check each guess, then delete `confirm`:{guesses}")
+    if binding.reference:
+        raise UsageError(
+            f"{path} has a `reference`, which only `fuzz` takes. A grade is judged by the family's formula, "
+            "so delete that key, or run `harness fuzz` on each submission."
+        )
     try:
         family = load_family(binding.family)
         home, _, name = binding.target.strip().rpartition(":")

@@ -10,7 +10,7 @@ from harness.calling.subject import Forward, Method, Refused
 from harness.properties.check import check
 from harness.properties.context import CheckContext, NotApplicable, Violation, without_nan
 from harness.properties.inputs.recipe import SMALL, SMALL_SHAPES
-from harness.spec import Case, Feature, rounded
+from harness.spec import Case, rounded
 
 
 @check(
@@ -38,7 +38,7 @@ def optional(ctx: CheckContext, case: Case) -> None:
         if seen.error:
             ctx.run(bare)  # if this fails too, it is not for lack of the argument
             raise Violation(seen.error.message, bare, error=seen.error, when=when, hint=optional.hint)
-        if Feature.ORACLE in ctx.capabilities:
+        if ctx.capabilities.has_truth:
             ctx.match_oracle(bare, seen.results, ctx.capabilities.result_keys(bare), when)
         else:
             ctx.compare.close(ctx.baseline(bare), without_nan(ctx.run(bare, request)), when)

@@ -14,6 +14,9 @@ from harness.spec.precision import BEYOND_SINGLE
 
 def _right_in_its_dtype(ctx: CheckContext, case: Case, when: str) -> Results:
     """Without an oracle, the code's own result in its main dtype stands in."""
+    if ctx.reference:
+        ctx.match_oracle(case, seen := ctx.run(case), ctx.capabilities.result_keys(case), when)
+        return seen
     if Feature.ORACLE in ctx.capabilities:
         expected = {name: ctx.expect.truth(case)[name] for name in ctx.capabilities.result_keys(case)}
     else:

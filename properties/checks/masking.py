@@ -149,7 +149,7 @@ def empty_row(ctx: CheckContext, case: Case) -> None:
         expected = ctx.expect.rerun_bounds(clean, ctx.run(clean))
         ctx.compare.close(expected, ctx.run(case), "an empty row reads padding: ")
     ctx.compare.finite(seen, "an empty row poisons the backward pass: ")
-    for name in ctx.signature.inputs:
+    for name in (name for name in ctx.signature.inputs if name not in ctx.signature.further):
         if Gradient(name) in seen and not ctx.formula.bypasses_the_read(name, ctx.capabilities):
             ctx.compare.zero(Gradient(name), seen[Gradient(name)], rows(name), "for an empty row, ")
 

@@ -120,7 +120,7 @@ def match_rows(
     wrong = int((by_row > 1).sum())
     extent = f"{wrong} of {by_row.size} sampled rows are wrong"
     extent = extent if wrong else "No row proves it alone, but this head's rows are off together"
-    ctx.fail(f"{_row_name(ctx, key, got, index)} {how}. {extent}", key, truth[at], rows[at])
+    ctx.fail(f"{row_name(ctx, key, got, index)} {how}. {extent}", key, truth[at], rows[at])
 
 
 def _look_at_every_row(ctx: CheckContext, case: LargeCase, key: Key, peaks: Mapping[Key, Array]) -> None:
@@ -138,13 +138,13 @@ def _look_at_every_row(ctx: CheckContext, case: LargeCase, key: Key, peaks: Mapp
             wrong, why = peak == 0, "is all zeros, though it has keys to read"
     if wrong.any():
         at = np.unravel_index(wrong.argmax(), wrong.shape)
-        name = _row_name(ctx, key, peak[..., None], [int(n) for n in at])
+        name = row_name(ctx, key, peak[..., None], [int(n) for n in at])
         ctx.fail(
             f"{name} {why}, as {int(wrong.sum())} of {wrong.size} rows are", key, got=peak[at].reshape(1)
         )
 
 
-def _row_name(ctx: CheckContext, key: Key, array: Array, index: list[int]) -> str:
+def row_name(ctx: CheckContext, key: Key, array: Array, index: list[int]) -> str:
     shown = shown_axes(ctx.capabilities, key, array)
     place = ", ".join(f"{axis}={index[at]}" for at, axis in shown if at < len(index) and array.ndim > 1)
     return label(ctx.capabilities, key) + f" at {place}" * bool(place)

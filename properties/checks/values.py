@@ -53,6 +53,9 @@ def formula(ctx: CheckContext, case: Case) -> None:
 )
 def large_scores(ctx: CheckContext, case: Case) -> None:
     seen = ctx.run(case, Forward(parameter_scale=UNMAPPED_SCALE))
+    if ctx.reference:  # which may overflow too
+        ctx.match_oracle(case, seen, ctx.capabilities.result_keys(case))
+        return
     if Feature.ORACLE in ctx.capabilities:
         ctx.match_oracle(case, seen)
     elif WEIGHTS in seen:

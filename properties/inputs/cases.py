@@ -66,7 +66,7 @@ def padding_of(formula: Formula, case: Case, name: str) -> Array | None:
     """Where an array of the case, or an output, belongs to a padded position; None if nowhere."""
     axes = formula.signature.axes(name)
     along = [axis for axis in formula.source_axes(case) if axis in axes]
-    if not along or MASK not in case.arrays:
+    if not along or "B" not in axes or MASK not in case.arrays:
         return None
     padding = formula.signature.spread(~case.arrays[MASK], ("B", along[-1]), axes)
     return np.broadcast_to(padding, formula.signature.shape(name, case.sizes))

@@ -154,7 +154,7 @@ def choose_recipe(
         lengths=_lengths(draw, drawn[BATCH], drawn[SOURCE], wanted.rows) if is_masked else [],
         seed=draw.seed(),
         placement=choose(wanted.placements, 2),
-        regime=choose(regimes, 1) if Feature.ORACLE in capabilities else "unit",
+        regime=choose(regimes, 1) if capabilities.has_truth else "unit",
         garbage=choose(wanted.garbage, 1),
         options=options,
         dtype=choose(wanted.dtypes_for(capabilities), 1),

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from harness.spec import Capabilities, Case, Scalar
+from harness.spec import Capabilities, Case, Feature, Scalar
 from harness.spec.block import Random, Sizes
 from harness.spec.formula import Formula
 from harness.spec.large_case import LargeRecipe
@@ -154,6 +154,7 @@ def _within_budget(capabilities: Capabilities, sizes: Sizes, random: Random) -> 
         longest = max(now[SOURCE], now.get(QUERIES, 0))
         keys, pairs = now[BATCH] * now["H"] * longest, prod(now[axis] for axis in signature.largest)
         most = MOST_PAIRS if longest >= USUAL_POWER - 1 else MOST_PAIRS_WHEN_SHORT
+        most //= 2 if Feature.REFERENCE in capabilities else 1  # it holds all its scores, in float64
         spare = [a for a, role in signature.roles.items() if role in ("batch", "heads") and sizes[a] > 1]
         spare = [axis for axis in spare if capabilities.is_free(axis) and not capabilities.choices(axis)]
         if not spare or (pairs <= most and keys <= MOST_KEYS and keys * now["D"] <= MOST_ELEMENTS):
