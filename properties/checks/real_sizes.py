@@ -93,7 +93,8 @@ def match_rows(
     rows = np.zeros(truth.shape) if got is None else got.reshape(truth.shape)
     by_row, by_head = allowance.row_shares(rows), allowance.head_shares(rows)
     share = float(max(by_row.max(), by_head.max()))
-    if share <= 1 or (got is not None and is_only_rounding(ctx, case, key, allowance, rows)):
+    by_formula = got is not None and not ctx.reference
+    if share <= 1 or (by_formula and is_only_rounding(ctx, case, key, allowance, rows)):
         ctx.compare.worst = max(ctx.compare.worst, min(share, 1) * RADII_ALLOWED)
         if figure := allowance.beside_a_kernel(rows):
             ctx.compare.precision.append((case.dtype, isinstance(key, Gradient), figure))

@@ -18,6 +18,9 @@ STRETCH = 4.0
 OPERATIONS = 16  # float32 roundings, for an exp, a division and the like. A sum adds the root of its length
 PAIRS, LARGE_PAIRS = (1, 2, 3), (1, 1, 2)  # of opposite perturbations, in each further round
 MOST_OWN_ERROR = 8.0  # times what perturbations give. Beyond it the reference's own rounding proves nothing
+# One row may hang on the rounding of a large intermediate, such as a score less log(S). No input shows that,
+# nor does a reference that widens its inputs. Many rows together get no such margin.
+ONE_ROW_IN_HALF = 3.0
 _ROW_GAINS = 4  # of a compact array
 _NEAR_ZERO = 2.0**-12  # times a step, by which a zero moves
 
@@ -66,7 +69,10 @@ class Measurement:
         error = np.maximum(error, own if trusting else np.minimum(own, MOST_OWN_ERROR * error))
         # In a small case the rows share their few roundings.
         is_sampled = isinstance(self.case, LargeCase) and self._along(key)
-        return RowAllowance(truth, error, own, queries=truth.shape[-2] if is_sampled else 1)
+        is_half = self.case.dtype in HALF_DTYPES
+        if not is_sampled:
+            return RowAllowance(truth, error * (ONE_ROW_IN_HALF if is_half else 1), own)
+        return RowAllowance(truth, error, own, ONE_ROW_IN_HALF**-2 if is_half else 1.0, truth.shape[-2])
 
     def _perturb(self) -> None:
         """float32 is exact beside half precision, and quicker."""

@@ -26,6 +26,7 @@ ILL_CONDITIONED = 32  # roundings of a result, for one rounding of the inputs
 FEW_PAIRS = 1 << 20  # of a query and a key: a run in half precision is then cheap on any CPU
 _NUDGE, _NUDGES = 2.0**-6, 3  # enough to change every rounding, and little else
 _REPEATED = (0.4, 2.5)  # the share of a fault's error that comes again after a nudge
+_JUMP = 8  # roundings of a row, for one of the inputs
 _SUSPECT_ROWS = 4
 
 
@@ -68,7 +69,11 @@ class ReferenceJudge:
             if (share := allowances[key].share(got[key])) <= 1:
                 self._count(ctx, measured, key, allowances[key], got[key])
                 ctx.compare.worst = max(ctx.compare.worst, share * RADII_ALLOWED)
-            elif not self._is_as_coarse(ctx, measured, key, got[key]):
+            elif self._is_as_coarse(measured, key, got[key]) or (
+                key in seen and self._is_noise(ctx, measured, key, got[key])
+            ):
+                ctx.compare.inconclusive += 1
+            else:
                 self._fail(ctx, measured, key, seen, when)
 
     def look_at_every_row(self, ctx: CheckContext, measured: Measurement, seen: Observation) -> list[int]:
@@ -142,14 +147,27 @@ class ReferenceJudge:
             how = f"{min(moved, 1):.0%}{' or more' * (moved > 1)}"
             self.runs.record("is ill-conditioned", case, f"a rounding to {case.dtype} moves `{key}` by {how}")
 
-    def _is_as_coarse(self, ctx: CheckContext, measured: Measurement, key: Key, got: Array) -> bool:
+    def _is_as_coarse(self, measured: Measurement, key: Key, got: Array) -> bool:
         """Whether the reference is as far off, or overflows too, when it is run in the case's dtype."""
         allowance, case = measured.allowance(key, trusting=True), measured.case
         if allowance.share(np.where(np.isinf(allowance.right_error)[..., None], allowance.truth, got)) > 1:
             return False
-        ctx.compare.inconclusive += 1
         how = f"in {case.dtype} it is as far from its own {self.runs.dtypes[0]} result as the subject is"
         self.runs.record("loses its precision", case, how)
+        return True
+
+    def _is_noise(self, ctx: CheckContext, measured: Measurement, key: Key, got: Array) -> bool:
+        """Lost precision, or a jump that no perturbation reached in this row, though one did in others."""
+        allowance, size = measured.allowance(key), rms(measured.truth[key])
+        jumps = measured.spread.get(key, 0.0) > _JUMP * measured.step * np.maximum(size, np.median(size))
+        shares = allowance.row_shares(got)
+        may_jump = np.isfinite(shares).all() and (shares > COARSEST).sum() <= jumps.sum()
+        is_slight = allowance.share(got) <= COARSEST
+        if not (is_slight or (may_jump and jumps.any())) or self._repeats(ctx, measured, key, got):
+            return False
+        if not is_slight:
+            how = f"a rounding to {measured.case.dtype} makes rows of {label(ctx.capabilities, key)} jump"
+            self.runs.record("is ill-conditioned", measured.case, how)
         return True
 
     def _fail(self, ctx: CheckContext, measured: Measurement, key: Key, seen: Results, when: str) -> None:
@@ -170,9 +188,6 @@ class ReferenceJudge:
             if key not in seen and isinstance(key, Gradient) and key.of in ctx.signature.further:
                 violation.hazard = True
                 violation.message += ". If it is meant to be a constant, list the others under `gradients`"
-            elif allowance.share(got) <= COARSEST and not self._repeats(ctx, measured, key, got):
-                violation.hazard = True
-                violation.message += ". The error changes with every rounding, so it is lost precision"
             raise
 
     def _repeats(self, ctx: CheckContext, measured: Measurement, key: Key, got: Array) -> bool:

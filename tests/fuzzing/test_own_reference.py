@@ -132,6 +132,12 @@ def test_further_options_and_arrays_reach_a_right_kernel_in_bfloat16(warm):
     assert statuses(report)["real-size-gradients"] == "passed"
 
 
+def test_a_slight_fault_shows_in_bfloat16_at_real_widths(tmp_path, warm):
+    binding = copied(tmp_path, "sigmoid", ("(gate * q.shape", "(1.1 * gate * q.shape"))
+    report = fuzzed(binding, warm, {"shapes"}, examples=4, dtypes=["bfloat16"], max_length=70)
+    assert statuses(report)["real-sizes"] == "failed"
+
+
 def test_the_gradient_of_a_parameter_with_no_map_is_compared(tmp_path, warm):
     detached = ("self.gate(x)", "nn.functional.linear(x, self.gate.weight.detach(), self.gate.bias)")
     report = fuzzed(copied(tmp_path, "gated", detached), warm, {"formula", "gradients"}, examples=6)
