@@ -52,11 +52,14 @@ class FoundPart:
         return self.draft.guess.interface.definition.name
 
     @property
+    def is_class(self) -> bool:
+        return self.draft.guess.interface.definition.is_class
+
+    @property
     def is_adapter(self) -> bool:
         """A function that only hands on to code of the student's own design."""
-        is_function = not self.draft.guess.interface.definition.is_class
         return self.target.startswith("run_") or (
-            is_function and bool(_ADAPTERS.search(words_of(self.file.stem)))
+            not self.is_class and bool(_ADAPTERS.search(words_of(self.file.stem)))
         )
 
     @property
@@ -96,24 +99,43 @@ class _Surveyor:
                 with suppress(UsageError):
                     self._definitions(file)
         parts = [part for file in files for part in self._parts_in(file, is_only=len(files) == 1)]
-        if adapters := [part for part in parts if part.is_adapter]:
-            self._found.left_out |= {
-                p.target: "The adapters are the contract." for p in parts if p not in adapters
-            }
-            parts = adapters
+        parts = self._assigned(parts)
         named = {(part.file, part.target) for part in parts}
         self._found.parts = sorted(parts, key=lambda part: len(part.uses & named))
         self._found.supplied = self._supplied(parts)
         return self._found
 
+    def _assigned(self, parts: list[FoundPart]) -> list[FoundPart]:
+        """Less those that students are not asked for."""
+        modules = {(part.file, part.target) for part in parts if part.draft.guess.form.layers[2:]}
+        for wrapper in [
+            part for part in parts if part.is_class and not part.draft.fits and part.uses & modules
+        ]:
+            parts.remove(wrapper)  # it has attention's weights, but only because it holds that part
+            self._found.left_out[wrapper.target] = ""
+        if adapters := [part for part in parts if part.is_adapter]:
+            self._found.left_out |= {
+                p.target: "The adapters are the contract." for p in parts if p not in adapters
+            }
+            parts = adapters
+        for helper in [part for part in parts if self._is_helper(part.file, parts)]:
+            parts.remove(helper)
+        return parts
+
     def _files_with_parts(self) -> list[PurePosixPath]:
-        """A file of adapters is the whole contract. A helper that others import is the course's."""
+        """A file of adapters is the whole contract. A file that is named as a helper is the course's."""
         sources, asked = self._sources, self._sources.asked
         if adapters := [file for file in asked if _ADAPTERS.search(words_of(file.stem))]:
             return adapters
         likely = [f for f in asked if _SIGNS.search(sources.texts[f]) or _has_titles(sources.texts[f])]
-        imported = {other for file in likely for other in sources.imported_by([file]).files if other != file}
-        return [f for f in likely if not (f in imported and _HELPERS.search(words_of(f.stem)))] or asked[:1]
+        return [file for file in likely if not _HELPERS.search(words_of(file.stem))] or likely or asked[:1]
+
+    def _is_helper(self, file: PurePosixPath, parts: list[FoundPart]) -> bool:
+        """A loose file of small functions, which attention imports, is more often given than assigned."""
+        held = [part for part in parts if part.file == file]
+        users = [part.file for part in parts if part.draft.guess.form.is_attention]
+        is_small = file not in users and not any(part.is_class or part.family in file.stem for part in held)
+        return is_small and not file.parts[1:] and file in self._sources.imported_by(users).files
 
     def _parts_in(self, file: PurePosixPath, is_only: bool) -> Iterator[FoundPart]:
         try:
@@ -194,8 +216,9 @@ def _has_titles(text: str) -> bool:
 def _is_meant_as_one(draft: Draft) -> bool:
     """Of code that gives no family's numbers: whether it is a part with a bug, and not something else."""
     guess, form = draft.guess, draft.guess.form
+    if not draft.was_built:
+        return form.is_attention and is_titled(guess.interface, form.family)
     if draft.progress < (Progress.CALL if form.is_attention else Progress.SHAPES):
         return False
-    if len(form.layers) >= 3:  # nothing else has just these weights
-        return draft.progress == Progress.SHAPES or is_titled(guess.interface, form.family)
-    return is_titled(guess.interface, form.family) and guess.is_as_named
+    has_its_weights = len(form.layers) >= 3  # nothing else has just these
+    return has_its_weights or (is_titled(guess.interface, form.family) and guess.is_as_named)

@@ -8,6 +8,7 @@ from pathlib import Path, PurePosixPath
 
 from harness.base.errors import UsageError
 from harness.base.text import decode_source, read_bytes
+from harness.grading.assignment_keys import FILE_NAME
 from harness.grading.intake.imports import ImportedFiles, imported_files, imports_of
 from harness.grading.solution import MAX_FILE_BYTES, files_in
 
@@ -40,6 +41,8 @@ def read_sources(path: Path) -> SolutionFiles:
     files = [
         file for file in found if file == path or (file.suffix == ".py" and not _TESTS.fullmatch(file.stem))
     ]
+    drafts = [file.parent for file in found if file.name == FILE_NAME and file.parent != path]
+    files = [file for file in files if not any(map(file.is_relative_to, drafts))]
     if not files:
         raise UsageError(f"{path} holds no .py file. Name your solution's file, or its folder.")
     lowest = _above_packages(path if path.is_dir() else path.parent, files)

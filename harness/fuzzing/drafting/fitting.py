@@ -23,6 +23,7 @@ class Draft:
     guess: Guess
     progress: Progress
     unsettled: Sequence[Slot] = ()  # masks that no form of mask explains
+    was_built: bool = True
 
     @property
     def fits(self) -> bool:
@@ -55,7 +56,7 @@ def fitted(trials: Trials, interface: Interface, forms: Sequence[Form]) -> Draft
         return None
     if found.progress < Progress.NUMBERS:
         guess = found.guess if found.progress >= Progress.CALL else with_likeliest_call(found.guess)
-        return Draft(with_likeliest_masks(trials, guess), found.progress)
+        return Draft(with_likeliest_masks(trials, guess), found.progress, was_built=found.was_built)
     guess, unsettled = refined(trials, found.guess)
     if unsettled and not guess.has_mask:
         guess = with_likeliest_masks(trials, guess)

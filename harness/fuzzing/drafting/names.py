@@ -66,6 +66,7 @@ _CALLED = {
     "weights wanted": ("(need|return|output|with) (weights|attn|attention|attentions|probs)", ""),
     "averaged": ("average", ""),
     "bias wanted": ("bias", ""),
+    "small": ("eps|epsilon|std|initializer", ""),
     "nothing": ("device|dtype|rng|generator", ""),
     "axis": ("axis|^dim$", ""),
     "Din": ("in|input|din|nin", ""),

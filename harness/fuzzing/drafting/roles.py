@@ -47,7 +47,7 @@ _CONSTANTS = (
     ("nothing", "text array", ("None",)),
     ("bias wanted", "bool", ("True", "False")),
     ("", "int", ("1",)),
-    ("", "float", ("1e-5",)),
+    ("small", "float", ("1e-5",)),
 )
 _ADDED = r"\badd(ed|itive)?\b|-inf|-1e\d|-10000|bias|penalty"
 _MAKES_ADDED = r"[aA]dditive (attention )?mask|-\s*10[_,]?000\b"
@@ -159,7 +159,7 @@ def _sizes(form: Form, slot: Slot) -> Iterator[Choice]:
 
 def _against_documents(slot: Slot, axes: str) -> float:
     """0 if the axes are as documented, or none are."""
-    theirs = slot.documented_axes
+    theirs = list(slot.axes)
     ours = [axis if axis in ("B", "1", "...") else "?" for axis in axes.split(",")]
     if not theirs or ours == theirs:
         return 0.0

@@ -52,6 +52,7 @@ class Found:
 
     guess: Guess
     progress: Progress
+    was_built: bool = True  # false if the constructor raised under every guess
 
 
 def is_titled(interface: Interface, family: str) -> bool:
@@ -79,7 +80,7 @@ def search(trials: Trials, interface: Interface, forms: Sequence[Form]) -> Found
             most = cost + _PATIENCE.get(best.progress, math.inf)
         if depth == Progress.NUMBERS or cost > most or trials.count > last or trials.ended > ended + 1:
             break
-    return best
+    return best and replace(best, was_built=stages.weights is not None or not interface.definition.is_class)
 
 
 def with_likeliest_call(guess: Guess) -> Guess:
@@ -117,7 +118,7 @@ class _Stages:
     def __init__(self, trials: Trials) -> None:
         self._trials = trials
         self._built: dict[str, bool] = {}
-        self._weights: int | None = None
+        self.weights: int | None = None  # how many the module holds, once one has been built
         self._spare = 0 if trials.framework.autograd else _SPARE_ARRAYS
         self._seen: set[str] = set()
         self._calls: dict[Form, Iterator[tuple[float, dict[Slot, str]]]] = {}
@@ -186,16 +187,16 @@ class _Stages:
             self._built[key] = False
             trial = probed(self._trials, guess.having(call=list(form.arrays)))
             if trial and not (seen := self._trials.probe(trial, False)).error:
-                self._weights = sum(not is_named_as_bias(name) for name in seen.attributes)
+                self.weights = sum(not is_named_as_bias(name) for name in seen.attributes)
                 is_lazy = LAZY in seen.attributes.values()
                 self._built[key] = is_lazy or bool(self._maps(guess, trial, _shapes(seen)))
         return self._built[key]
 
     def _may_hold(self, guess: Guess) -> bool:
         """Once any module has been built, the number of its weights rules out most forms."""
-        if self._weights is None or _has_setter(guess) or any(map(_picks_layers, guess.interface.slots)):
+        if self.weights is None or _has_setter(guess) or any(map(_picks_layers, guess.interface.slots)):
             return True
-        return any(0 <= self._weights - len(units) <= self._spare for units in partitions(guess.form.layers))
+        return any(0 <= self.weights - len(units) <= self._spare for units in partitions(guess.form.layers))
 
     def _maps(self, guess: Guess, trial: Trial, shapes: Shapes) -> list[tuple[float, dict[str, str]]]:
         if _has_setter(guess):

@@ -4,7 +4,6 @@ import ast
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Literal
 
 from harness.calling.describing import Definition
@@ -17,6 +16,8 @@ SETTER = re.compile("(?:init|set|load)_?(?:weights?|params|parameters)")
 
 _CONFIG = re.compile(r"\b(config|cfg|conf|args|hparams|settings|opts?)\b")
 _ANNOTATED_AXES = re.compile(r"""\[[\w.]+,\s*['"](.+?)['"]\]""")  # as in Float[Tensor, "... queries d"]
+_DOCSTRING = re.compile(r'(?s)""".*?"""' + r"|'''.*?'''")
+_COMMENT = re.compile(r"(?:#[^\n]*\s*)+")
 _ARRAY_ATTRIBUTES = {"shape", "size", "dtype", "device", "ndim", "T"}
 _KINDS = {
     "array": "Tensor|array|Array",
@@ -45,15 +46,8 @@ class Slot:
     keyword_only: bool = False
     owner: str = ""  # the argument that holds a field, or the setter that takes an argument
     uses: tuple[str, ...] = ()  # our names for it, going by what the code does with it
-    notes: str = ""  # what its annotation, the docstrings and the comments say of it
-
-    @cached_property
-    def documented_axes(self) -> list[str]:
-        """As in `["B", "1", "1", "?"]`, where `?` is any other axis. Empty if no shape is given."""
-        if written := re.search(r"[\[(]([^\[\]()]+,[^\[\]()]+)[\])]", self.notes):
-            return [_axis(each.strip()) for each in written[1].split(",")]
-        rank = re.search(r"\b([2-4])-?[dD]\b", self.notes)
-        return ["?"] * int(rank[1]) if rank else []
+    notes: str = ""  # what the docstrings and the comments say of it
+    axes: tuple[str, ...] = ()  # as documented: B, 1, ..., or ? for any other
 
 
 def _axis(written: str) -> str:
@@ -86,9 +80,6 @@ class Interface:
     def _slot(self, argument: DeclaredArgument, place: Place, at: int, owner: str = "") -> Slot:
         name, declared = argument.name, argument.annotation or argument.kind
         kind = next((kind for kind, pattern in _KINDS.items() if re.search(pattern, declared)), "")
-        shapes = [f"({', '.join(axes.split())})" for axes in _ANNOTATED_AXES.findall(argument.annotation)]
-        notes = " ".join([*shapes, *self._notes(name)])
-        uses = tuple(self._uses(name))
         return Slot(
             name,
             place,
@@ -98,8 +89,9 @@ class Interface:
             argument.default,
             argument.keyword_only,
             owner,
-            uses,
-            notes,
+            uses=tuple(self._uses(name)),
+            notes=" ".join(self._passages(name, "", "")),
+            axes=self._axes(argument),
         )
 
     def _fields(self, argument: DeclaredArgument) -> list[DeclaredArgument]:
@@ -109,6 +101,9 @@ class Interface:
             match node:
                 case ast.Attribute(owner, field, ast.Load()) if _last_name(owner) == argument.name:
                     by_attribute.append(field)
+                case ast.Call(ast.Name("getattr"), [owner, ast.Constant(str(field)), *_]):
+                    if _last_name(owner) == argument.name and likeness("dropout", field) == 1:
+                        by_attribute.append(field)
                 case ast.Subscript(owner, ast.Constant(str(key))) if _last_name(owner) == argument.name:
                     by_key.append(key)
         read = list(dict.fromkeys(by_key or by_attribute))
@@ -147,19 +142,28 @@ class Interface:
             elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.FloorDiv | ast.Mod):
                 yield from ["H"] * (_last_name(node.right) in names)
 
-    def _notes(self, name: str) -> Iterator[str]:
-        """What follows each mention of it in a docstring or a comment, up to the next argument's."""
+    def _passages(self, name: str, before: str, after: str, comments: bool = True) -> Iterator[str]:
+        """What follows each such mention of it in a docstring or a comment, up to the next argument's."""
         others = [each.name for each in (*self.definition.init, *self.definition.call) if each.name != name]
-        end = "|".join(
-            [r"\n\s*\n", r"[Rr]eturns?\b", *(rf"\n\W*(?:param )?{other}\s*[:(]" for other in others)]
-        )
+        ends = [r"\n\s*\n", r"[Rr]eturns?\b", *(rf"\n\W*(?:param )?{other}\s*[:(]" for other in others)]
         own = self.definition.sources[0].text if self.definition.sources else ""
-        prose = re.findall(r'(?s)""".*?"""' + r"|'''.*?'''|(?:#[^\n]*\s*)+", own)
-        # A mention that introduces the argument comes before one in passing.
-        for mention in (rf"\b{name}\b`*(?=[\w, ]*:|\s*[(\[])", rf"\b{name}\b"):
-            for passage in prose:
-                for found in re.finditer(mention, passage):
-                    yield re.split(end, passage[found.end() :])[0][:240]
+        for passage in _DOCSTRING.findall(own) + _COMMENT.findall(own) * comments:
+            for found in re.finditer(rf"(?m){before}\b{name}\b`*{after}", passage):
+                yield re.split("|".join(ends), passage[found.end() :])[0][:240]
+
+    def _axes(self, argument: DeclaredArgument) -> tuple[str, ...]:
+        """Only from where it is introduced: a comment on a later step may give some other array's shape."""
+        name = argument.name
+        texts = [f"({', '.join(axes.split())})" for axes in _ANNOTATED_AXES.findall(argument.annotation)]
+        texts += self._passages(name, r"^\W*(param )?(\w+, )*", r"(?=[\w, ]*:|\s*[(\[-])")
+        texts += [re.split(r"\w\.\s|;", text)[0] for text in self._passages(name, "", "", comments=False)]
+        for text in texts:
+            written = re.findall(r"[\[(]([^\[\]()]+,[^\[\]()]+)[\])]", text)
+            for axes in (each for each in written if not re.search("optional|Tensor|default", each)):
+                return tuple(_axis(each.strip()) for each in axes.split(","))
+            if rank := re.search(r"\b([2-4])-?[dD]\b", text):
+                return ("?",) * int(rank[1])
+        return ()
 
 
 def is_config(name: str) -> bool:

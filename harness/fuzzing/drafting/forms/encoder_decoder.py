@@ -45,8 +45,12 @@ def _luong() -> Iterator[Form]:
         evidence = "luong" if score == "dot" else form.evidence
         yield replace(form, built_from=widths if layers else (), layers=layers, evidence=evidence)
         state = form.arrays[0].replace("query", "state").replace("Dq", "Do")
-        widths = (*widths, "Do")
-        form = replace(form, numbers=widths, built_from=widths, layers=(*layers, "W_context", "W_query"))
+        form = replace(
+            form,
+            numbers=(*widths, "Do"),
+            built_from=(*widths, "Do"),
+            layers=(*layers, "W_context", "W_query"),
+        )
         yield replace(form, results=(state, *form.results))
         yield replace(form, results=(*form.results, state))  # where a second method gives the state
 
