@@ -1,5 +1,6 @@
 """Suites that run against an instructor's solution: a numpy package with two parts and a supplied file."""
 
+import json
 from itertools import count
 from textwrap import dedent
 
@@ -156,6 +157,11 @@ LAYOUTS = {
 def test_tests_reach_the_solution_however_the_work_is_laid_out(graded, name):
     mutation = graded(GOOD, *LAYOUTS[name]).mutation
     assert (mutation.killed, mutation.dropped, mutation.cause) == (2, [], "")
+
+
+def test_a_notebooks_tests_reach_every_part(graded):
+    cells = [{"cell_type": "code", "source": text} for text in (BOTH, DATA, GOOD)]
+    assert graded(files={"work.ipynb": json.dumps({"nbformat": 4, "cells": cells})}).score == 1
 
 
 def test_fair_tests_count(graded):

@@ -12,6 +12,7 @@ from harness.grading.intake.cells import Cell, code_cells
 from harness.grading.intake.imports import defines, imports_of, names_taken, parse
 from harness.grading.intake.layout import SubmissionLayout
 from harness.grading.intake.names import code_suffix, importable_stem, is_test_name, original_stem, printable
+from harness.grading.intake.part_layout import PartLayout, module_name
 from harness.grading.intake.scripts import script_cells
 from harness.grading.intake.slicing import defined_names, needed
 from harness.grading.intake.statements import ANY_NAME, Statement, statements_of
@@ -173,7 +174,10 @@ def _tests(notebook: _Notebook, layout: SubmissionLayout) -> Iterator[Piece]:
     later = [s for s in statements[stop:] if s.is_definition or (s.binds and not s.binds & bound)]
     fixtures = [statement for statement in statements if "fixture" in _decorators(statement)]
     names = [*(name for statement in (*tests, *fixtures) for name in statement.binds), *_PYTEST_NAMES]
-    kept = needed([*statements[:stop], *later], names, given=layout.graded_names)
+    kept = needed([*statements[:stop], *later], names, given=(*layout.graded_names, *layout.targets))
+    if isinstance(layout, PartLayout):
+        yield from pieces_of(kept, [f"from {module_name(file)} import {name}" for file, name in layout.parts])
+        return
     tops = {found.top for cell in notebook.cells for found in imports_of(cell.text)}
     on_engine = layout.engine in tops
     module = layout.course_module if on_engine else layout.module

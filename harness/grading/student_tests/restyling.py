@@ -28,12 +28,15 @@ def restyled(
     trees = {file: ast.parse(text) for file, text in texts.items() if file not in given}
     nodes = [node for tree in trees.values() for node in ast.walk(tree)]
     told = "\n".join([told, *(texts[file] for file in texts if file in given), *_docstrings(nodes)])
-    compared = (part for node in nodes if isinstance(node, ast.Compare) for part in ast.walk(node))
+    # A fill is part of the contract where an input is compared with it, or a signature shows it.
+    shown = (
+        part for node in nodes if isinstance(node, ast.Compare | ast.arguments) for part in ast.walk(node)
+    )
     restyler = _Restyler(
         _private_names(nodes) - named - set(re.findall(r"\w+", told)),
         {node.name for node in nodes if isinstance(node, _Definition)} | _stored_attributes(nodes),
         told,
-        keep_fill or any(map(_fill_in, compared)),
+        keep_fill or any(map(_fill_in, shown)),
     )
     return {**texts, **{file: ast.unparse(restyler.visit(tree)) for file, tree in trees.items()}}
 
