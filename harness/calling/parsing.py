@@ -14,7 +14,7 @@ from harness.calling.call_entries import MASK_FORMS, WEIGHT_FORMS, Entry, EntryP
 from harness.calling.call_spec import SETTERS, Call, CallSpec
 from harness.calling.errors import BindingError
 from harness.calling.paths import ModulePath
-from harness.calling.training import VARIABLES, training_options
+from harness.calling.training import RATE, VARIABLES, training_options
 from harness.spec import Scalar, Signature
 
 _MAX_SIZE = 10_000_000
@@ -108,6 +108,8 @@ def _options(spec: CallSpec, axes: set[str]) -> dict[str, tuple[Scalar, ...]]:
                 in_calls |= _names_of(call.key, entry.value, known | earlier.get(call.key, set()), signature)
     # A text in `init`, or a carried name, may be spelt like an opt-in option without meaning it.
     absent = set(signature.opt_in) - declared.keys() - (in_calls - spec.carried)
+    if spec.binding.train or isinstance(spec.binding.init, list):  # both are as new as sdpa's rate
+        absent -= {RATE}
     absent -= {name for name, other in signature.comes_with.items() if other not in absent}
     passed = in_calls | spec.built_from
     options = {n: values if n in passed else values[:1] for n, values in choices.items() if n not in absent}

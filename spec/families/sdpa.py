@@ -32,5 +32,5 @@ FORMULA = Formula(
     widths=("D", "Dv"),
     products={"H": ("Hkv", "G")},
     largest=_PAIRS,
-    core_options=("causal", "align", "window", "scale", "temperature", "dropout"),
+    core_options=("causal", "align", "window", "scale", "temperature"),
 )

@@ -26,3 +26,10 @@ def test_it_is_tried_once_it_is_passed_or_declared(name):
     values = SIGNATURE.options[name]
     assert options_of([f"{name}={name}"])[name] == values
     assert options_of(init={"kind": name}, options={name: [*values[1:]]})[name] == values[1:]
+
+
+@pytest.mark.parametrize(("train", "is_a_rate"), [(False, False), (True, True)])
+def test_dropout_in_the_init_of_sdpa_is_a_text_unless_the_binding_trains(train, is_a_rate):
+    call = ["query:B,H,T,D", "keys:B,H,S,D", "values:B,H,S,Dv"]
+    binding = Binding("Layer", call, returns=["context:B,H,T,Dv"], init={"kind": "dropout"}, train=train)
+    assert ("dropout" in parse_binding(binding, load_family("sdpa").formula.signature).options) == is_a_rate
