@@ -19,7 +19,11 @@ class RotaryTokens(RotaryHeads):
     comes_with = dict.fromkeys([*ROTARY_OPTIONS, "max_positions"], "rope")
     constants = {"positions": (BATCH, SOURCE)}
     switch, breaks = "rope", ("permutation", "wider-padding")
-    probes = (Probe("rotary", options={"rope": lambda layout: layout != "none"}),)
+    probes = tuple(
+        Probe("rotary", sizes=sizes, options={"rope": lambda layout: layout != "none"})
+        # With as many rows as heads, positions that lack an axis for the heads do not raise.
+        for sizes in ({}, {"B": 3, "H": 3})
+    )
 
     def run(self, p: OraclePass) -> Iterator[None]:
         if not _is_on(p.case.options):

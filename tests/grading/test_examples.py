@@ -5,6 +5,7 @@ from math import prod
 import pytest
 from msgspec.structs import replace
 from shapes import EXAMPLES, SHAPES, right_ones, save_wrong, toml_lines, wrong_ones
+from support import edited, write
 
 from harness.grading.assignment import load_assignment
 from harness.grading.cases import cases_of
@@ -45,13 +46,20 @@ def test_a_right_submission_needs_none_of_the_supplied_files(warm):
     [
         ("torch_class", "mask-inverted", "mask-inverted"),
         ("numpy_package", "bias-left-out", "bias-left-out"),
-        ("adapters", "theta-ignored", "base-ignored"),
+        ("adapters", "positions-broadcast-over-heads", "positions-along-heads"),
     ],
 )
 def test_a_fault_is_named_and_costs_one_deduction(shape, name, pitfall, warm, tmp_path):
     report = graded(shape, wrong_ones(shape)[name]["part"], save_wrong(shape, name, tmp_path), warm)
     assert [each.id for each in report.diagnosis] == [pitfall]
     assert report.score in (0.75, 0.85)
+
+
+def test_a_finite_fill_is_named_where_the_course_asks_for_zeros_in_an_empty_row(warm, tmp_path):
+    source = (EXAMPLES / "tinyllm_heads" / "solution" / "attention.py").read_text()
+    write(tmp_path / "attention.py", edited(source, ("-np.inf", "-1e9")))
+    report = graded("tinyllm_heads", "sdpa", tmp_path, warm)
+    assert (report.passed, [each.id for each in report.diagnosis]) == (False, ["finite-fill"])
 
 
 def test_a_backward_pass_that_is_written_by_hand_gets_no_case_too_big_for_python_loops():
