@@ -74,6 +74,13 @@ def test_the_courses_own_config_class_is_used_and_a_misnamed_layer_is_doubted(wa
     assert "`key.weight` is named like Wk, but is used as Wq" in mha["confirm"][0]
 
 
+def test_attention_that_crashes_is_still_a_part_with_its_parameters(warm, tmp_path):
+    folder = shutil.copytree(SOLUTIONS / "encoder", tmp_path / "encoder")
+    write(folder / "shapes.py", edited((folder / "shapes.py").read_text(), ("flatten", "flaten")))
+    mha = drafted(folder / "encoder.py", warm)[1]["mha"]
+    assert (mha["parameters"]["Wq"], "No way of calling" in mha["confirm"][0]) == ("query.weight", True)
+
+
 @pytest.mark.parametrize("path", ["adapters", "adapters/tests/adapters.py"])
 def test_only_adapters_are_parts_and_the_code_behind_them_is_not_handed_out(warm, path):
     found, bindings, copied = drafted(SOLUTIONS / path, warm)

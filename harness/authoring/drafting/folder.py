@@ -85,7 +85,7 @@ def doubts(part: FoundPart) -> list[str]:
     if not part.draft.fits:
         found.append(
             f"No way of calling `{part.target}` gave the numbers of `{part.family}`, so this binding goes by "
-            "names and shapes. Correct the solution or the binding, or take the part out"
+            "names and shapes. Correct the solution and draft again, correct this file, or take the part out"
         )
         if "[" in part.draft.guess.parameters.get("Wq", ""):
             found.append("parameters: a fused layer that is split head by head has no map. Delete the table")

@@ -38,7 +38,9 @@ def draft_binding(session: Session, target: str, any_family: bool = False) -> st
         binding = known
     else:
         draft = draft or _placeholder(interface, titled[0] if any_family and titled else family)
-        binding, doubts = _as_named(draft.guess).binding(), list(_doubts(draft))
+        # These spare other people's code, and would only hide faults in this.
+        guess = _as_named(draft.guess).having(gradients="all", padded_queries="judged")
+        binding, doubts = guess.binding(), list(_doubts(draft))
     if any_family and not (draft and draft.fits):
         doubts.insert(0, f"family: `{binding.family}` is a guess. Name another with --family")
     return binding_text(
@@ -87,7 +89,7 @@ def _as_named(guess: Guess) -> Guess:
             r"\b(True|False|zeros?|ones)\b|[^\w,] ?[01] (for|where|means|at)", slot.notes
         )
         if {name, mask_by_name(slot)} == _POLARITIES and not is_documented:
-            guess = guess.given([slot], [f"{mask_by_name(slot)}:{axes}"])
+            guess = guess.given([slot], [f"{mask_by_name(slot)}:{axes}"]).having(optional=[])
     return guess
 
 

@@ -117,7 +117,7 @@ def _has_room(interface: Interface, form: Form) -> bool:
 class _Stages:
     def __init__(self, trials: Trials) -> None:
         self._trials = trials
-        self._built: dict[str, bool] = {}
+        self._built: dict[str, dict[str, str] | None] = {}
         self.weights: int | None = None  # how many the module holds, once one has been built
         self._spare = 0 if trials.framework.autograd else _SPARE_ARRAYS
         self._seen: set[str] = set()
@@ -129,7 +129,7 @@ class _Stages:
             return iter(())
         for cost, entries in islice(_filled(guess, ("init", "config"), ()), _MOST_CONSTRUCTORS):
             told = [axis for axis in guess.form.built_from if axis in entries.values()]
-            ways = [(0.0, axis) for axis in told] + [(0.2, "")] + [(0.5, f"2 * {axis}") for axis in told]
+            ways = [(0.0, "")] + [(0.05, axis) for axis in told] + [(0.5, f"2 * {axis}") for axis in told]
             untold = [axis for axis in guess.form.built_from if axis not in told]
             for picked in product(ways, repeat=len(untold)):
                 ties = {axis: tie for axis, (_, tie) in zip(untold, picked, strict=True) if tie}
@@ -139,7 +139,9 @@ class _Stages:
         return iter(sorted(found, key=lambda pair: pair[0]))
 
     def calls(self, guess: Guess) -> Iterator[tuple[float, Guess]]:
-        if not guess.interface.definition.is_class or self._can_be_built(guess):
+        parameters = self._likeliest_map(guess) if guess.interface.definition.is_class else {}
+        if parameters is not None:
+            guess = replace(guess, parameters=parameters)
             if guess.form not in self._calls:  # they are the same for every constructor
                 self._calls[guess.form] = _filled(guess, ("call", "setter"), guess.form.arrays)
             self._calls[guess.form], found = tee(self._calls[guess.form])
@@ -175,21 +177,21 @@ class _Stages:
             ]
             yield 0.0, replace(guess, returns=kept)
 
-    def _can_be_built(self, guess: Guess) -> bool:
-        """With parameters of the right shapes. Many forms differ in nothing that bears on that."""
+    def _likeliest_map(self, guess: Guess) -> dict[str, str] | None:
+        """None if the module cannot be built with parameters of the right shapes."""
         form = guess.form
         if not self._may_hold(guess):
-            return False
+            return None
         key = repr(
             (form.family, form.layers, form.sizes, guess.options, [*guess.entries.values()], guess.ties)
         )
         if key not in self._built:
-            self._built[key] = False
+            self._built[key] = None
             trial = probed(self._trials, guess.having(call=list(form.arrays)))
             if trial and not (seen := self._trials.probe(trial, False)).error:
                 self.weights = sum(not is_named_as_bias(name) for name in seen.attributes)
-                is_lazy = LAZY in seen.attributes.values()
-                self._built[key] = is_lazy or bool(self._maps(guess, trial, _shapes(seen)))
+                maps = [paths for _, paths in self._maps(guess, trial, _shapes(seen))]
+                self._built[key] = {} if LAZY in seen.attributes.values() else next(iter(maps), None)
         return self._built[key]
 
     def _may_hold(self, guess: Guess) -> bool:
