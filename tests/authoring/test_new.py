@@ -40,7 +40,7 @@ def drafted(path, server):
 def test_roles_and_layers_are_settled_by_running_whatever_they_are_called(warm):
     found, bindings, _ = drafted(SOLUTIONS / "captioner.py", warm)
     assert (list(bindings), list(found.left_out)) == (["sinusoidal", "mha"], ["FeedForward", "DecoderLayer"])
-    assert bindings["sinusoidal"]["init"] == ["D", "dropout", "max_positions"]
+    assert bindings["sinusoidal"]["init"] == ["D", "max_positions", "dropout"]
     mha = bindings["mha"]
     assert (mha["init"], mha["train"], mha["optional"]) == (["E", "H", "dropout"], True, ["keep_mask"])
     assert mha["call"] == ["query:B,T,E", "keys:B,S,E", "values:B,S,E", "keep_mask:T,S"]
@@ -79,6 +79,15 @@ def test_attention_that_crashes_is_still_a_part_with_its_parameters(warm, tmp_pa
     write(folder / "shapes.py", edited((folder / "shapes.py").read_text(), ("flatten", "flaten")))
     mha = drafted(folder / "encoder.py", warm)[1]["mha"]
     assert (mha["parameters"]["Wq"], "No way of calling" in mha["confirm"][0]) == ("query.weight", True)
+
+
+@pytest.mark.parametrize(
+    ("note", "doubted"),
+    [("True where a query may attend", True), ("True where a query may not attend", False)],
+)
+def test_a_mask_that_goes_against_its_docstring_is_doubted(warm, tmp_path, note, doubted):
+    source = write(tmp_path / "mine.py", edited(ATTEND, ("width).", f"width). hide is {note}.")))
+    assert ("confirm" in drafted(source, warm)[1]["sdpa"]) == doubted
 
 
 @pytest.mark.parametrize("path", ["adapters", "adapters/tests/adapters.py"])

@@ -1,5 +1,6 @@
 """Drafts the binding of one class or function, by running guesses on it."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -13,6 +14,11 @@ from harness.fuzzing.drafting.slots import Interface, Slot
 from harness.fuzzing.drafting.terms import with_terms
 from harness.fuzzing.drafting.trials import Trials
 
+_SAYS_KEEP = (
+    r"^\w*(keep|allow|visible)\w*:"
+    r"|\b(True|1)\b(?![^.;,]*(not|never|pad|ignor))[^.;,]{0,40}\b(keep|kept|may|can|allowed|attend)"
+    r"|\b(False|0)\b[^.;,]{0,40}\b(hides?|hidden|blocks?|blocked|should not|may not|must not)\b"
+)
 _ALIKE = (("query", "keys", "values"), ("Wq", "Wk", "Wv"))  # so alike that a bug can swap them
 
 
@@ -42,6 +48,13 @@ class Draft:
             yield f"sizes: {guess.form.doubt}"
         for slot in self.unsettled:
             yield f"call: `{slot.name}` acts as no mask that is known. Correct its entry, or the code"
+        for slot, entry in guess.entries.items():
+            if (
+                self.fits
+                and entry.startswith("pad_mask")
+                and re.search(_SAYS_KEEP, f"{slot.name}: {slot.notes}")
+            ):
+                yield f"call: `{slot.name}` is described as a keep_mask, but acts as a pad_mask"
         named = {entry.partition(":")[0]: slot.name for slot, entry in guess.entries.items()}
         named |= {**guess.places, **guess.parameters}
         for group in _ALIKE if self.fits else ():

@@ -9,7 +9,7 @@ _BIAS = r"^(?=.*\b(b|bias)\b).*\b"
 _NO_SIZE = r"^(?!.*\b(layers?|dropout|pdrop|act|states|max)\b).*\b"
 _LAYERS = {"q": "q|query|queries", "k": "k|key|keys", "v": "v|value|values", "o": "o|out|output"}
 _WIDTH = "dim|size|width|d|features|channels|units"
-_HEAD_WIDTH = rf"head ({_WIDTH})|(d|dim|size per) (head|k|h|q|kv|qk)|dk|dh|depth"
+_HEAD_WIDTH = rf"head ({_WIDTH})|(d|dim|size per) (head|k|h|q|kv|qk)|dk|dh"
 _DECODER, _ENCODER = "q|dq|query|dec|decoder|tgt|target|state", "k|dk|keys?|enc|encoder|memory|src|source"
 _MASK = "mask|keep|pad|padding|ignore|allowed|visible|blocked"
 

@@ -43,11 +43,20 @@ def refined(trials: Trials, guess: Guess) -> tuple[Guess, list[Slot]]:
 
 
 def _without_needless_sizes(trials: Trials, guess: Guess, agreeing: set[Key]) -> Guess:
-    """A size that went to an argument on a weak sign, and that changes nothing, went to the wrong one."""
+    """A size that was passed on a weak sign went to the wrong argument if another value does as well."""
+    if any(slot.place == "setter" for slot in guess.entries):
+        return guess  # this code may ignore its sizes, as the weights are replaced, and other code need them
     for slot, entry in guess.entries.items():
-        if not slot.required and entry in guess.form.numbers and likeness(entry, slot.name) < 1:
-            without, found = trials.matched(guess.given([slot], [DEFAULT]), masked=False)
-            guess = without if found >= agreeing else guess
+        like = likeness(entry, slot.name)
+        others = [DEFAULT] if not slot.required and like < 1 else []
+        if slot.required and slot.place != "call" and not like:
+            others = ["1", "max_positions"]
+        is_size = entry in guess.form.numbers or (entry == "dropout" and slot.kind == "int" and not slot.uses)
+        for other in others if is_size else ():
+            candidate, found = trials.matched(guess.given([slot], [other]), masked=False)
+            if found >= agreeing:
+                guess = candidate
+                break
     return guess
 
 
