@@ -69,7 +69,8 @@ def _best(session: Session, interface: Interface, titled: list[str] | None) -> D
     forms = likely_forms(interface) + [form for name in titled for form in likely_forms(interface, name)]
     draft = fitted(trials, interface, list(dict.fromkeys(forms)))
     if titled and draft and not draft.fits and draft.guess.form.family not in titled:
-        draft = fitted(trials, interface, likely_forms(interface, titled[0]))
+        named = fitted(trials, interface, likely_forms(interface, titled[0]))
+        draft = named if named and named.progress >= draft.progress else draft
     return draft
 
 

@@ -262,7 +262,13 @@ def returns_for(trials: Trials, guess: Guess, trial: Trial, seen: Observation) -
     ways = [[*(e for e in shapes if shapes[e] == array.shape), unnamed] for array in seen.results.values()]
     for returns in islice(product(*ways), 50):
         names = [entry.partition(":")[0] for entry in returns if ":" in entry]
-        if len(set(names)) == len(names) and trials.parsed(replace(guess, returns=returns)):
+        # Weights alone can be right under a wrong layout, as they are for a softmax over the batch.
+        leaves_out_the_read = names == [WEIGHTS] and sum(a.size > 0 for a in seen.results.values()) > 1
+        if (
+            len(set(names)) == len(names)
+            and not leaves_out_the_read
+            and trials.parsed(replace(guess, returns=returns))
+        ):
             return _without_last(returns, "_")
     return []
 
