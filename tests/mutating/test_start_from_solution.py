@@ -61,6 +61,13 @@ def test_the_stubs_import_and_make_their_layers(leaky, tmp_path):
         assert cases_of(mine).stored and cases_of(mine).rows == cases_of(theirs).rows
 
 
+def test_a_stub_says_where_gradients_are_to_be_left():
+    files = starter(FIXTURES.parents[1] / "examples/assignments/numpy_package")
+    assert "    # The backward pass leaves the gradient of W in self.dW.\n" in files["handgrad/linear.py"]
+    assert "gradient of b_o in self.out_proj.db." in files["handgrad/multihead.py"]
+    assert "#" not in files["handgrad/softmax.py"]
+
+
 def test_it_does_not_matter_how_the_solution_was_saved(leaky, tmp_path):
     model = shutil.copytree(FIXTURES / "leaky", tmp_path / "leaky") / "solution/src/net/model.py"
     model.write_bytes(model.read_text().replace("    ", "\t").replace("\n", "\r\n").encode("utf-8-sig"))

@@ -12,7 +12,7 @@ from harness.grading.intake.imports import Import, imported_files, imports_of, n
 from harness.grading.intake.statements import global_names
 from harness.grading.part import Part, built_by
 from harness.grading.solution import Solution, Sources
-from harness.grading.stubs.layers import LayerPath, layer_paths, slice_of
+from harness.grading.stubs.layers import LayerPath, attribute_notes, layer_paths, slice_of
 from harness.grading.stubs.module import ModuleStubs, assigned_by, top_level
 from harness.grading.stubs.source_text import Definition, SourceText
 
@@ -38,6 +38,9 @@ class _Stubber:
         self._trees = {path: self._parsed(path) for path in files if path not in supplied}
         self._needed: dict[PurePosixPath, set[str]] = {path: set() for path in self._trees}
         self._layers = _layers_by_class(parts, self._trees.values())
+        self._notes: dict[str, list[str]] = {}
+        for part in parts:
+            self._notes.setdefault(part.target, []).extend(attribute_notes(part.spec))
 
     def stubs(self) -> Sources:
         for part in self._parts:
@@ -62,6 +65,7 @@ class _Stubber:
             targets={part.target for part in self._parts},
             configs=self._configs,
             layers=self._layers,
+            notes=self._notes,
             stubbed={*(name for node in defined for name in _code_named(node)), *(e.bound for e in imported)},
             exists=partial(self._exists, path),
         )

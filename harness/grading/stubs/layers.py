@@ -31,6 +31,15 @@ def layer_paths(spec: CallSpec) -> set[LayerPath]:
     return {tuple(name.split(".")) for name in (*(path.name for path in whole), *owners) if name}
 
 
+def attribute_notes(spec: CallSpec) -> Iterator[str]:
+    """Where the binding looks for results and gradients. No signature shows that."""
+    for path, entry in spec.attributes:
+        yield f"# Leave the {entry.name} of each call in self.{path.name}."
+    if spec.backward:
+        for name, path in spec.backward.attributes.items():
+            yield f"# The backward pass leaves the gradient of {name} in self.{path.name}."
+
+
 def slice_of(constructor: ast.FunctionDef, paths: Iterable[LayerPath]) -> ConstructorSlice:
     """A layer that takes a lambda or a local function is left out, since that is a body."""
     arguments = [*constructor.args.posonlyargs, *constructor.args.args]

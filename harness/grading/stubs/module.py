@@ -25,6 +25,7 @@ class ModuleStubs:
     targets: Set[str]
     configs: Set[str]  # the classes that a binding builds, to pass to a constructor
     layers: Mapping[str, Set[LayerPath]]  # by class
+    notes: Mapping[str, Sequence[str]]  # comments, by class
     stubbed: Set[str]  # the names here that stand for a stub, which cannot run on import
     exists: Callable[[Import], bool]  # whether an import still finds its name
 
@@ -82,7 +83,9 @@ class ModuleStubs:
         heading = [*(f"@{ast.unparse(each)}" for each in decorators), self._heading(node)]
         docstring = self.source.docstring(node)
         if isinstance(node, ast.ClassDef):
-            body = "\n\n".join([*docstring, *self._members(node)]) or "pass"
+            notes = "\n".join(dict.fromkeys(self.notes.get(node.name, ())))
+            members = self._members(node) or ["pass"] * (not docstring)
+            body = "\n\n".join(filter(None, [*docstring, notes, *members]))
         elif owner and isinstance(node, ast.FunctionDef) and node.name in _CONSTRUCTORS:
             body = "\n".join([*docstring, *self._constructor(node, owner)])
         else:
