@@ -115,6 +115,12 @@ def test_a_numpy_package_gets_its_setters_and_backward_passes(warm):
     assert mha["backward"]["attributes"]["b_o"] == "out_proj.dLdb"
 
 
+def test_a_linear_layer_is_never_given_a_lone_vector(warm, tmp_path):
+    source = 'import numpy\ndef linear(x, W, b):\n    """x: shape (*, in_features)"""\n    return x @ W.T + b\n'
+    _, bindings, _ = drafted(write(tmp_path / "layer.py", source), warm)
+    assert bindings["linear"]["call"][0] == "x:B,...,Din"
+
+
 def test_the_draft_grades_with_no_edit_and_is_never_overwritten(tmp_path):
     source = ("\ufeff# Grüße\n" + ATTEND).replace("\n", "\r\n")
     (tmp_path / "mine.py").write_bytes(source.encode())
@@ -123,6 +129,7 @@ def test_the_draft_grades_with_no_edit_and_is_never_overwritten(tmp_path):
     folder = tmp_path / "assignment"
     assert (folder / "cases" / "sdpa.jsonl").exists()
     assert tomllib.loads((folder / "sdpa.toml").read_text())["checks"]["empty-row"] == "waived"
+    assert "T counts queries and S keys" in (folder / "sdpa.toml").read_text()
     write(tmp_path / "student" / "mine.py", edited(ATTEND, (" / np.sqrt(a.shape[-1])", "")))
     _, report = reported("grade", "student", "--assignment", folder, cwd=tmp_path)
     assert [pitfall["id"] for pitfall in report["diagnosis"]] == ["no-scale"]

@@ -118,6 +118,8 @@ def _signatures(part: FoundPart, binding: Binding) -> Iterator[tuple[str, str]]:
         lines.append(
             f"`{slot.name}` {_MASKS[entry.partition(':')[0]]}. Give it the axes that your handout does."
         )
+    if any("T" in entry.partition(":")[2].split(",") for entry in guess.entries.values() if is_mask(entry)):
+        lines.append("Here T counts queries and S keys, whatever letters your handout has.")
     if part.draft.unpassed:
         lines.append(f"Not tested: {', '.join(part.draft.unpassed)}.")
     yield "call", "\n".join(lines)

@@ -50,7 +50,7 @@ def _softmax() -> Iterator[Form]:
 
 def _linear() -> Iterator[Form]:
     named = r"\A(@.*\n)*(class|def) \w*(linear|dense|affine)"  # much else is one, and is no exercise
-    for rank, axes in enumerate(("B,...", "...", "B", "B,S")):
+    for rank, axes in enumerate(("B,...", "B", "B,S")):  # not "...": few students allow for one vector
         form = Form("linear", (f"x:{axes},Din",), (f"output:{axes},Dout",), named, ("Din", "Dout"))
         yield replace(form, layers=("W",), rarity=0.2 + 0.1 * rank)
         for weight in ("W:Dout,Din", "W:Din,Dout"):
