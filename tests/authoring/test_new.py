@@ -116,7 +116,9 @@ def test_a_numpy_package_gets_its_setters_and_backward_passes(warm):
 
 
 def test_a_linear_layer_is_never_given_a_lone_vector(warm, tmp_path):
-    source = 'import numpy\ndef linear(x, W, b):\n    """x: shape (*, in_features)"""\n    return x @ W.T + b\n'
+    source = (
+        'import numpy\ndef linear(x, W, b):\n    """x: shape (*, in_features)"""\n    return x @ W.T + b\n'
+    )
     _, bindings, _ = drafted(write(tmp_path / "layer.py", source), warm)
     assert bindings["linear"]["call"][0] == "x:B,...,Din"
 

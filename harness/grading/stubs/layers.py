@@ -5,6 +5,7 @@ import copy
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from harness.calling.call_entries import ArrayEntry
 from harness.calling.call_spec import CallSpec
 from harness.grading.intake.statements import global_names
 
@@ -34,7 +35,8 @@ def layer_paths(spec: CallSpec) -> set[LayerPath]:
 def attribute_notes(spec: CallSpec) -> Iterator[str]:
     """Where the binding looks for results and gradients. No signature shows that."""
     for path, entry in spec.attributes:
-        yield f"# Leave the {entry.name} of each call in self.{path.name}."
+        result = entry.name if isinstance(entry, ArrayEntry) else "result"
+        yield f"# Each call leaves its {result} in self.{path.name}."
     if spec.backward:
         for name, path in spec.backward.attributes.items():
             yield f"# The backward pass leaves the gradient of {name} in self.{path.name}."
