@@ -1,5 +1,6 @@
 """A report for the terminal."""
 
+from collections import Counter
 from collections.abc import Iterator
 from textwrap import TextWrapper
 
@@ -126,6 +127,11 @@ def tally_lines(report: ReportData, why_skipped: bool = True) -> Iterator[str]:
     yield from wrapped(words.waived_notice(report), "  ", "    ")
 
 
+def _counted(names: list[str]) -> list[str]:
+    """Generated mutants may share a title."""
+    return [name if count == 1 else f"{name} ({count} of them)" for name, count in Counter(names).items()]
+
+
 def _mutation(mutation: MutationResult) -> Iterator[str]:
     yield f"Tests: {words.mutation_summary(mutation)}. Score {mutation.score:.2f}."
     yield from wrapped(mutation.message)
@@ -136,7 +142,7 @@ def _mutation(mutation: MutationResult) -> Iterator[str]:
         for test in mutant.killed_by[:1]:
             killers.setdefault(test, []).append(words.mutant_name(mutant))
     for test, ids in killers.items():
-        yield from wrapped(f"{test} killed {', '.join(ids)}.", "  ", "    ")
+        yield from wrapped(f"{test} killed {', '.join(_counted(ids))}.", "  ", "    ")
     missed = [
         m for m in mutation.mutants if m.status != "killed" and not m.killed_by and mutation.valid_tests
     ]
@@ -147,7 +153,7 @@ def _mutation(mutation: MutationResult) -> Iterator[str]:
         yield from wrapped(line, "  ", "    ")
         yield from (f"    {line}" for line in mutant.diff.splitlines())
     if stretch := [words.mutant_name(mutant) for mutant in missed if mutant.tier == "stretch"]:
-        line = f"Survived, and not scored (stretch; --html has more): {', '.join(stretch)}."
+        line = f"Survived, and not scored (stretch; --html has more): {', '.join(_counted(stretch))}."
         yield from wrapped(line, "  ", "    ")
 
 
