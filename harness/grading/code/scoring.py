@@ -36,7 +36,7 @@ def causes_of(outcomes: Sequence[CheckOutcome], catalogue: Catalogue, assignment
             causes.append(Cause(mutant.id, mutant.title, check, stage.name, deduction))
         if outcome.pitfalls:
             continue
-        signs = {stage.name, *_signs(outcome)}
+        signs = {stage.name, *_signs(outcome), *(() if minor else _places_raised(outcome))}
         if cause := next((cause for sign, cause in unnamed.items() if sign in signs), None):
             cause.also.append(check)
         else:
@@ -94,6 +94,13 @@ def _signs(outcome: CheckOutcome) -> Iterator[str]:
             yield "a gradient"
         elif violation.message.startswith(CHANGED_ARGUMENT):
             yield violation.key
+
+
+def _places_raised(outcome: CheckOutcome) -> Iterator[str]:
+    """One line may raise with several messages, as `B, T, E = x.shape` does on two axes and on four."""
+    for _, violation in outcome.failures:
+        if violation.error and violation.error.stack:
+            yield repr(violation.error.stack)
 
 
 def _title(outcome: CheckOutcome, stage: FaultStage) -> str:
