@@ -78,6 +78,10 @@ class Grader(Closing):
 
     def grade(self, path: Path) -> Report:
         """Raises HarnessError if the machine keeps disturbing the work."""
+        return for_student(self.full_report(path), self.assignment)
+
+    def full_report(self, path: Path) -> Report:
+        """With what only the instructor may read."""
         return undisturbed(lambda: self._attempt(path), self.server, self.assignment.limits)
 
     def _attempt(self, path: Path) -> Report:
@@ -120,7 +124,7 @@ class Grader(Closing):
         report.passed = all(result.passed for _, result in graded)
         report.seconds = round(time.monotonic() - started, 2)
         report.weights = {name: weight / total for name, weight in weights.items()}
-        return for_student(report, self.assignment)
+        return report
 
     def has_tests_part(self, submission: Submission) -> bool:
         if not self.folder.uses_references:

@@ -46,7 +46,7 @@ def require_right_solution(settings: GradingSettings, server: Server | None = No
 
 def grade_solution(grader: Grader, solution: Solution) -> Report:
     with solution.saved() as folder:
-        return grader.grade(folder)
+        return grader.full_report(folder)
 
 
 def failures_of(report: Report) -> list[str]:
