@@ -95,6 +95,24 @@ def test_the_solution_stands_in_for_a_wrong_earlier_part(homework, hand_in, file
     assert "the instructor's attend in place of yours" in report_page(report).replace("&#39;", "'")
 
 
+def test_only_the_instructor_is_offered_another_binding(homework, hand_in):
+    report = homework.grade(hand_in(single=UNSCALED, multi=MULTI))
+    assert report.diagnosis[0].hint == "Divide the scores by the square root of one head's width."
+    assert "set scale = 1" in homework.full_report(hand_in()).diagnosis[0].hint
+
+
+def test_one_line_that_raises_with_two_messages_is_one_cause(homework, hand_in):
+    unpacking = edited(MULTI, (RESULT, f"first, second = x\n    {RESULT}"))
+    report = homework.grade(hand_in(single=SINGLE, multi=unpacking))
+    assert [cause.title for cause in report.code.causes] == ["the code stops with an error"]
+
+
+def test_trying_out_a_stub_at_the_top_level_costs_no_other_part(homework, hand_in):
+    later = "def multi_head(*arguments):\n    raise NotImplementedError\n"
+    trial = "out = multi_head(\n    1)\nprint(out.shape)\nassert out.any()\n"
+    assert scores(homework.grade(hand_in(both=SINGLE + later + trial))) == [1, 0]
+
+
 def test_stand_ins_can_be_turned_off(warm, copy, hand_in):
     folder = copy(("assignment.toml", "title =", "stand_in = false\ntitle ="))
     with Grader(GradingSettings(load_assignment(folder)), warm) as grader:

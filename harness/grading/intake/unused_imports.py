@@ -1,7 +1,7 @@
 """Keeps a broken file from costing the parts that import it without using it, as through an __init__.py."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import replace
 from pathlib import PurePosixPath
 
@@ -9,7 +9,7 @@ from harness.grading.intake.definitions import makes
 from harness.grading.intake.entry import GradedModule
 from harness.grading.intake.imports import Import, imported_files, imports_in, parse
 from harness.grading.intake.part_layout import PartLayout
-from harness.grading.intake.reach import reach_of
+from harness.grading.intake.reach import bound_by, reach_of
 from harness.grading.intake.tree import FileTree
 
 # On the statement's own line, so that no line changes its number.
@@ -17,13 +17,14 @@ _GUARD = 'with __import__("contextlib").suppress(Exception, SystemExit): '
 
 
 def guard_unused_imports(tree: FileTree, module: GradedModule, layout: PartLayout) -> None:
-    """Lets each import of the student's own code fail, if the part needs no name of it."""
+    """Lets an import of the student's code, or a trial of another part, fail if this part can do without."""
     packages = [path for above in module.path.parents if (path := above / "__init__.py") in tree.files]
     files = imported_files([module.path, *packages], module.import_roots, tree.source).files
     sources = {path: tree.files[path].text for path in files}
     bodies = {path: getattr(parse(text), "body", []) for path, text in sources.items()}
     own = {*layout.modules, *(name.removesuffix(".py") for path in tree.sources() for name in path.parts)}
-    built = (name for name in layout.wanted_names if name not in layout.targets)
+    built = [name for name in layout.wanted_names if name not in layout.targets]
+    needed = reach_of(sources, [layout.class_name, *built]).names
     at_import = (name for body in bodies.values() for node in body for name in _read_at_once(node))
     used = reach_of(sources, [layout.class_name, *built, *at_import]).names - {"*"}
 
@@ -40,15 +41,25 @@ def guard_unused_imports(tree: FileTree, module: GradedModule, layout: PartLayou
 
     for path, body in bodies.items():
         lines = sources[path].split("\n")
-        for node in (node for node in body if isinstance(node, ast.Import | ast.ImportFrom)):
-            stands_alone = not node.col_offset and ";" not in lines[(node.end_lineno or 1) - 1]
-            if stands_alone and all(is_unused(path, found) for found in imports_in(node)):
+        imports = (node for node in body if isinstance(node, ast.Import | ast.ImportFrom))
+        unused = [node for node in imports if all(is_unused(path, found) for found in imports_in(node))]
+        for node in (*unused, *_trials(body, set(layout.targets) - {layout.class_name}, needed)):
+            if not node.col_offset and ";" not in lines[(node.end_lineno or 1) - 1]:
                 lines[node.lineno - 1] = _GUARD + lines[node.lineno - 1]
         tree.files[path] = replace(tree.files[path], data="\n".join(lines).encode())
 
 
 def without_guards(text: str) -> str:
     return text.replace(_GUARD, "")
+
+
+def _trials(body: Sequence[ast.stmt], others: Set[str], needed: Set[str]) -> Iterator[ast.stmt]:
+    """Top-level statements that try out the other parts, or use what came of that."""
+    tried = set(others)
+    for node in (node for node in body if isinstance(node, ast.Expr | ast.Assert | ast.Assign)):
+        if not tried.isdisjoint(_read_at_once(node)) and needed.isdisjoint(bound := set(bound_by(node))):
+            tried.update(bound)
+            yield node
 
 
 def _read_at_once(node: ast.stmt) -> Iterator[str]:
