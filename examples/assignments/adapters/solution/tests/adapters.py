@@ -20,14 +20,14 @@ def run_rope(size, theta, max_len, x, positions):
 
 
 def run_self_attention(width, heads, Wq, Wk, Wv, Wo, x):
-    """Causal multi-head self-attention on x, [..., T, width]. Each weight is [out, in], with no bias."""
+    """Causal multi-head self-attention on x, [B, T, width]. Each weight is [out, in], with no bias."""
     layer = CausalAttention(width, heads)
     layer.load_state_dict({"q.weight": Wq, "k.weight": Wk, "v.weight": Wv, "out.weight": Wo})
     return layer(x)
 
 
 def run_self_attention_with_rope(width, heads, max_len, theta, Wq, Wk, Wv, Wo, x, positions=None):
-    """The same, with RoPE on each head's q and k. positions is [..., T], and by default 0, 1, 2, ..."""
+    """The same, with RoPE on each head's q and k. positions is [B, T], and by default 0, 1, 2, ..."""
     layer = CausalAttention(width, heads, Rotary(width // heads, theta, max_len))
     layer.load_state_dict({"q.weight": Wq, "k.weight": Wk, "v.weight": Wv, "out.weight": Wo})
     return layer(x, positions)
