@@ -9,7 +9,9 @@ TEST_FLAGS ?= -n auto
 demo: $(VENV)/.installed
 	$(BIN)/harness grade examples/student; test $$? -eq 1
 
+# Where Python writes no bytecode, each of the tests' many processes would compile the source again.
 test: $(VENV)/.installed-dev
+	$(BIN)/python -m compileall -q -x assignments/.*/ harness impls/standin mutants properties spec
 	$(BIN)/python -m pytest $(TEST_FLAGS)
 
 lint: $(VENV)/.installed-dev

@@ -2,6 +2,7 @@
 
 import argparse
 import csv
+import json
 import shutil
 import sys
 import tempfile
@@ -12,7 +13,6 @@ from common import HARNESS, compile_source, grade_class, peak_memory_mb, timed, 
 
 from harness.assignments import BUILT_IN
 
-ROUNDS = 3
 PARTS = """solution = "solution"
 parts = [
     { name = "positions", binding = "positions.toml" },
@@ -35,36 +35,44 @@ def not_full_marks(out, size):
         return size - sum(float(row["score"]) == 1 for row in csv.DictReader(file))
 
 
-def main(folder, size):
-    compile_source()
-    assignment = shutil.copytree(BUILT_IN / "transformer", folder / "assignment")
-    (assignment / "assignment.toml").write_text(PARTS)
-    options, solution, few = ("--assignment", assignment), assignment / "solution", size // 10
+def cost(folder, assignment, count=10):
+    options, solution = ("--assignment", assignment), assignment / "solution"
     # This also checks the solution, and fills the oracle's cache.
     peak = peak_memory_mb([HARNESS, "grade", solution, *options])
     met = [verdict("Peak memory of one submission", peak, "MB", at_most=768)]
-
-    sample, count = write_class(folder / "sample", solution, 10), 10
-    costs = [timed(grade_class(sample, folder / f"out-{n}", 1, *options), 1) for n in range(ROUNDS)]
+    sample = write_class(folder / "sample", solution, count)
+    costs = [timed(grade_class(sample, folder / f"out-{n}", 1, *options), 1) for n in range(OPTIONS.rounds)]
     seconds, in_p = (median(cost.cpu for cost in each) / count for each in zip(*costs, strict=True))
-    met.append(
-        verdict(f"One in a class of {count}, with start-up, {seconds:.2f} s of CPU", in_p, "P", at_most=8)
-    )
+    name = f"One in a class of {count}, with start-up, {seconds:.2f} s of CPU"
+    return [*met, verdict(name, in_p, "P", at_most=8)]
 
-    peaks = []
-    for count in (few, size):
-        source, out = write_class(folder / f"class-{count}", solution, count), folder / f"grades-{count}"
-        wall, peak = watched(grade_class(source, out, 2, *options))
+
+def memory(folder, assignment):
+    met, peaks = [], []
+    for file in (assignment / "cases").iterdir() if OPTIONS.few_cases else ():
+        header, *rows = file.read_text().splitlines()
+        first = {json.loads(row)[0]: row for row in reversed(rows)}
+        file.write_text("\n".join([header, first["shapes"], first["formula"], first.get("gradients", "")]))
+    for count in (OPTIONS.size // 10, OPTIONS.size):
+        source = write_class(folder / f"class-{count}", assignment / "solution", count)
+        wall, peak = watched(grade_class(source, out := folder / f"{count}", 2, "--assignment", assignment))
         print(f"{count} submissions: {wall:.0f} s and {peak:.1f} MB.", flush=True)
         met.append(verdict("Submissions without full marks", not_full_marks(out, count), "", at_most=0))
         peaks.append(peak)
     # The sheets' rows are all that may grow.
-    met.append(verdict(f"Memory, {size} against {few}", peaks[1] / peaks[0], "times", at_most=1.05))
-    return all(met)
+    return [*met, verdict("Memory of the larger class", peaks[1] / peaks[0], "times", at_most=1.05)]
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--size", type=int, default=400)
-    with tempfile.TemporaryDirectory() as temporary:
-        sys.exit(not main(Path(temporary), parser.parse_args().size))
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--part", choices=["cost", "memory"], help="by default both")
+parser.add_argument("--rounds", type=int, default=3)
+parser.add_argument("--size", type=int, default=400)
+parser.add_argument("--few-cases", action="store_true", help="measure memory on three cases a part")
+OPTIONS = parser.parse_args()
+compile_source()
+with tempfile.TemporaryDirectory() as temporary:
+    copy = shutil.copytree(BUILT_IN / "transformer", Path(temporary, "assignment"))
+    (copy / "assignment.toml").write_text(PARTS)
+    chosen = [part for part in (cost, memory) if OPTIONS.part in (None, part.__name__)]
+    results = [each for part in chosen for each in part(Path(temporary), copy)]
+sys.exit(not all(results))
