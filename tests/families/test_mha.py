@@ -57,7 +57,9 @@ def test_the_oracle_agrees_with_torch_in_float64():
         given = {name: torch.tensor(array.copy()) for name, array in case.arrays.items()}
         leaves = {name: given[name].requires_grad_() for name in capabilities.differentiable}
         masks = {"real": given["mask"][:, None, None], "pairs": given.get("pair_mask", True)}
-        results = attend(case.sizes["D"], bias=given.get("bias"), **masks, **leaves, **case.options)[:3]
+        constants = {name: given.get(name) for name in ("bias", "positions")}
+        options = {name: case.option(name) for name in case.options}
+        results = attend(case.sizes["D"], **constants, **masks, **leaves, **options)[:3]
         outputs = dict(zip(("context", "weights", "output"), results, strict=True))
         torch.autograd.backward(results, [torch.tensor(case.upstream[name]) for name in outputs])
         answers = FAMILY.formula.oracle(case, SINGLE)

@@ -58,7 +58,7 @@ FAULTS = [
         ("transpose(1, 2).flatten(2)", "reshape(len(read), key.size(2), -1)"),
     ),
     (CAUSAL, "masked-with-zero", ("scores.masked_fill(~mask, -torch.inf)", "scores * mask")),
-    (CAUSAL, "causal-inverted", (".tril()", ".triu()")),
+    (CAUSAL, "causal-inverted", (".tril()\n        ", ".triu()\n        ")),
     (
         CAUSAL,
         "heads-interleaved",
@@ -69,7 +69,12 @@ FAULTS = [
         "weight-not-transposed",
         ("load_state_dict(weights)", "load_state_dict({n: w.T for n, w in weights.items()})"),
     ),
-    (CAUSAL, "causal-sees-next no-scale", (".tril()", ".tril(1)"), (" / Q.shape[-1] ** 0.5", "")),
+    (
+        CAUSAL,
+        "causal-sees-next no-scale",
+        (".tril()\n        ", ".tril(1)\n        "),
+        (" / Q.shape[-1] ** 0.5", ""),
+    ),
     (FUNCTION, "scale-from-value-width", ("Q.shape[-1]", "V.shape[-1]")),
     (
         FUNCTION,
