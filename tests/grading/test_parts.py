@@ -155,7 +155,8 @@ def test_code_that_the_binding_does_not_fit_is_the_students_failure(homework, ha
 @pytest.mark.parametrize("command", ["grade", "grade-class", "diff"])
 def test_a_wrong_solution_stops_the_command(copy, hand_in, tmp_path, command):
     folder = copy(("solution/multi.py", "read.swapaxes(1, 2)", "read"))
-    done = harness(command, hand_in(single=SINGLE, multi=MULTI), "--assignment", folder, cwd=tmp_path)
+    out = ["--out", tmp_path / "grades"] if command == "grade-class" else []
+    done = harness(command, hand_in(single=SINGLE, multi=MULTI), "--assignment", folder, *out)
     assert (done.returncode, done.stdout, list(tmp_path.rglob("*.csv"))) == (2, "", [])
     assert all(text in done.stderr for text in ("the solution fails", "Part heads", "merged-by-reshape"))
 
