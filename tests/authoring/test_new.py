@@ -40,7 +40,7 @@ def drafted(path, server):
 def test_roles_and_layers_are_settled_by_running_whatever_they_are_called(warm):
     found, bindings, _ = drafted(SOLUTIONS / "captioner.py", warm)
     assert (list(bindings), list(found.left_out)) == (["sinusoidal", "mha"], ["FeedForward", "DecoderLayer"])
-    assert bindings["sinusoidal"]["init"] == ["D", "dropout", "max_positions"]
+    assert bindings["sinusoidal"]["init"] == ["D", "max_positions", "dropout"]
     mha = bindings["mha"]
     assert (mha["init"], mha["train"], mha["optional"]) == (["E", "H", "dropout"], True, ["keep_mask"])
     assert mha["call"] == ["query:B,T,E", "keys:B,S,E", "values:B,S,E", "keep_mask:T,S"]
@@ -74,6 +74,22 @@ def test_the_courses_own_config_class_is_used_and_a_misnamed_layer_is_doubted(wa
     assert "`key.weight` is named like Wk, but is used as Wq" in mha["confirm"][0]
 
 
+def test_attention_that_crashes_is_still_a_part_with_its_parameters(warm, tmp_path):
+    folder = shutil.copytree(SOLUTIONS / "encoder", tmp_path / "encoder")
+    write(folder / "shapes.py", edited((folder / "shapes.py").read_text(), ("flatten", "flaten")))
+    mha = drafted(folder / "encoder.py", warm)[1]["mha"]
+    assert (mha["parameters"]["Wq"], "No way of calling" in mha["confirm"][0]) == ("query.weight", True)
+
+
+@pytest.mark.parametrize(
+    ("note", "doubted"),
+    [("True where a query may attend", True), ("True where a query may not attend", False)],
+)
+def test_a_mask_that_goes_against_its_docstring_is_doubted(warm, tmp_path, note, doubted):
+    source = write(tmp_path / "mine.py", edited(ATTEND, ("width).", f"width). hide is {note}.")))
+    assert ("confirm" in drafted(source, warm)[1]["sdpa"]) == doubted
+
+
 @pytest.mark.parametrize("path", ["adapters", "adapters/tests/adapters.py"])
 def test_only_adapters_are_parts_and_the_code_behind_them_is_not_handed_out(warm, path):
     found, bindings, copied = drafted(SOLUTIONS / path, warm)
@@ -99,6 +115,14 @@ def test_a_numpy_package_gets_its_setters_and_backward_passes(warm):
     assert mha["backward"]["attributes"]["b_o"] == "out_proj.dLdb"
 
 
+def test_a_linear_layer_is_never_given_a_lone_vector(warm, tmp_path):
+    source = (
+        'import numpy\ndef linear(x, W, b):\n    """x: shape (*, in_features)"""\n    return x @ W.T + b\n'
+    )
+    _, bindings, _ = drafted(write(tmp_path / "layer.py", source), warm)
+    assert bindings["linear"]["call"][0] == "x:B,...,Din"
+
+
 def test_the_draft_grades_with_no_edit_and_is_never_overwritten(tmp_path):
     source = ("\ufeff# Grüße\n" + ATTEND).replace("\n", "\r\n")
     (tmp_path / "mine.py").write_bytes(source.encode())
@@ -107,6 +131,7 @@ def test_the_draft_grades_with_no_edit_and_is_never_overwritten(tmp_path):
     folder = tmp_path / "assignment"
     assert (folder / "cases" / "sdpa.jsonl").exists()
     assert tomllib.loads((folder / "sdpa.toml").read_text())["checks"]["empty-row"] == "waived"
+    assert "T counts queries and S keys" in (folder / "sdpa.toml").read_text()
     write(tmp_path / "student" / "mine.py", edited(ATTEND, (" / np.sqrt(a.shape[-1])", "")))
     _, report = reported("grade", "student", "--assignment", folder, cwd=tmp_path)
     assert [pitfall["id"] for pitfall in report["diagnosis"]] == ["no-scale"]

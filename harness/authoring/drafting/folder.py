@@ -85,7 +85,7 @@ def doubts(part: FoundPart) -> list[str]:
     if not part.draft.fits:
         found.append(
             f"No way of calling `{part.target}` gave the numbers of `{part.family}`, so this binding goes by "
-            "names and shapes. Correct the solution or the binding, or take the part out"
+            "names and shapes. Correct the solution and draft again, correct this file, or take the part out"
         )
         if "[" in part.draft.guess.parameters.get("Wq", ""):
             found.append("parameters: a fused layer that is split head by head has no map. Delete the table")
@@ -118,6 +118,8 @@ def _signatures(part: FoundPart, binding: Binding) -> Iterator[tuple[str, str]]:
         lines.append(
             f"`{slot.name}` {_MASKS[entry.partition(':')[0]]}. Give it the axes that your handout does."
         )
+    if any("T" in entry.partition(":")[2].split(",") for entry in guess.entries.values() if is_mask(entry)):
+        lines.append("Here T counts queries and S keys, whatever letters your handout has.")
     if part.draft.unpassed:
         lines.append(f"Not tested: {', '.join(part.draft.unpassed)}.")
     yield "call", "\n".join(lines)

@@ -38,7 +38,9 @@ def draft_binding(session: Session, target: str, any_family: bool = False) -> st
         binding = known
     else:
         draft = draft or _placeholder(interface, titled[0] if any_family and titled else family)
-        binding, doubts = _as_named(draft.guess).binding(), list(_doubts(draft))
+        # These spare other people's code, and would only hide faults in this.
+        guess = _as_named(draft.guess).having(gradients="all", padded_queries="judged")
+        binding, doubts = guess.binding(), list(_doubts(draft))
     if any_family and not (draft and draft.fits):
         doubts.insert(0, f"family: `{binding.family}` is a guess. Name another with --family")
     return binding_text(
@@ -67,7 +69,8 @@ def _best(session: Session, interface: Interface, titled: list[str] | None) -> D
     forms = likely_forms(interface) + [form for name in titled for form in likely_forms(interface, name)]
     draft = fitted(trials, interface, list(dict.fromkeys(forms)))
     if titled and draft and not draft.fits and draft.guess.form.family not in titled:
-        draft = fitted(trials, interface, likely_forms(interface, titled[0]))
+        named = fitted(trials, interface, likely_forms(interface, titled[0]))
+        draft = named if named and named.progress >= draft.progress else draft
     return draft
 
 
@@ -87,7 +90,7 @@ def _as_named(guess: Guess) -> Guess:
             r"\b(True|False|zeros?|ones)\b|[^\w,] ?[01] (for|where|means|at)", slot.notes
         )
         if {name, mask_by_name(slot)} == _POLARITIES and not is_documented:
-            guess = guess.given([slot], [f"{mask_by_name(slot)}:{axes}"])
+            guess = guess.given([slot], [f"{mask_by_name(slot)}:{axes}"]).having(optional=[])
     return guess
 
 

@@ -52,6 +52,7 @@ class Found:
 
     guess: Guess
     progress: Progress
+    was_built: bool = True  # false if the constructor raised under every guess
 
 
 def is_titled(interface: Interface, family: str) -> bool:
@@ -79,7 +80,7 @@ def search(trials: Trials, interface: Interface, forms: Sequence[Form]) -> Found
             most = cost + _PATIENCE.get(best.progress, math.inf)
         if depth == Progress.NUMBERS or cost > most or trials.count > last or trials.ended > ended + 1:
             break
-    return best
+    return best and replace(best, was_built=stages.weights is not None or not interface.definition.is_class)
 
 
 def with_likeliest_call(guess: Guess) -> Guess:
@@ -116,8 +117,8 @@ def _has_room(interface: Interface, form: Form) -> bool:
 class _Stages:
     def __init__(self, trials: Trials) -> None:
         self._trials = trials
-        self._built: dict[str, bool] = {}
-        self._weights: int | None = None
+        self._built: dict[str, dict[str, str] | None] = {}
+        self.weights: int | None = None  # how many the module holds, once one has been built
         self._spare = 0 if trials.framework.autograd else _SPARE_ARRAYS
         self._seen: set[str] = set()
         self._calls: dict[Form, Iterator[tuple[float, dict[Slot, str]]]] = {}
@@ -128,7 +129,7 @@ class _Stages:
             return iter(())
         for cost, entries in islice(_filled(guess, ("init", "config"), ()), _MOST_CONSTRUCTORS):
             told = [axis for axis in guess.form.built_from if axis in entries.values()]
-            ways = [(0.0, axis) for axis in told] + [(0.2, "")] + [(0.5, f"2 * {axis}") for axis in told]
+            ways = [(0.0, "")] + [(0.05, axis) for axis in told] + [(0.5, f"2 * {axis}") for axis in told]
             untold = [axis for axis in guess.form.built_from if axis not in told]
             for picked in product(ways, repeat=len(untold)):
                 ties = {axis: tie for axis, (_, tie) in zip(untold, picked, strict=True) if tie}
@@ -138,7 +139,9 @@ class _Stages:
         return iter(sorted(found, key=lambda pair: pair[0]))
 
     def calls(self, guess: Guess) -> Iterator[tuple[float, Guess]]:
-        if not guess.interface.definition.is_class or self._can_be_built(guess):
+        parameters = self._likeliest_map(guess) if guess.interface.definition.is_class else {}
+        if parameters is not None:
+            guess = replace(guess, parameters=parameters)
             if guess.form not in self._calls:  # they are the same for every constructor
                 self._calls[guess.form] = _filled(guess, ("call", "setter"), guess.form.arrays)
             self._calls[guess.form], found = tee(self._calls[guess.form])
@@ -174,28 +177,28 @@ class _Stages:
             ]
             yield 0.0, replace(guess, returns=kept)
 
-    def _can_be_built(self, guess: Guess) -> bool:
-        """With parameters of the right shapes. Many forms differ in nothing that bears on that."""
+    def _likeliest_map(self, guess: Guess) -> dict[str, str] | None:
+        """None if the module cannot be built with parameters of the right shapes."""
         form = guess.form
         if not self._may_hold(guess):
-            return False
+            return None
         key = repr(
             (form.family, form.layers, form.sizes, guess.options, [*guess.entries.values()], guess.ties)
         )
         if key not in self._built:
-            self._built[key] = False
+            self._built[key] = None
             trial = probed(self._trials, guess.having(call=list(form.arrays)))
             if trial and not (seen := self._trials.probe(trial, False)).error:
-                self._weights = sum(not is_named_as_bias(name) for name in seen.attributes)
-                is_lazy = LAZY in seen.attributes.values()
-                self._built[key] = is_lazy or bool(self._maps(guess, trial, _shapes(seen)))
+                self.weights = sum(not is_named_as_bias(name) for name in seen.attributes)
+                maps = [paths for _, paths in self._maps(guess, trial, _shapes(seen))]
+                self._built[key] = {} if LAZY in seen.attributes.values() else next(iter(maps), None)
         return self._built[key]
 
     def _may_hold(self, guess: Guess) -> bool:
         """Once any module has been built, the number of its weights rules out most forms."""
-        if self._weights is None or _has_setter(guess) or any(map(_picks_layers, guess.interface.slots)):
+        if self.weights is None or _has_setter(guess) or any(map(_picks_layers, guess.interface.slots)):
             return True
-        return any(0 <= self._weights - len(units) <= self._spare for units in partitions(guess.form.layers))
+        return any(0 <= self.weights - len(units) <= self._spare for units in partitions(guess.form.layers))
 
     def _maps(self, guess: Guess, trial: Trial, shapes: Shapes) -> list[tuple[float, dict[str, str]]]:
         if _has_setter(guess):
@@ -259,7 +262,13 @@ def returns_for(trials: Trials, guess: Guess, trial: Trial, seen: Observation) -
     ways = [[*(e for e in shapes if shapes[e] == array.shape), unnamed] for array in seen.results.values()]
     for returns in islice(product(*ways), 50):
         names = [entry.partition(":")[0] for entry in returns if ":" in entry]
-        if len(set(names)) == len(names) and trials.parsed(replace(guess, returns=returns)):
+        # Weights alone can be right under a wrong layout, as they are for a softmax over the batch.
+        leaves_out_the_read = names == [WEIGHTS] and sum(a.size > 0 for a in seen.results.values()) > 1
+        if (
+            len(set(names)) == len(names)
+            and not leaves_out_the_read
+            and trials.parsed(replace(guess, returns=returns))
+        ):
             return _without_last(returns, "_")
     return []
 

@@ -5,6 +5,7 @@ import copy
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from harness.calling.call_entries import ArrayEntry
 from harness.calling.call_spec import CallSpec
 from harness.grading.intake.statements import global_names
 
@@ -29,6 +30,16 @@ def layer_paths(spec: CallSpec) -> set[LayerPath]:
     calls = [*spec.calls, *spec.methods.values(), *(each.call for each in backward)]
     owners = (name.rpartition(".")[0] for name in (*(p.name for p in left), *(c.method for c in calls)))
     return {tuple(name.split(".")) for name in (*(path.name for path in whole), *owners) if name}
+
+
+def attribute_notes(spec: CallSpec) -> Iterator[str]:
+    """Where the binding looks for results and gradients. No signature shows that."""
+    for path, entry in spec.attributes:
+        result = entry.name if isinstance(entry, ArrayEntry) else "result"
+        yield f"# Each call leaves its {result} in self.{path.name}."
+    if spec.backward:
+        for name, path in spec.backward.attributes.items():
+            yield f"# The backward pass leaves the gradient of {name} in self.{path.name}."
 
 
 def slice_of(constructor: ast.FunctionDef, paths: Iterable[LayerPath]) -> ConstructorSlice:
