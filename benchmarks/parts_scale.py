@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from common import HARNESS, compile_source, grade_class, peak_memory_mb, timed, verdict, watched
+from common import HARNESS, compile_source, cost_of, grade_class, peak_memory_mb, timed, verdict, watched
 
 from harness.assignments import BUILT_IN
 
@@ -53,6 +53,8 @@ def memory(folder, assignment):
         header, *rows = file.read_text().splitlines()
         first = {json.loads(row)[0]: row for row in reversed(rows)}
         file.write_text("\n".join([header, first["shapes"], first["formula"], first.get("gradients", "")]))
+    # Or the first class alone would check the solution, and so seem to need more.
+    cost_of([HARNESS, "grade", assignment / "solution", "--assignment", assignment])
     for count in (OPTIONS.size // 10, OPTIONS.size):
         source = write_class(folder / f"class-{count}", assignment / "solution", count)
         wall, peak = watched(grade_class(source, out := folder / f"{count}", 2, "--assignment", assignment))
