@@ -158,7 +158,8 @@ class Grader(Closing):
                 helped = self._with_stand_ins(path, part, submission, wrong) if wrong else None
                 if helped and (helped.code.passed, helped.code.score) > (False, own.code.score):
                     grades[part] = helped
-                wrong |= {} if grades[part].code.passed else {part: submission}
+            if not grades[part].code.passed:
+                wrong[part] = submission
         add_parts(report, grades)
         self.counterexamples = {part: grade.findings.counterexamples for part, grade in grades.items()}
         passed = report.code and report.code.passed

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from harness.base.errors import UsageError, nearest
-from harness.base.text import decode_source, read_bytes, read_text
+from harness.base.text import read_text
 from harness.base.toml_file import read_toml
 from harness.calling.backends import FRAMEWORKS, PLAIN
 from harness.calling.binding import FORMAT, Binding, Contract
@@ -23,7 +23,7 @@ from harness.grading.assignment_keys import PartKeys
 from harness.grading.intake.definitions import makes
 from harness.grading.intake.layout import SubmissionLayout
 from harness.grading.intake.part_layout import PartLayout, PartTarget
-from harness.grading.solution import MAX_FILE_BYTES, Solution, files_in
+from harness.grading.solution import Solution, files_in, read_files
 from harness.properties.check import Check
 from harness.properties.context import Rules
 from harness.properties.families import load_family
@@ -135,8 +135,7 @@ def _supplied(name: str, beside: Path, solution: Solution | None) -> list[tuple[
     place = _within(path, solution) if solution else None
     place = place if place and not place.is_absolute() else PurePosixPath(path.resolve().name)
     files = {place / at: file for at, file in files_in(path).items()} if path.is_dir() else {place: path}
-    read = ((at, read_bytes(file, MAX_FILE_BYTES)) for at, file in files.items())
-    return [(at, decode_source(data).encode() if at.suffix == ".py" else data) for at, data in read]
+    return list(read_files(files).items())
 
 
 def as_one_assignment(parts: Sequence[Part], private: Sequence[Path]) -> tuple[Part, ...]:

@@ -4,6 +4,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path, PurePosixPath
 
 from harness.assignments import BUILT_IN
@@ -35,8 +36,8 @@ class Solution:
         """The built-in ones come with every installation."""
         return not self.path.is_relative_to(BUILT_IN)
 
-    @property
-    def sources(self) -> dict[PurePosixPath, str]:
+    @cached_property
+    def sources(self) -> Sources:
         return {path: data.decode() for path, data in self.files.items() if path.suffix == ".py"}
 
     def run_by(self, file: PurePosixPath) -> list[PurePosixPath]:
@@ -72,14 +73,16 @@ class Solution:
 def read_solution(path: Path) -> Solution:
     if not path.exists():
         raise UsageError(f"`solution` names {path}, which does not exist. Paths start at this file.")
-    found = {PurePosixPath(path.name): path} if path.is_file() else files_in(path)
-    files = {}
-    for name, file in found.items():
-        data = read_bytes(file, MAX_FILE_BYTES)
-        files[name] = decode_source(data).encode() if name.suffix == ".py" else data
+    files = read_files({PurePosixPath(path.name): path} if path.is_file() else files_in(path))
     if not any(name.suffix == ".py" for name in files):
         raise UsageError(f"`solution` names {path}, which holds no .py file. Name your code's folder.")
     return Solution(path, files)
+
+
+def read_files(files: Mapping[PurePosixPath, Path]) -> dict[PurePosixPath, bytes]:
+    """Python source comes as UTF-8, and any other file as it is."""
+    read = ((name, read_bytes(file, MAX_FILE_BYTES)) for name, file in files.items())
+    return {name: decode_source(data).encode() if name.suffix == ".py" else data for name, data in read}
 
 
 def files_in(folder: Path) -> dict[PurePosixPath, Path]:
