@@ -59,7 +59,14 @@ class Catalogue:
             source = apply_edits(reference.source, [edit for each in edits for edit in each])
         except DoesNotApply:
             return None
-        return Reference(flavour, source, reference.spec) if all(edits) else None
+        needed = dict.fromkeys(name for variant in variants for name in self._needed_by(variant.mutant))
+        return Reference(flavour, source, reference.spec, tuple(needed)) if all(edits) else None
+
+    def _needed_by(self, mutant: Mutant) -> list[str]:
+        """The variants of attention in which it shows: by default, the first of its block."""
+        formula, folder = self.family.formula, self.files.get(mutant.id, BUILT_IN).parent
+        own = [name for b in formula.blocks if folder == BUILT_IN / "blocks" / b.name for name in b.variants]
+        return [name for name in mutant.needs or own[:1] if name in formula.signature.variants]
 
     def edited(self, variant: Variant) -> list[Reference]:
         """Each reference that the variant is written for, with it in."""

@@ -50,6 +50,7 @@ class Mutant(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     generated: bool = False  # by mutmut: it grades tests, and is never named as a pitfall
     stage: str = ""  # the only one whose checks can show it, if that is so: "gradients" or "dropout"
     common: bool = False  # it is tried first, and so is named where another gives the same results
+    needs: tuple[str, ...] = ()  # the variants of attention that must be on for it to show
     in_family: dict[str, Filing] = {}
 
     @property

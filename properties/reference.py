@@ -1,5 +1,6 @@
 """A right implementation of ours, as text, with how to call it."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +10,8 @@ from harness.calling.call_spec import CallSpec, capabilities_of
 from harness.calling.parsing import read_binding
 from harness.spec import Capabilities, Signature
 
+_SIBLING_IMPORT = re.compile(r"^from \.(\w+) import (?:\([^)]*\)|.*)\n", re.MULTILINE)
+
 
 @dataclass(frozen=True)
 class Reference:
@@ -17,6 +20,7 @@ class Reference:
     flavour: str  # its name in mutants and options: that of its framework, or one of its own for numpy
     source: str
     spec: CallSpec
+    variants: tuple[str, ...] = ()  # those that are on in the cases drawn for it. It can be given any
 
     @property
     def framework(self) -> Framework:
@@ -24,11 +28,25 @@ class Reference:
 
     @cached_property
     def capabilities(self) -> Capabilities:
-        return capabilities_of(self.spec, self.framework).with_window_alone()
+        return capabilities_of(self.spec, self.framework).with_window_alone().with_only(self.variants)
 
 
 def references_in(folder: Path, signature: Signature, spec: CallSpec | None = None) -> dict[str, Reference]:
     """Each file `on_FLAVOUR.py`, called by `spec` or else by the folder's binding.toml."""
     spec = spec or read_binding(folder / "binding.toml", signature)
     files = {p.name.partition(".")[0].removeprefix("on_"): p for p in sorted(folder.glob("on_*.py*"))}
-    return {flavour: Reference(flavour, file.read_text("utf-8"), spec) for flavour, file in files.items()}
+    return {flavour: Reference(flavour, _as_one_text(file), spec) for flavour, file in files.items()}
+
+
+def _as_one_text(file: Path) -> str:
+    """Each file that it imports from its own folder stands in place of the first such import."""
+    included: set[str] = set()
+
+    def text_of(name: str) -> str:
+        if name in included:
+            return ""
+        included.add(name)
+        text = file.with_name(name).read_text("utf-8")
+        return _SIBLING_IMPORT.sub(lambda found: text_of(f"{found[1]}.py"), text)
+
+    return text_of(file.name)

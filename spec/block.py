@@ -86,6 +86,7 @@ class Block:
     stands_for: Mapping[str, tuple[str, ...]] = {}
     needed_if: Mapping[str, str] = {}
     comes_with: Mapping[str, str] = {}
+    variants: Mapping[str, tuple[str, ...]] = {}
     without_gradient: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
 

@@ -1,6 +1,6 @@
 """What a subject can be asked: the arrays it takes, the outputs it gives, the sizes and options it allows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Self
@@ -136,6 +136,14 @@ class Capabilities:
             if self.is_free(a) and not self.choices(a)
         }
         return replace(self, fixed={**self.fixed, **limits})
+
+    def with_only(self, variants: Iterable[str]) -> Self:
+        """As if the binding declared these variants, and no others."""
+        table = self.signature.variants
+        off = {name for names in table.values() for name in names}.difference(*(table[v] for v in variants))
+        options = {name: values for name, values in self.options.items() if name not in off}
+        outputs = tuple(name for name in self.outputs if name not in off)
+        return replace(self, arrays=self.arrays - off, outputs=outputs, options=options)
 
     def with_window_alone(self) -> Self:
         return replace(self, demands=replace(self.demands, window_alone=True))

@@ -41,6 +41,9 @@ class Signature:
     needed_if: dict[str, str] = field(default_factory=dict)
     opt_in: tuple[str, ...] = ()  # the options that a binding has only if it declares or passes them
     comes_with: dict[str, str] = field(default_factory=dict)  # opt-in options that another one brings along
+    # The options, arrays and outputs that declare each variant. A reference has them all, and is tested on
+    # a few at a time, as a user's code is.
+    variants: dict[str, tuple[str, ...]] = field(default_factory=dict)
     without_gradient: tuple[str, ...] = ()  # outputs, such as a mask, that depend on no input's values
     variables: tuple[str, ...] = ()  # further names that get a value at each call
     further: tuple[str, ...] = ()  # the inputs and options that only the user's reference knows

@@ -1,7 +1,7 @@
 """Finds out which of our own checks kill a mutant. A kill is a failed comparison, never an exception."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Literal
 
@@ -48,14 +48,14 @@ class KillFinder:
         self._rules = part.rules if part else Rules()
         self._oracle = OracleCache(self._family.formula)
         self._oracle.keeping = True
-        self._cases: dict[tuple[CallSpec, str, str, int], list[Case]] = {}
+        self._cases: dict[tuple[CallSpec, str, tuple[str, ...], str, int], list[Case]] = {}
         self._checks: dict[Reference, list[Check]] = {}
 
     def checks(self, mutated: Reference) -> list[Check]:
         """Those that apply to the reference. A hazard that it has itself cannot tell a mutant from it."""
         family, graded = self._family, self._rules.graded
         pool = family.references if mutated.spec is family.reference_spec else family.released
-        if (reference := pool[mutated.flavour]) not in self._checks:
+        if (reference := replace(pool[mutated.flavour], variants=mutated.variants)) not in self._checks:
             runner, self._checks[reference] = self.runner(reference), []
             for check in family.graded if graded else family.fuzzed:
                 if check.why_skipped(reference.capabilities):
@@ -72,7 +72,8 @@ class KillFinder:
     def cases(self, check: Check, reference: Reference, every: bool = False) -> list[Case]:
         """Those of the first pass, or `every` one."""
         count = check.trials if every else min(check.trials, max(FIRST_PASS, len(check.inputs.scenarios)))
-        if (key := (reference.spec, reference.framework.name, check.id, count)) not in self._cases:
+        key = (reference.spec, reference.framework.name, reference.variants, check.id, count)
+        if key not in self._cases:
             stored = islice(self._frozen.cases(check, reference.capabilities), count) if self._frozen else ()
             self._cases[key] = list(stored) or self._family.sample(check, reference.capabilities, count)
         return self._cases[key]

@@ -12,6 +12,7 @@ class Softcap(Block):
 
     slot = Slot.MODIFY
     options = {"softcap": (None, 2.0, 30.0)}
+    variants = {"softcap": ("softcap",)}
     large_options = {"softcap": (None, 2.0, 30.0, 50.0)}
     switch, breaks = "softcap", ("score-shift",)
     probes = (
