@@ -1,12 +1,12 @@
 """One claim about an implementation, with the inputs to try it on and the function that tests it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, Self
 
-from harness.properties.context import CheckContext
+from harness.properties.context import CheckContext, NotApplicable
 from harness.properties.inputs.recipe import InputSpace
-from harness.spec import Capabilities, Case, Feature
+from harness.spec import Capabilities, Case, Feature, Scalar
 
 Severity = Literal["required", "hazard", "off"]
 CheckFunction = Callable[[CheckContext, Case], None]
@@ -48,6 +48,17 @@ class Check:
     def drawing(self, **changes: Any) -> Self:
         """The same check on other inputs."""
         return replace(self, inputs=replace(self.inputs, **changes))
+
+    def unless(self, options: Mapping[str, Callable[[Scalar], bool]], arrays: Set[str]) -> Self:
+        """The same check, for cases that have none of these options on, and none of these arrays."""
+
+        def test(ctx: CheckContext, case: Case) -> None:
+            if arrays & case.arrays.keys():
+                raise NotApplicable
+            self.test(ctx, case)
+
+        off = {name: lambda value, on=on: not on(value) for name, on in options.items()}
+        return (replace(self, test=test) if arrays else self).drawing(options={**self.inputs.options, **off})
 
     def following(self, *ids: str) -> Self:
         """The same check, which these further ones may explain."""

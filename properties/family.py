@@ -64,10 +64,10 @@ class Family:
         """Each is tried only while the blocks that break it are off."""
         checks = []
         for check in self.listed_checks:
-            switches = [block.switch for block in self.formula.blocks if check.id in block.breaks]
+            switches = [block.switches() for block in self.formula.blocks if check.id in block.breaks]
             if all(switches):
-                off = dict.fromkeys(switches, lambda value: not value or value == "none")
-                checks.append(check.drawing(options={**check.inputs.options, **off}))
+                joined = {name: is_on for each in switches for name, is_on in each.items()}
+                checks.append(check.unless(joined, joined.keys() - self.formula.signature.options.keys()))
         return tuple(checks)
 
     @property

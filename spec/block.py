@@ -94,7 +94,7 @@ class Block:
     large_options: Mapping[str, tuple[Scalar, ...]] = {}
 
     breaks: tuple[str, ...] = ()  # the ids of the checks that right code fails while the block is on
-    switch = ""  # the option that turns it on. Without one it is always on
+    switch = ""  # the option or the array that turns it on. Without one it is always on
     bypasses: Mapping[str, str] = {}  # inputs that reach an output even when nothing is read
     probes: tuple[Probe, ...] = ()
 
@@ -104,6 +104,10 @@ class Block:
     def run(self, p: OraclePass) -> Iterator[None]:
         """Computes its values, yields, and then computes the gradients of what it read."""
         yield
+
+    def switches(self) -> Mapping[str, Callable[[Scalar], bool]]:
+        """What turns it on. For an option, with the values that do."""
+        return {self.switch: lambda value: bool(value) and value != "none"} if self.switch else {}
 
     def is_on(self, signature: Signature, case: Case) -> bool:
         """Whether its faults can show on this case."""

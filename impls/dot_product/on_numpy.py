@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .patterns import Patterns
+
 Array = NDArray[Any]
 HEADS = {"q": "query", "k": "keys", "v": "values"}
 TILE = 0  # above 0, the softmax reads this many keys at a time, as fused kernels do
@@ -22,7 +24,7 @@ class KeptRows(NamedTuple):
 
 
 @dataclass(eq=False, repr=False)
-class Attention:
+class Attention(Patterns):
     """One call. An option that a family lacks keeps its default."""
 
     # query, keys and values: [B, heads, length, width], or [B, length, width] to be projected, as x is.
@@ -191,7 +193,8 @@ class Attention:
         if window := self.window:
             allowed &= ~np.tri(T, S, own - window, bool)
             allowed &= self.causal or np.tri(T, S, own + window - 1, bool)
-        return allowed
+        evicted = self.cache.seen - self.cache.keys.shape[2] if self.cache else 0
+        return self.patterned(allowed, evicted + own + np.arange(T)[:, None], evicted + np.arange(S))
 
     def by_tiles(self, masked: Array) -> tuple[Array, Array]:
         """The weights and the context again, by an online softmax."""

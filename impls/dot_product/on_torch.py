@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.nn.functional import dropout as drop
 from torch.nn.functional import linear
 
+from .torch_patterns import patterned
+
 Cache = tuple[Tensor, Tensor, int]  # rotated keys, values, and the number of tokens so far
 
 
@@ -51,6 +53,7 @@ def attend(
         keep = keep.tril(diagonal)
     if window:
         keep = keep.tril(diagonal + window - 1).triu(diagonal - window + 1)
+    keep = patterned(keep, diagonal, given)
     # A row of nothing but -inf would give NaN, so an empty row is left unmasked and zeroed afterwards.
     empty = ~keep.any(-1, keepdim=True)
     weights = scores.masked_fill(~keep & ~empty, -math.inf).softmax(-1).masked_fill(empty, 0)

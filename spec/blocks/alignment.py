@@ -17,10 +17,9 @@ class Alignment(Block):
     )
 
     def fit(self, sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes:
-        if not _needs_a_key_for_each_query(options):
-            return sizes
-        pair = sizes[QUERIES], sizes[SOURCE]
-        return sizes | ({QUERIES: min(pair)} if SOURCE in capabilities.fixed else {SOURCE: max(pair)})
+        return (
+            with_a_key_for_each_query(sizes, capabilities) if _needs_a_key_for_each_query(options) else sizes
+        )
 
     def admits(self, case: Case, capabilities: Capabilities) -> bool:
         return case.sizes[QUERIES] <= case.sizes[SOURCE] or not _needs_a_key_for_each_query(case.options)
@@ -37,6 +36,13 @@ def query_positions(case: Case) -> Array:
     queries = case.sizes.get(QUERIES, source)
     offset = source - queries if case.option("align") == "bottom_right" else 0
     return (np.arange(queries) if case.rows is None else case.rows) + offset
+
+
+def with_a_key_for_each_query(sizes: Sizes, capabilities: Capabilities) -> Sizes:
+    if QUERIES not in sizes:
+        return sizes
+    pair = sizes[QUERIES], sizes[SOURCE]
+    return sizes | ({QUERIES: min(pair)} if SOURCE in capabilities.fixed else {SOURCE: max(pair)})
 
 
 def _needs_a_key_for_each_query(options: Options) -> bool:
