@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 
 from harness.base.installation import CACHE_VARIABLE
@@ -7,6 +9,12 @@ from harness.grading.assignment import Assignment
 from harness.grading.grader import Grader
 from harness.grading.settings import GradingSettings
 from harness.sandbox.server import Server
+
+
+def pytest_collection_finish():
+    """As the command does. Each full collection would otherwise walk all of torch."""
+    gc.freeze()
+    gc.set_threshold(100_000)
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -16,8 +16,8 @@ from harness.engine.runner import Attempt
 from harness.engine.size_pool import SizePool
 from harness.properties.check import Check
 from harness.properties.family import Family
-from harness.properties.inputs.drawing import STRATA_AT_ONCE, draw_recipes
-from harness.properties.inputs.recipe import Recipe
+from harness.properties.inputs.drawing import draw_recipes
+from harness.properties.inputs.recipe import ALL_SHAPES, Recipe
 from harness.properties.inputs.strategies import recipes, search_settings
 from harness.spec import Capabilities
 
@@ -81,7 +81,7 @@ class LiveCases:
                 raise _Stop from error
 
         # Each kind of case comes once before the search is left to itself.
-        kinds = int(min(left, max(STRATA_AT_ONCE, len(check.inputs.scenarios))))
+        kinds = int(min(left, max(len(ALL_SHAPES), len(check.inputs.scenarios))))
         drawn = draw_recipes(builder, capabilities, check.inputs, kinds, f"{self.seed} {check.id}")
         in_lanes(run, takewhile(may_go_on, drawn), check.interleaved)
         try:

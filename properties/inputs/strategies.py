@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import lru_cache
 
-from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
+from hypothesis import HealthCheck, Phase, Verbosity, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as st_numpy
 
@@ -59,29 +59,5 @@ class _HypothesisChooser:
 
 
 @st.composite
-def recipes(
-    draw: st.DrawFn,
-    builder: CaseBuilder,
-    capabilities: Capabilities,
-    wanted: InputSpace,
-    stratum: int | None = None,
-) -> Recipe:
-    return choose_recipe(_HypothesisChooser(draw), builder, capabilities, wanted, stratum)
-
-
-def one_of_each(
-    builder: CaseBuilder, capabilities: Capabilities, wanted: InputSpace, strata: range, from_seed: int
-) -> list[Recipe]:
-    """A recipe for each stratum."""
-    drawn: list[tuple[Recipe, ...]] = []
-
-    @seed(from_seed)
-    @search_settings(2)  # the first example is always the simplest, so it is made an empty one
-    @given(st.just(()) | st.tuples(*(recipes(builder, capabilities, wanted, stratum) for stratum in strata)))
-    def collect(batch: tuple[Recipe, ...]) -> None:
-        drawn.append(batch)
-
-    collect()
-    longest = max(drawn, key=len)
-    assert len(longest) == len(strata)
-    return list(longest)
+def recipes(draw: st.DrawFn, builder: CaseBuilder, capabilities: Capabilities, wanted: InputSpace) -> Recipe:
+    return choose_recipe(_HypothesisChooser(draw), builder, capabilities, wanted)
