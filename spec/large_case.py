@@ -14,7 +14,7 @@ from harness.spec.case import Case, Gradient, Key, Scalar
 from harness.spec.precision import Array
 from harness.spec.signature import BIAS, PAIR_MASK, QUERIES, SOURCE, Signature
 
-Strides = Literal["", "rows", "all", "odd"]
+Strides = Literal["", "rows", "all", "odd", "far"]
 Padding = Literal["", "right", "left", "holes"]
 
 

@@ -14,7 +14,7 @@ from harness.engine.reach import Reach
 from harness.engine.runner import Attempt, CheckOutcome
 from harness.properties.check import Check
 from harness.properties.inputs.large_cases import LARGE_SCORES, build_large
-from harness.properties.inputs.large_recipes import large_recipes
+from harness.properties.inputs.large_recipes import large_recipes, past_int32
 from harness.reports.model import RelativeError
 from harness.spec import HALF_DTYPES
 from harness.spec.large_case import LargeRecipe
@@ -32,6 +32,7 @@ class LargeCases:
     examples: int | None = None
     seconds: float | None = None  # for each check
     timer: CallTimer | None = None
+    has_device: bool = False  # with the memory for offsets past int32
 
     def __call__(self, check: Check, attempt: Attempt) -> None:
         deadline = time.monotonic() + (self.seconds or math.inf)
@@ -56,6 +57,10 @@ class LargeCases:
         # What a small case has shown already would only hide what a large one can.
         known = {outcome.check.id for outcome in self.earlier if outcome.went_wrong}
         further = [dtype for dtype in further if dtype in HALF_DTYPES and "half-precision" not in known]
+        if self.has_device and not gradients and "non-contiguous" not in known:
+            dtype = next((dtype for dtype in (main, *further) if dtype in HALF_DTYPES), main)
+            first = next(large_recipes(reach.formula, reach.capabilities, dtype, reach.max_length, 1, ""))
+            yield from filter(None, [past_int32(first, reach.capabilities)])
         for number in rounds:
             for dtype in (main, *further):
                 seed = f"{self.seed} {check.id} {dtype} {number}"

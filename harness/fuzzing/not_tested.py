@@ -7,6 +7,8 @@ from harness.calling.backends import FRAMEWORKS
 from harness.engine.runner import Settings
 from harness.spec import BIAS, JUDGED_AS, PAIR_MASK, Capabilities, Feature, Scalar
 
+MOST_COMBINED = 4  # options. The combinations of more are too many to draw, or to read
+
 
 def not_tested(capabilities: Capabilities) -> Iterator[str]:
     signature, by_contract = capabilities.signature, Feature.CONTRACT in capabilities
@@ -57,7 +59,7 @@ def never_drawn(options: Mapping[str, tuple[Scalar, ...]], drawn: Collection[Set
     for name, values in varied.items():
         if unseen := tuple(value for value in values if all(case.get(name) != value for case in cases)):
             missing.append({name: unseen})
-    for names in (names for count in range(2, len(varied) + 1) for names in combinations(varied, count)):
+    for names in (names for count in range(2, MOST_COMBINED + 1) for names in combinations(varied, count)):
         seen = {tuple(case.get(name) != varied[name][0] for name in names) for case in cases}
         for others in sorted(set(product((False, True), repeat=len(names))) - seen):
             wanted = {n: varied[n][1:] if o else varied[n][:1] for n, o in zip(names, others, strict=True)}

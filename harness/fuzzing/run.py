@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 from harness.base.errors import UsageError
@@ -29,9 +30,7 @@ from harness.mutants.catalogue import load_catalogue
 from harness.properties.check import Check
 from harness.properties.checks import values
 from harness.properties.family import Family
-from harness.properties.inputs.drawing import draw_recipes
 from harness.properties.inputs.large_recipes import USUAL_POWER
-from harness.properties.inputs.recipe import SMALL
 from harness.reports.model import FAILING, UNCOUNTED, share_passed
 from harness.reports.report import Report
 from harness.reports.words import has_own_cause, sentence
@@ -73,7 +72,7 @@ def fuzz_target(
     timer = timer_for(settings.timeout, notify)
     with open_session(target, settings.device, warm, timer) as session:
         with ThreadPoolExecutor(1) as meanwhile:
-            meanwhile.submit(_warm_up_hypothesis, family)  # while the worker imports the code
+            meanwhile.submit(import_module, "harness.engine.live_cases")  # while the worker imports the code
             spec = session.spec()
         checks = family.checks_for(spec, graded=False, large=settings.max_length != 0)
         progress(0, len(checks), f"seed {seed}")
@@ -165,7 +164,7 @@ def _cases(
     small = [check for check in checks if not check.inputs.large]
     count = sum(check.inputs.large and not check.why_skipped(capabilities) for check in checks)
     each = seconds / 3 / count if seconds and count else None
-    large = LargeCases(reach, outcomes, seed, settings.examples, each, timer)
+    large = LargeCases(reach, outcomes, seed, settings.examples, each, timer, settings.device != "cpu")
     seconds = seconds * 2 / 3 if seconds and count else seconds
     live = LiveCases(
         family, capabilities.up_to(settings.max_length), small, seed, settings.examples, seconds, timer
@@ -208,8 +207,3 @@ def _crashed(outcome: CheckOutcome) -> bool:
     """By accident, and not by refusing. That is a bug, which a narrower binding would only hide."""
     error = outcome.violation.error if outcome.failures else None
     return outcome.status in FAILING and bool(outcome.ended or (error and not is_deliberate(error)))
-
-
-def _warm_up_hypothesis(family: Family) -> None:
-    """Its import and its first draw take half a second."""
-    draw_recipes(family.builder, family.references[family.mutated[0]].capabilities, SMALL, 1)

@@ -7,12 +7,13 @@ from math import prod
 from typing import Any, Literal
 
 import numpy as np
+from msgspec.structs import replace
 
 from harness.spec import Capabilities, Case, Feature, Scalar
 from harness.spec.block import Random, Sizes
 from harness.spec.formula import Formula
 from harness.spec.large_case import LargeRecipe
-from harness.spec.signature import BATCH, BIAS, PAIR_MASK, QUERIES, SOURCE
+from harness.spec.signature import BATCH, BIAS, MASK, PAIR_MASK, QUERIES, SOURCE
 
 USUAL_POWER = 4096  # a default run goes a little past it
 SHORTEST_POWER = 64
@@ -22,6 +23,7 @@ MOST_PAIRS_WHEN_SHORT = 1 << 22
 MOST_KEYS = 1 << 15  # over all query heads
 MOST_ELEMENTS = 1 << 21  # in one input
 LONGEST_WITH_PAIRS = 2 * USUAL_POWER
+_ALONE = 2100  # the length at which each option and mask is tried with no other
 
 Form = Literal["square", "few", "chunk", "tall"]  # T is S, a few, a good part of S, or more than S
 Variety = Literal["plain", "mixed", "all"]  # how many of the options with several values are on
@@ -33,6 +35,7 @@ class _Step:
     form: Form = "square"
     variety: Variety = "mixed"
     widest: int = max(WIDTHS)
+    only: str = ""  # the one option or mask that a plain step has on
 
 
 class _Cycles:
@@ -56,23 +59,27 @@ def large_recipes(
     effort: int,
     seed: str,
 ) -> Iterator[LargeRecipe]:
-    """Without gradients. An `effort` of 1 gives about 5 recipes, 2 about 11, and 3 about 21."""
+    """Without gradients. An `effort` of 1 gives about 5 recipes, 2 about 11, and 3 about 21.
+
+    From 2 on, each option and each kind of mask adds one.
+    """
     random = Random(zlib.crc32(seed.encode()))
     cycle = _Cycles(random)
     capabilities = capabilities.with_any_length() if max_length else capabilities
-    for step in _steps(random, max_length, effort):
+    masks = _masks_taken(capabilities)
+    varied = [name for name, values in large_options(formula, capabilities).items() if len(values) > 1]
+    for step in _steps(random, max_length, effort, [*varied, *masks]):
         # Long cases have cycles of their own, since only they show some faults.
         group = (step.length >= USUAL_POWER - 1, step.variety == "plain")
         drawn = _sizes(capabilities, step, cycle, random)
         for _ in range(4):
-            options = _options(formula, capabilities, step.variety, cycle, group)
+            options = _options(formula, capabilities, step, cycle, group)
             sizes = _fitted(formula, capabilities, drawn, options)
             if step.form == "square" or _reads_the_last_key(formula, sizes, options):
                 break
         is_plain = step.variety == "plain"
         regimes = ("unit", "marked") if is_plain else ("sharp", "unit", "peaked", "marked", "rising", "flat")
-        masks = ["", "", "right", "left", "holes", PAIR_MASK, PAIR_MASK, BIAS]
-        mask: Any = "" if is_plain else cycle(("mask", group), masks)
+        mask: Any = step.only * (step.only in masks) if is_plain else cycle(("mask", group), ["", "", *masks])
         yield LargeRecipe(
             {axis: sizes[axis] for axis in formula.signature.roles},
             int(random.randint(2**32, dtype=np.int64)),
@@ -85,6 +92,14 @@ def large_recipes(
         )
 
 
+def past_int32(recipe: LargeRecipe, capabilities: Capabilities) -> LargeRecipe | None:
+    """With rows of the batch so far apart that their stride fits an int32, and the last offset does not."""
+    sizes = capabilities.resolve(recipe.sizes | {BATCH: 3})
+    if sizes[BATCH] < 3:
+        return None
+    return replace(recipe, sizes={axis: sizes[axis] for axis in recipe.sizes}, strided="far")
+
+
 def large_options(formula: Formula, capabilities: Capabilities) -> dict[str, tuple[Scalar, ...]]:
     """The values to try. Where the binding leaves an option's values open, a block may have its own."""
     options = dict(capabilities.options)
@@ -94,7 +109,14 @@ def large_options(formula: Formula, capabilities: Capabilities) -> dict[str, tup
     return options
 
 
-def _steps(random: Random, max_length: int | None, effort: int) -> Iterator[_Step]:
+def _masks_taken(capabilities: Capabilities) -> list[str]:
+    """Placements of the padding, and arrays with a number for each pair."""
+    placements = ["right", "left", "holes"] if Feature.HOLES in capabilities else ["right"]
+    pairs = [name for name in (PAIR_MASK, BIAS) if name in capabilities.arrays]
+    return [*(placements if MASK in capabilities.arrays else ()), *pairs]
+
+
+def _steps(random: Random, max_length: int | None, effort: int, features: list[str]) -> Iterator[_Step]:
     def beside(power: int) -> int:
         return power + int(random.choice([1, 1, -1, 0, random.randint(2, power // 8)]))
 
@@ -107,6 +129,8 @@ def _steps(random: Random, max_length: int | None, effort: int) -> Iterator[_Ste
         yield _Step(min(top, beside(power)), variety="plain" if at == 0 else "mixed")
         if effort > 2:
             yield _Step(min(top, beside(power)), others[at % len(others)])
+    if effort > 1:  # one feature hides another's fault, as a window hides the padding
+        yield from (_Step(min(top, _ALONE + n), "square", "plain", 64, f) for n, f in enumerate(features))
     yield _Step(last, variety="plain", widest=128 if effort > 1 else 64)
     yield _Step(past, "few")
     if effort > 1:
@@ -164,15 +188,12 @@ def _within_budget(capabilities: Capabilities, sizes: Sizes, random: Random) -> 
 
 
 def _options(
-    formula: Formula, capabilities: Capabilities, variety: Variety, cycle: _Cycles, group: object
+    formula: Formula, capabilities: Capabilities, step: _Step, cycle: _Cycles, group: object
 ) -> dict[str, Scalar]:
-    options = {}
+    options, variety = {}, step.variety
     for name, (first, *others) in large_options(formula, capabilities).items():
-        is_on = (
-            cycle((name, group), (False, True))
-            if len(others) == 1 or variety == "mixed"
-            else variety == "all"
-        )
+        is_drawn = name != step.only and (len(others) == 1 or variety == "mixed")
+        is_on = cycle((name, group), (False, True)) if is_drawn else variety == "all" or name == step.only
         options[name] = cycle((name, "value"), others) if others and is_on else first
     return options
 

@@ -98,7 +98,8 @@ class Conditions:
         if is_padded:
             yield "padding", self._with(padding="")
         if recipe.strided:
-            yield "inputs that are not contiguous", self._with(strided="")
+            how = "offsets past int32" if recipe.strided == "far" else "inputs that are not contiguous"
+            yield how, self._with(strided="")
         if recipe.regime in ("peaked", "sharp", "rising"):
             yield "large scores", self._with(regime="unit")
         if case.dtype in HALF_DTYPES and "float32" in self.capabilities.dtypes:

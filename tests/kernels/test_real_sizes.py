@@ -80,7 +80,7 @@ def test_what_goes_wrong_is_reported(tmp_path, warm, fault, status, said):
 
 
 def test_lost_precision_is_a_figure_and_no_fault(tmp_path, warm):
-    report = at_real_sizes(kernel(tmp_path, "coarse", ", D = 64"), warm, max_length=300)
+    report = at_real_sizes(kernel(tmp_path, "coarse", ", D = 64"), warm, max_length=300, examples=40)
     assert statuses(report)["real-sizes"] == "passed" and report.precision[0].outputs > 3
 
 
@@ -88,6 +88,16 @@ def test_a_fault_of_the_backward_pass_alone(tmp_path, warm):
     binding = kernel(tmp_path, "backward", ", D = 16", "all")
     [found] = own_causes(at_real_sizes(binding, warm, max_length=530))
     assert found.id == "real-size-gradients" and "gradient of keys" in found.message
+
+
+@pytest.mark.parametrize(("device", "status"), [("cpu", "passed"), ("cpu:0", "failed")])
+def test_offsets_past_int32_are_tried_only_on_a_device(tmp_path, warm, device, status):
+    """`cpu:0` stands in for one. The gaps between the rows are never touched, and so take no memory."""
+    binding = kernel(tmp_path, "int32", ", D = 16")
+    write(binding, edited(binding.read_text(), ("B = 1, ", "")))
+    report = at_real_sizes(binding, warm, max_length=70, device=device)
+    assert statuses(report)["real-sizes"] == status
+    assert ("only with offsets past int32" in str(report)) == (status == "failed")
 
 
 def test_a_crash_on_ragged_lengths_is_no_refusal(tmp_path, warm):
@@ -133,6 +143,15 @@ def test_the_recipes_cover_each_kind_of_case():
     assert max(recipe.sizes["D"] for recipe in recipes) == 256
     assert {recipe.strided for recipe in recipes} == {"", "rows", "odd"}
     assert len({recipe.regime for recipe in recipes}) == 6
+
+
+def test_each_option_and_mask_is_tried_alone_on_a_long_input():
+    _, _, recipes = recipes_of("sdpa")
+    long = [recipe for recipe in recipes if min(recipe.sizes["T"], recipe.sizes["S"]) > 2048]
+    features = {
+        (r.padding, *r.pairs, *[name for name in ("window", "scale") if r.options[name]]) for r in long
+    }
+    assert features >= {("right",), ("left",), ("", "pair_mask"), ("", "window"), ("", "scale")}
 
 
 @pytest.mark.parametrize("family", ["sdpa", "mha", "decode"])

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -105,12 +106,22 @@ def scattered(dense: Any, strided: str, empty: Any) -> Any:
     """The same elements with the leading axes stored in reverse, and gaps in or between the rows."""
     if not strided or not dense.ndim:
         return dense
+    if strided == "far":
+        return _far_apart(dense, empty) if dense.ndim > 2 and len(dense) > 2 else dense
     *leading, last = dense.shape
     room = empty((*reversed(leading), 2 * last + (strided == "odd")), dtype=dense.dtype)
     room[...] = 77  # code that reads the gaps must go wrong, and alike in each run
     view = room[..., ::2] if strided == "all" else room[..., :last]
     for axis in range(len(leading) // 2):
         view = view.swapaxes(axis, len(leading) - 1 - axis)
+    view[...] = dense
+    return view
+
+
+def _far_apart(dense: Any, empty: Any) -> Any:
+    """The last of the leading slices starts past element 2^31. The gaps are never touched."""
+    stride, size = 2**31 // (len(dense) - 1) // 256 * 256 + 256, prod(dense.shape[1:])
+    view = empty((len(dense), stride), dtype=dense.dtype)[:, :size].reshape(dense.shape)
     view[...] = dense
     return view
 
