@@ -1,0 +1,1 @@
+"""`harness scan`: checks every attention layer of a whole model, with no binding."""

@@ -1,0 +1,122 @@
+"""Finds attention on a tape: scores that are normalised, and then weigh values."""
+
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from dataclasses import replace
+
+from harness.scanning.recording.computation import Computation
+from harness.scanning.recording.layout import EagerSteps
+from harness.scanning.recording.products import FUSED, Contraction, contraction, is_projection, origins
+from harness.scanning.recording.replaying import is_reduction
+from harness.scanning.recording.tape import ModuleCall, Provenance, Traced, TracedOp
+
+_NORMALISERS = {"softmax": "softmax", "special_softmax": "softmax", "log_softmax": "softmax"}
+_NORMALISERS |= {"sigmoid": "sigmoid", "exp": "exp", "exp2": "exp"}
+_FARTHEST = 80  # operations from the scores to the weights, or from the output to its projection
+Stack = tuple[ModuleCall, ...]
+
+
+def find_attention(ops: list[TracedOp]) -> list[Computation]:
+    found: dict[TracedOp, Computation] = {}  # by what made the scores, which may be read twice
+    for op in ops:
+        if op.name in FUSED:
+            found[op] = Computation(FUSED[op.name], "softmax", op, None, op.stack, _merged(ops, op))
+        elif (read := contraction(op)) and (best := min(_readings(read), key=_rank, default=None)):
+            steps, normaliser = best
+            scoring = steps.path[0].op
+            assert scoring
+            if scoring not in found or (normaliser and not found[scoring].normaliser):
+                form, stack = "eager" if steps.score else "additive", _shared(scoring.stack, op.stack)
+                found[scoring] = Computation(form, normaliser, op, steps, stack, _merged(ops, op))
+    named = _with_layers([each for each in found.values() if each.stack])
+    # A bare product of three tensors is attention only where others of its class have a softmax.
+    normalised = {each.layer_call for each in named if each.normaliser}
+    classes = {type(call.module) for call in normalised}
+    return [
+        each
+        for each in named
+        if each.normaliser or (type(each.module) in classes and each.layer_call not in normalised)
+    ]
+
+
+def _readings(read: Contraction) -> Iterator[tuple[EagerSteps, str]]:
+    """Each way in which an operand of this product is made from scores, with what normalises them."""
+    for side, weights in enumerate(read.operands):
+        waiting, seen = deque([((weights,), "")]), set()
+        while waiting:
+            path: tuple[Traced, ...]
+            path, normaliser = waiting.popleft()
+            op = path[0].op
+            if op is None or (path[0], normaliser) in seen or len(path) > _FARTHEST or op.name in FUSED:
+                continue
+            seen.add((path[0], normaliser))
+            score = contraction(op)
+            if score or (normaliser and _is_additive_score(op)):
+                yield EagerSteps(score, path, read, side), normaliser
+            elif not is_projection(op) and not is_reduction(op):
+                normaliser = normaliser or _NORMALISERS.get(op.name, "")
+                parents = (each for each in op.inputs if each.provenance >= Provenance.GIVEN)
+                waiting += [((each, *path), normaliser) for each in parents]
+
+
+def _rank(reading: tuple[EagerSteps, str]) -> tuple[int, ...]:
+    """Scores may sum several products, as with relative positions. The content's is the plainest."""
+    steps, normaliser = reading
+    least = min(each.provenance for each in steps.score.operands) if steps.score else 0
+    resized = any(each.data.numel() != steps.path[-1].data.numel() for each in steps.path)
+    return not normaliser, -least, resized, -steps.path[0].time if resized else steps.path[0].time
+
+
+def _is_additive_score(op: TracedOp) -> bool:
+    """Whether it makes one number of each vector that came out of a tanh."""
+    if not (is_projection(op) or op.name == "sum"):
+        return False
+    hidden = max(op.inputs, key=lambda each: each.provenance)
+    if not hidden.data.ndim or hidden.data.numel() != op.outputs[0].data.numel() * hidden.data.shape[-1]:
+        return False
+    for _ in range(4):  # past a reshape, dropout, or the product with the vector
+        if hidden.op is None or not hidden.op.inputs or is_projection(hidden.op):
+            return False
+        if hidden.op.name == "tanh":
+            return True
+        hidden = max(hidden.op.inputs, key=lambda each: each.provenance)
+    return False
+
+
+def _merged(ops: list[TracedOp], read: TracedOp) -> Traced | None:
+    """The heads' outputs as the next projection gets them."""
+    reached = {read.outputs[0]}
+    for op in ops[read.time + 1 : read.time + _FARTHEST]:
+        if taken := [each for each in op.inputs if each in reached]:
+            if is_projection(op):
+                return taken[0]
+            if op.name in FUSED or contraction(op):
+                return None
+            reached.update(op.outputs)
+    return None
+
+
+def _with_layers(found: list[Computation]) -> list[Computation]:
+    """The layer is the innermost module that both projects the queries and attends with them."""
+    layers = []
+    for each in found:
+        made = origins(each.operands[0]) if each.form != "additive" else {}
+        stacks = [origin.op.stack for origin, projected in made.items() if projected and origin.op]
+        layers.append(_shared(each.stack, *stacks) or each.stack)
+    inner, inputs = defaultdict(set), defaultdict(list)
+    for each, layer in zip(found, layers, strict=True):
+        inner[layer].add(each.stack[-1].module)
+        inputs[layer[:-1], type(layer[-1].module), each.source].append(layer)
+    named = []
+    for each, layer in zip(found, layers, strict=True):
+        parallel = set(inputs[layer[:-1], type(layer[-1].module), each.source])
+        if len(inner[layer]) > 1:  # it holds several layers, and projects for them
+            layer = each.stack
+        elif len(parallel) > 1 and each.source and len(layer) > 1 and layer[-1].name[-1].isdigit():
+            layer = layer[:-1]  # a list of modules that are a head each
+        named.append(replace(each, depth=len(layer) - 1))
+    return named
+
+
+def _shared(*stacks: Stack) -> Stack:
+    return tuple(calls[0] for calls in zip(*stacks, strict=False) if len(set(calls)) == 1)
