@@ -10,7 +10,9 @@ from harness.spec import HALF_DTYPES, Array, Gradient, Key, rounded
 from harness.spec.large_case import LargeCase
 
 COARSEST = 8.0  # times the allowance, beyond which no error is put down to rounding
-_NUDGES = (1.07, 0.93, 1.13, 0.88)  # on the queries: enough to change every rounding, and little else
+_COARSE = 2.0  # times a right kernel's error, in the median row
+# On the queries: enough to change every rounding, and little else. A few rows can repeat theirs by chance.
+_NUDGES, _FOR_FEW_ROWS, _FEW = (1.07, 0.93, 1.13, 0.88), (1.03, 0.97, 1.05, 0.95), 8
 _REPEATED = (0.5, 2.0)  # the share of a fault's error that comes again after a nudge
 
 
@@ -25,23 +27,28 @@ def is_only_rounding(
         fits_the_shift = replace(ctx.calibrated, coarse_shift=True)(case)[key].share(got) <= 1
     if fits_the_shift and key == Gradient("keys"):  # which widened only the row of each query's top key
         return True
-    if not fits_the_shift and (allowance.share(got) > COARSEST or not allowance.is_exceeded_by_most(got)):
+    is_widespread = allowance.is_exceeded_by_most(got) or (allowance.beside_a_kernel(got) or 0) > _COARSE
+    if not fits_the_shift and (allowance.share(got) > COARSEST or not is_widespread):
         return False
-    first = _scaled_error(allowance, got, allowance)
+    # Only the rows that are beyond it count, or the noise in the others would hide a fault in a few.
+    beyond = allowance.row_shares(got) > 1
+    beyond |= not beyond.any()
+    weights = (beyond / allowance.right_error)[..., None]
+    first = _weighted_error(allowance, got, weights)
     name = "x" if "x" in case.compact else "query"
-    for nudge in _NUDGES:
+    for nudge in _NUDGES + _FOR_FEW_ROWS * int(beyond.sum() < _FEW):
         queries = case.compact[name]
         pool = rounded(queries.pool * nudge, case.dtype).astype(queries.pool.dtype)
         upstream = {output: rounded(fed / nudge, case.dtype) for output, fed in case.upstream.items()}
         nudged = replace(case.with_compact({name: replace(queries, pool=pool)}), upstream=upstream)
         if (again := ctx.subject.run(nudged).results.get(key)) is None:
             return False
-        share = _scaled_error(ctx.calibrated(nudged)[key], again, allowance) @ first / (first @ first)
+        share = _weighted_error(ctx.calibrated(nudged)[key], again, weights) @ first / (first @ first)
         if share < _REPEATED[0] or share > _REPEATED[1]:
             return True
     return False
 
 
-def _scaled_error(allowance: RowAllowance, got: Array, unit: RowAllowance) -> Array:
-    error: Array = (got.reshape(allowance.truth.shape) - allowance.truth) / unit.right_error[..., None]
+def _weighted_error(allowance: RowAllowance, got: Array, weights: Array) -> Array:
+    error: Array = (got.reshape(allowance.truth.shape) - allowance.truth) * weights
     return error.ravel()

@@ -97,7 +97,7 @@ def test_offsets_past_int32_are_tried_only_on_a_device(tmp_path, warm, device, s
     write(binding, edited(binding.read_text(), ("B = 1, ", "")))
     report = at_real_sizes(binding, warm, max_length=70, device=device)
     assert statuses(report)["real-sizes"] == status
-    assert ("only with offsets past int32" in str(report)) == (status == "failed")
+    assert ("only with offsets past int32" in report.checks[1].message) == (status == "failed")
 
 
 def test_a_crash_on_ragged_lengths_is_no_refusal(tmp_path, warm):
