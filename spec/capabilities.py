@@ -20,6 +20,7 @@ class Feature(Enum):
     REFERENCE = "the run has no reference of the user's own"
     MASK = "the code takes no padding mask"
     HOLES = "the code takes lengths, and so only padding on the right"
+    PADDING_APART = "the code takes its padding only as a part of a mask for each query"
     ADDITIVE_MASK = "the code takes no mask that is always additive"
     MASK_OR_CAUSAL = "the code may be given a mask and causality together"
     LIST_MASKS = "the code need not take a mask as a list"

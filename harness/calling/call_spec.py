@@ -234,6 +234,7 @@ def capabilities_of(spec: CallSpec, framework: Framework) -> Capabilities:
         Feature.REFERENCE: binding.reference,
         Feature.MASK: MASK in arrays,
         Feature.HOLES: "lengths" not in spec.given,
+        Feature.PADDING_APART: (MASK,) in masks.values(),
         Feature.ADDITIVE_MASK: "additive_mask" in spec.given,
         Feature.MASK_OR_CAUSAL: "torch_mask" in spec.given,
         Feature.LIST_MASKS: contract and framework.name in contract.list_masks,

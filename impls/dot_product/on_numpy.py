@@ -190,11 +190,13 @@ class Attention(Patterns):
         """What causality and the window allow."""
         own = S - T if self.align == "bottom_right" else 0  # the diagonal of each query's own position
         allowed = np.tri(T, S, own, bool) if self.causal else np.ones((T, S), bool)
+        evicted = self.cache.seen - self.cache.keys.shape[2] if self.cache else 0
+        rows, columns = evicted + own + np.arange(T)[:, None], evicted + np.arange(S)
+        allowed = self.patterned(allowed, rows, columns, self.causal, self.real)
         if window := self.window:
             allowed &= ~np.tri(T, S, own - window, bool)
             allowed &= self.causal or np.tri(T, S, own + window - 1, bool)
-        evicted = self.cache.seen - self.cache.keys.shape[2] if self.cache else 0
-        return self.patterned(allowed, evicted + own + np.arange(T)[:, None], evicted + np.arange(S))
+        return allowed
 
     def by_tiles(self, masked: Array) -> tuple[Array, Array]:
         """The weights and the context again, by an online softmax."""

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import dropout as drop
 from torch.nn.functional import linear
 
-from .torch_patterns import patterned
+from .torch_patterns import in_order, patterned
 
 Cache = tuple[Tensor, Tensor, int]  # rotated keys, values, and the number of tokens so far
 
@@ -49,11 +49,10 @@ def attend(
         scores = scores + bias
     keep = torch.ones_like(scores, dtype=torch.bool) & real & pairs
     diagonal = S - T if align == "bottom_right" else 0
-    if causal:
-        keep = keep.tril(diagonal)
+    keep = in_order(keep, diagonal, causal, given)
     if window:
-        keep = keep.tril(diagonal + window - 1).triu(diagonal - window + 1)
-    keep = patterned(keep, diagonal, given)
+        keep = (keep if causal else keep.tril(diagonal + window - 1)).triu(diagonal - window + 1)
+    keep = patterned(keep, diagonal, real, given)
     # A row of nothing but -inf would give NaN, so an empty row is left unmasked and zeroed afterwards.
     empty = ~keep.any(-1, keepdim=True)
     weights = scores.masked_fill(~keep & ~empty, -math.inf).softmax(-1).masked_fill(empty, 0)

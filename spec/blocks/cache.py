@@ -12,6 +12,7 @@ CHUNK_STARTS = "chunk_starts"  # True at the first token of each call
 MOST_CALLS = 12  # for one sequence, unless the code takes only one token a call
 LONGEST_STEPWISE = 24
 WIDEST_WINDOW_OUTRUN = 64
+_REACHES = ("window", "window_left", "chunk")  # the options that let a cache evict
 
 
 class Cache(Block):
@@ -27,10 +28,13 @@ class Cache(Block):
     variables: tuple[str, ...] = ("offset", "visible")
 
     def fit(self, sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes:
-        length, window = sizes["S"], options.get("window")
+        length = sizes["S"]
+        window = next(
+            (size for name in _REACHES if isinstance(size := options.get(name), int) and size > 0), 0
+        )
         length = min(length, LONGEST_STEPWISE) if options["chunks"] == "single" else length
         # Nothing is evicted until the sequence outruns the window.
-        if isinstance(window, int) and 4 <= length <= window <= WIDEST_WINDOW_OUTRUN:
+        if 4 <= length <= window <= WIDEST_WINDOW_OUTRUN:
             length += window
         return sizes | {"S": min(length, longest(sizes, options, capabilities))}
 

@@ -3,6 +3,7 @@
 from harness.spec import MASK, PAIR_MASK, Array, Case, Signature
 from harness.spec.block import Block, Probe, Slot
 from harness.spec.blocks.alignment import distances
+from harness.spec.blocks.prefix import SHARED as PREFIX
 
 
 class Causal(Block):
@@ -17,4 +18,5 @@ class Causal(Block):
             self.options, self.switch = {"causal": (False, True)}, "causal"
 
     def visible(self, signature: Signature, case: Case) -> Array | None:
-        return distances(case) >= 0 if case.option("causal", True) else None
+        applies = case.option("causal", True) and PREFIX.setting(case, "prefix") is None
+        return distances(case) >= 0 if applies else None

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
+import numpy as np
+
 from harness.base.errors import UsageError
 from harness.base.expressions import evaluate
-from harness.spec import QUERIES, SOURCE, Capabilities, Case, Scalar
+from harness.spec import QUERIES, SOURCE, Array, Capabilities, Case, Scalar
 from harness.spec.block import Block, Options, Sizes, Slot
 from harness.spec.blocks.alignment import with_a_key_for_each_query
 
@@ -18,6 +20,18 @@ def at_least(least: int) -> Callable[[Scalar], bool]:
 def _is_at_least(least: int, value: Scalar) -> bool:
     number = evaluate(value, {})
     return number is not None and (not isinstance(number, int | float) or number >= least)
+
+
+def can_be_spared(capabilities: Capabilities, name: str, by: str = "") -> bool:
+    """Whether the code can be given None for the option `name`, and True for the option `by`."""
+    takes_none = any(evaluate(value, {}) is None for value in capabilities.options[name])
+    return takes_none and (not by or True in capabilities.options[by])
+
+
+def left_padding(mask: Array) -> Array:
+    """[B, 1]: how many positions come before each row's first real one."""
+    count: Array = np.sum(mask.cumsum(-1) == 0, -1, keepdims=True)
+    return count
 
 
 class PositionMask(Block):

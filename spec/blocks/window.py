@@ -26,7 +26,10 @@ class Window(Block):
         return (window - 1, window) if (window := case.option("window")) else ()
 
     def visible(self, signature: Signature, case: Case) -> Array | None:
-        return np.abs(distances(case)) < window if (window := case.option("window")) else None
+        if not (window := case.option("window")):
+            return None
+        # With causality, the only keys ahead that can be read are a prefix's.
+        return (distances(case) if case.option("causal", True) else np.abs(distances(case))) < window
 
     def finish(self, case: Case, capabilities: Capabilities, random: Random) -> Case:
         """Whether a window also limits the future is a convention. So code may be spared that pair."""
