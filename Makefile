@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 TEST_FLAGS ?= -n auto
 
-.PHONY: demo test lint audit
+.PHONY: demo test sweeps lint audit
 
 # The example has a bug on purpose, so exit code 1 is the expected one.
 demo: $(VENV)/.installed
@@ -13,6 +13,10 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m compileall -q -x assignments/.*/ harness impls/standin mutants properties spec
 	$(BIN)/python -m pytest $(TEST_FLAGS)
+
+# The same, with every case of the tests that have many.
+sweeps:
+	$(MAKE) test TEST_FLAGS="$(TEST_FLAGS) --sweeps"
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -48,10 +48,10 @@ def student(number):
     return {f"{name}/{file}": text for file, text in files.items()}, False
 
 
-def write_class(folder, size):
+def write_class(folder, size, without=()):
     """Returns whether each submission should pass, by its name."""
     verdicts = {}
-    for number in range(size):
+    for number in (number for number in range(size) if number not in without):
         files, passes = student(number)
         write(folder, files)
         verdicts[next(iter(files)).partition("/")[0]] = passes

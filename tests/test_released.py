@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+from dataclasses import replace
 
 import pytest
-from support import FIXTURES, RIGHT, edited, harness, reported, write
+from support import FIXTURES, RIGHT, edited, harness, write
 
 from harness.mutants.catalogue import load_catalogue
+from harness.mutating.matrix import kill_matrix
 from harness.properties.families import load_family
 
 FORMATS = FIXTURES / "formats"
@@ -35,11 +37,12 @@ def test_grades_come_from_the_same_cases(grader):
         ("sdpa", "mutant-2", {"temperature-multiplies": ["numpy"]}),
     ],
 )
-def test_an_instructors_mutant_still_applies_and_is_killed(family, folder, edits):
-    done, matrix = reported("mutants", "check", "--family", family, "--mutants", FORMATS / folder)
-    assert done.returncode == 0, done.stdout
-    rows = {row["id"]: (row["status"], row["references"]) for row in matrix["mutation"]["mutants"]}
-    assert {name: rows[name] for name in edits} == {name: ("killed", on) for name, on in edits.items()}
+def test_an_instructors_mutant_still_applies_and_is_killed(family, folder, edits, warm):
+    catalogue = load_catalogue(load_family(family), [FORMATS / folder])
+    catalogue.require_applicable()
+    matrix = kill_matrix(replace(catalogue, mutants=tuple(catalogue[name] for name in edits)), warm)
+    rows = {row.id: (row.status, row.references) for row in matrix.mutation.mutants}
+    assert rows == {name: ("killed", on) for name, on in edits.items()}
 
 
 @pytest.mark.parametrize(("pool", "version"), [("released", 1), ("references", 2)])

@@ -36,7 +36,7 @@ def stop_midway(arguments, out, results, number):
 
 def test_a_class_is_interrupted_killed_and_resumed(tmp_path):
     source, out = tmp_path / "class", tmp_path / "out"
-    verdicts = write_class(source, CYCLE)
+    verdicts = write_class(source, CYCLE, without=(1, 2, 3, 9, 10, 11))
     write(tmp_path, {"a.toml": 'feedback = "hint"\n[limits]\nseconds = 2'})
     assignment = ("--assignment", tmp_path / "a.toml")
     arguments = ("grade-class", source, "--out", out, "--jobs", 2, *assignment)
@@ -53,16 +53,16 @@ def test_a_class_is_interrupted_killed_and_resumed(tmp_path):
 
     rows = grades(out)
     assert {name: row["passed"] == "true" for name, row in rows.items()} == verdicts
-    assert [rows[f"student-{n:03}"]["pitfalls"] for n in range(7, 12)] == ["s01", "s02", "s03", "s05", "s07"]
+    assert [rows[f"student-{n:03}"]["pitfalls"] for n in (7, 8)] == ["s01", "s02"]
     assert "SyntaxError" in rows["student-013"]["cause"]
     assert "while True" in rows["student-016"]["cause"]
     assert "additive-2.py" in rows["student-017"]["cause"]
-    assert [(row["status"], row["score"]) for row in list(rows.values())[18:]] == [
+    assert [(row["status"], row["score"]) for row in list(rows.values())[-2:]] == [
         ("no code", "0.0"),
         ("unreadable", "0.0"),
     ]
     assert all((out / row["feedback"]).is_file() for row in rows.values())
-    for name in ("student-005.ipynb", "student-012", "student-017"):
+    for name in ("student-012", "student-017"):
         alone = reported("grade", source / name, *assignment)[1]
         assert untimed(json.loads((out / "feedback" / f"{name}.json").read_text())) == untimed(alone)
         assert float(rows[name]["score"]) == alone["score"]

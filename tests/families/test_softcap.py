@@ -56,6 +56,7 @@ def test_the_cap_comes_after_the_scale_and_before_the_bias():
 
 
 @pytest.mark.parametrize("family", BINDINGS)
+@pytest.mark.sweep(keep=1)
 def test_right_capped_code_passes(family, warm, tmp_path):
     report = fuzzed(bound(tmp_path, family), warm, examples=20)
     assert report.passed, str(report)
@@ -71,6 +72,7 @@ def test_a_shift_of_the_scores_is_tried_only_with_the_cap_off(values, status, wa
 
 @pytest.mark.parametrize("family", BINDINGS)
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.sweep(keep=2)
 def test_each_pitfall_is_found_and_named(fault, family, warm, tmp_path):
     report = fuzzed(bound(tmp_path, family, *FAULTS[fault]), warm, ["formula", "gradients"], examples=20)
     assert (report.passed, [pitfall.id for pitfall in report.diagnosis]) == (False, [fault])

@@ -56,6 +56,7 @@ def test_a_target_that_cannot_be_fuzzed_exits_2(tmp_path, source, arguments, say
 
 
 @pytest.mark.parametrize("command", [["fuzz", "--examples", 6], ["grade"]])
+@pytest.mark.sweep(keep=1)
 def test_a_counterexample_replays_until_it_is_fixed_even_after_a_move(tmp_path, command):
     write(tmp_path / "old" / "additive.py", edited(reference("numpy"), NO_TANH))
     _, report = reported(*command, "additive.py", "--save", "found", cwd=tmp_path / "old")

@@ -17,6 +17,7 @@ def unmapped(binding):
 
 
 @pytest.mark.parametrize("name", ZOO)
+@pytest.mark.sweep(keep=5)
 def test_a_right_module_passes(warm, name):
     report = fuzzed(MODULES / f"{name}.toml", warm, examples=12)
     assert report.passed, str(report)
@@ -25,18 +26,21 @@ def test_a_right_module_passes(warm, name):
 
 
 @pytest.mark.parametrize("name", [name for name in ZOO if name != "joined"])
+@pytest.mark.sweep(keep=3)
 def test_an_inverted_mask_fails(warm, tmp_path, name):
     report = fuzzed(copy_of_module(tmp_path, name, INVERTED), warm, QUICK, examples=8)
     assert not report.passed
 
 
 @pytest.mark.parametrize("name", [name for name in ZOO if name != "raw_scores"])
+@pytest.mark.sweep(keep=3)
 def test_a_softmax_over_the_batch_fails(warm, tmp_path, name):
     report = fuzzed(copy_of_module(tmp_path, name, OVER_THE_BATCH), warm, QUICK, examples=8)
     assert not report.passed
 
 
 @pytest.mark.parametrize(("name", "fault"), real_faults().items())
+@pytest.mark.sweep(keep=5)
 def test_a_real_fault_is_found_and_spills_nowhere(warm, tmp_path, name, fault):
     binding = copy_of_module(tmp_path, "plain", (fault["find"], fault["replace"]))
     report = fuzzed(binding, warm, [fault["check"], "formula"])
@@ -56,6 +60,7 @@ def test_reading_padding_on_an_empty_row_is_a_hazard_that_only_strict_fails(warm
 
 
 @pytest.mark.parametrize("name", ["many_queries", "time_major", "with_lengths"])
+@pytest.mark.sweep(keep=1)
 def test_without_a_parameter_map_the_other_checks_still_run(warm, tmp_path, name):
     report = fuzzed(unmapped(copy_of_module(tmp_path, name)), warm, examples=12)
     assert report.passed, str(report)

@@ -18,6 +18,7 @@ each_with_a_solution = pytest.mark.parametrize("name", [n for n in built_in_name
 
 
 @each_with_a_solution
+@pytest.mark.sweep(keep=3)
 def test_the_solution_gets_full_marks_on_stored_cases(name, warm):
     assignment = load_assignment(name)
     assert [part.name for part in assignment.folder.parts if not cases_of(part).stored] == []

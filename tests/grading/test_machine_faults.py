@@ -109,6 +109,7 @@ def flawed(both_parts, tmp_path_factory):
         (2, "until_failure", kill_server),
     ],
 )
+@pytest.mark.sweep(keep=3)
 def test_a_worker_that_is_struck_once_changes_nothing(both_parts, flawed, strike, request_number, word, act):
     folder, calm = flawed
     struck = strike(nth(request_number, word), act)

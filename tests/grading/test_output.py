@@ -24,6 +24,7 @@ def redirected(redirection, *arguments, **options):
 @pytest.mark.parametrize(
     "redirection", ["2>&1", "<&- >&- 2>&-", pytest.param(">/dev/full 2>&1", marks=needs_dev_full)]
 )
+@pytest.mark.sweep(keep=2)
 def test_a_grade_is_written_and_passes(redirection, tmp_path):
     path = write(tmp_path / "additive.py", reference("numpy"))
     done = redirected(redirection, "grade", path, "--json", tmp_path / "r.json", "--html", "/dev/null")

@@ -79,6 +79,7 @@ def deductions(report):
     ],
     ids=lambda value: "+".join(value) if isinstance(value, dict) else "",
 )
+@pytest.mark.sweep(keep=7)
 def test_each_distinct_cause_is_deducted_once(grade, source, expected):
     report = grade(source)
     assert deductions(report) == expected, str(report)
@@ -93,6 +94,7 @@ def test_renamed_layers_cost_one_cause_and_the_rest_is_judged(grade):
 
 
 @pytest.mark.parametrize("name", NOT_ATTENTION)
+@pytest.mark.sweep(keep=4)
 def test_code_that_computes_no_attention_gets_nothing(grade, name):
     report = grade(torch_with((RETURN, NOT_ATTENTION[name])))
     assert (report.score, deductions(report)) == (0, {"no-attention": 1})
@@ -100,6 +102,7 @@ def test_code_that_computes_no_attention_gets_nothing(grade, name):
 
 
 @pytest.mark.parametrize("settings", ['scoring = "checks"', "[checks]\ngradients = 1"])
+@pytest.mark.sweep(keep=1)
 def test_the_share_of_checks_is_as_released_except_for_no_attention(grade, settings):
     assert round(grade(torch_with(NO_BIAS), settings).score, 2) == 0.07
     assert grade(torch_with((RETURN, NOT_ATTENTION["zeros"])), settings).score == 0
@@ -137,6 +140,7 @@ def test_deductions_go_by_id_then_by_the_assignments_tier(grade):
         ("no-key-bias", "s04"),
     ],
 )
+@pytest.mark.sweep(keep=2)
 def test_a_cheap_fault_does_not_hide_a_costly_one(grade, grader, pair):
     catalogue = load_catalogue(grader.folder.parts[0].family)
     variants = [catalogue[name].variants[0] for name in pair]

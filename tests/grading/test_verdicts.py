@@ -26,6 +26,7 @@ def named(report):
 
 
 @pytest.mark.parametrize("path", sorted(RIGHT.glob("[a-z]*")), ids=lambda path: path.stem)
+@pytest.mark.sweep(keep=8)
 def test_right_code_passes(grader, path):
     report = grader.grade(path)
     assert (report.passed, report.score, report.diagnosis) == (True, 1.0, []), str(report)
@@ -40,6 +41,7 @@ def test_right_code_passes(grader, path):
         *zip(["torch", "tinyllm"] * 5, STRETCH, strict=True),
     ],
 )
+@pytest.mark.sweep(keep=12)
 def test_a_pitfall_is_named_and_reported_once(grader, tmp_path, flavour, fault):
     report = grader.grade(write(tmp_path / "additive.py", with_pitfalls(flavour, fault)))
     assert not report.passed
@@ -66,6 +68,7 @@ def test_both_of_two_pitfalls_are_named(grader, tmp_path, pair):
         "passed-proj-remembered",
     ],
 )
+@pytest.mark.sweep(keep=4)
 def test_a_fault_outside_the_catalogue_fails_and_gets_no_name(grader, tmp_path, name):
     report = grader.grade(write(tmp_path / "additive.py", UNLISTED[name]))
     assert (report.passed, named(report)) == (False, []), str(report)

@@ -21,6 +21,7 @@ def pytest_in(folder):
 
 
 @pytest.mark.parametrize("flavour", ["tinyllm", "torch", "numpy"])
+@pytest.mark.sweep(keep=1)
 def test_the_starter_grades_as_a_stub_and_its_tests_run_once_it_is_filled_in(flavour, tmp_path):
     assert harness("start", tmp_path, "--flavour", flavour).returncode == 0
     done, report = reported("grade", tmp_path)

@@ -61,6 +61,7 @@ def assert_kills_only_s07(mutation):
         ("def test_bad(): import harness.mutants", "import", "may not import harness"),
     ],
 )
+@pytest.mark.sweep(keep=11)
 def test_a_bad_test_is_dropped_alone(grade, test, reason, words):
     mutation = grade(test + GOOD, only=ONLY, limits=QUICK if reason == "timeout" else Limits())
     (dropped,) = mutation.dropped
