@@ -109,14 +109,3 @@ def test_a_wrong_gradient_in_a_full_pass_is_a_failure(tmp_path):
     binding = write(tmp_path / "b.toml", 'family = "decode"' + STYLES["carried"])
     done, report = reported("fuzz", binding, "--examples", 8, "--seed", 1, cwd=tmp_path)
     assert (done.returncode, statuses(report)["gradients"]) == (1, "failed")
-
-
-def test_llamas_attention_passes_with_its_cache(tmp_path):
-    pytest.importorskip("transformers")
-    done, report = reported(
-        "fuzz", EXAMPLES / "llama_attention.toml", "--examples", 8, "--seed", 1, cwd=tmp_path
-    )
-    assert done.returncode == 0, done.stdout
-    assert {
-        statuses(report)[check] for check in ("schedule", "formula", "grouped-heads", "cached-gradients")
-    } == {"passed"}

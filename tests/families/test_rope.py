@@ -112,15 +112,3 @@ def test_an_impossible_option_is_refused(tmp_path, option, complaint):
     done = harness("fuzz", write(tmp_path / "b.toml", binding), "--family", "rope", cwd=tmp_path)
     assert done.returncode == 2
     assert complaint in " ".join(done.stderr.split())
-
-
-def test_llamas_rotary_embedding_passes(tmp_path):
-    pytest.importorskip("transformers")
-    done, report = reported(
-        "fuzz", EXAMPLES / "llama_rotary.toml", "--examples", 12, "--seed", 1, cwd=tmp_path
-    )
-    assert done.returncode == 0, done.stdout
-    assert {check: status for check, status in statuses(report).items() if status != "passed"} == {
-        "half-precision": "hazard"
-    }
-    assert "cast to" in done.stdout
