@@ -99,7 +99,7 @@ class Family:
         possible = (check for check in listed if Feature.CONTRACT not in check.needs)
         asked = [check for check in possible if not check.asked_by or getattr(binding, check.asked_by)]
         if binding.reference:
-            is_known = not self.formula.signature.parameters or bool(binding.parameters)
+            is_known = not self.formula.signature.layers or bool(binding.parameters)
             asked = [against_reference(check, self.builder.ordinary, is_known) for check in asked]
         return with_severities(asked, binding.checks)
 

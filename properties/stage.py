@@ -78,7 +78,7 @@ def _case_of(probe: Probe, builder: CaseBuilder, capabilities: Capabilities, gra
     formula, signature = builder.formula, builder.formula.signature
     wanted = {name: usable for name, usable in probe.options.items() if name in signature.options}
     usable = {name: [*filter(usable, capabilities.options.get(name, ()))] for name, usable in wanted.items()}
-    if not all(usable.values()) or not capabilities.arrays.issuperset(probe.masks):
+    if not all(usable.values()) or not capabilities.arrays.issuperset((*probe.masks, *probe.arrays)):
         return None
     sizes = {axis: _SIZES.get(axis, _WIDTH) for axis in signature.roles}
     for axis, size in probe.sizes.items():

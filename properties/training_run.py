@@ -12,6 +12,7 @@ from harness.properties.context import NO_SYMPTOM, CheckContext, Inconclusive, N
 from harness.properties.dropout_masks import DrawnMasks, KeyGroups, MaskReader
 from harness.spec import BATCH, QUERIES, SOURCE, WEIGHTS, Case, Results
 from harness.spec.blocks.dropout import KEPT_OUTPUT, KEPT_WEIGHTS
+from harness.spec.blocks.log_sum_exp import LSE
 from harness.spec.formula import Balls
 
 IN_TRAINING = "in training mode "
@@ -24,7 +25,7 @@ def unmasked(case: Case) -> Case:
 
 def prepared(ctx: CheckContext, case: Case) -> KeyGroups:
     """The case cut to as many keys as can be told apart, with values that do so."""
-    if ctx.capabilities.outputs == (WEIGHTS,):
+    if {WEIGHTS, LSE}.issuperset(ctx.capabilities.outputs):
         raise NotApplicable
 
     def cut(case: Case, axis: str, size: int) -> Case:

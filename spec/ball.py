@@ -88,6 +88,23 @@ class Ball:
         # An absolute term, since tanh through a sigmoid loses the low bits of a small result.
         return Ball(value, moved + 4 * self.precision.unit + 2 * self.precision.storage, self.precision)
 
+    def rsqrt(self, least: float) -> Ball:
+        """1 / sqrt, of numbers that no rounding takes below `least`."""
+        value, highest = self.value**-0.5, np.maximum(self.value - self.radius, least / 2) ** -0.5
+        return Ball(
+            value, highest - value + (2 * self.precision.unit + 2 * self._step) * highest, self.precision
+        )
+
+    def logsumexp(self, readable: Array) -> Ball:
+        """Over the readable part of the last axis. An empty row's is 0."""
+        shifted, top = shifted_by_top(self.value, readable)
+        shares, length = np.exp(shifted) * readable, readable.sum(-1, keepdims=True)
+        slack = np.minimum(np.where(readable, self.radius, 0) + 2 * self._step * np.abs(shifted), 300)
+        logarithm = np.log(total_of(shares))
+        moved = np.log(total_of(shares * np.exp(slack))) - logarithm
+        rounding = (length + 9) * self.precision.unit + 2 * self._step * (np.abs(top) + logarithm + 1)
+        return Ball(top + logarithm, moved + rounding, self.precision)[..., 0]
+
     def softmax(self, readable: Array) -> Ball:
         """Softmax over the readable part of the last axis. All else, an empty row too, is exactly 0."""
         readable = np.broadcast_to(readable, self.value.shape)
@@ -143,6 +160,19 @@ class Ball:
 def einsum(subscripts: str, left: Ball, right: Ball, joined_terms: int = 0) -> Ball:
     """A matrix product, summed in any order, perhaps in one run with `joined_terms` further terms."""
     return left.product(subscripts, right, joined_terms)
+
+
+def shifted_by_top(scores: Array, readable: Array) -> tuple[Array, Array]:
+    """The scores less their row's largest, and 0 where they cannot be read; and those largest."""
+    top = np.where(readable, scores, -np.inf).max(-1, keepdims=True)
+    top[np.isinf(top)] = 0
+    return np.where(readable, scores - top, 0), top
+
+
+def total_of(shares: Array) -> Array:
+    """Of each row. An empty row's is 1."""
+    total: Array = np.maximum(shares.sum(-1, keepdims=True), 1)
+    return total
 
 
 def _share(part: Array, whole: Array) -> Array:

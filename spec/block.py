@@ -25,13 +25,14 @@ class Probe:
     masks: tuple[str, ...] = ()
     sizes: Mapping[str, int] = field(default_factory=dict)
     options: Mapping[str, Callable[[Scalar], bool]] = field(default_factory=dict)  # else the first value
+    arrays: tuple[str, ...] = ()  # that the code must take, and that a block draws
     same_rows: bool = False  # for noise, which shows as equal rows that give unequal results
     zeros: tuple[str, ...] = ()  # arrays that are set to 0
     separates: bool = False  # it hides some of the stage's faults, and serves only to tell two of them apart
 
     def is_like(self, signature: Signature, case: Case) -> bool:
         """Whether the case has the masks and the options that this probe turns on."""
-        masks = (case.arrays.get(name) for name in self.masks)
+        masks = (case.arrays.get(name) for name in (*self.masks, *self.arrays))
         options = {name: usable for name, usable in self.options.items() if name in signature.options}
         return all(mask is not None and (mask.dtype != bool or not mask.all()) for mask in masks) and all(
             name in case.options and usable(case.options[name]) for name, usable in options.items()
@@ -89,6 +90,7 @@ class Block:
     variants: Mapping[str, tuple[str, ...]] = {}
     without_gradient: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
+    drawn: tuple[str, ...] = ()
 
     # The values of its options at real sizes, where the binding names none.
     large_options: Mapping[str, tuple[Scalar, ...]] = {}
@@ -139,6 +141,10 @@ class Block:
 
     def finish(self, case: Case, capabilities: Capabilities, random: Random) -> Case:
         """A drawn case, with the block's own constants added and its values made to suit."""
+        return case
+
+    def levelled(self, case: Case) -> Case | None:
+        """The case in which zero queries give a row's keys equal weights that sum to 1. None if it cannot."""
         return case
 
     def admits(self, case: Case, capabilities: Capabilities) -> bool:

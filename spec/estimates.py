@@ -12,7 +12,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from harness.spec.ball import Ball
+from harness.spec.ball import Ball, shifted_by_top, total_of
 from harness.spec.precision import Array, Precision
 
 _NONE = np.zeros(())
@@ -29,8 +29,10 @@ class _Estimate(Ball):
 
     def where(self, condition: Array, other: Ball) -> Self:
         other = self._lift(other)
-        radius = np.where(condition, self.radius, other.radius)
-        return replace(self, value=np.where(condition, self.value, other.value), radius=radius)
+        value, radius = np.where(condition, self.value, other.value), _NONE
+        if self.radius.ndim or other.radius.ndim:
+            radius = np.broadcast_to(np.where(condition, self.radius, other.radius), value.shape)
+        return replace(self, value=value, radius=radius)
 
     def __neg__(self) -> Self:
         return replace(self, value=-self.value)
@@ -61,9 +63,17 @@ class FusedRun(_Estimate):
     def tanh(self) -> Self:
         return self._result(np.tanh(self.value))
 
+    def rsqrt(self, least: float) -> Self:
+        return self._result(np.maximum(self.value, least) ** -0.5)
+
+    def logsumexp(self, readable: Array) -> Ball:
+        shifted, top = shifted_by_top(self.value, readable)
+        total = self._kept(total_of(self._kept(np.exp(self._kept(shifted))) * readable))
+        return self._result(top + self._kept(np.log(total)))[..., 0]
+
     def softmax(self, readable: Array) -> Self:
-        shares = self._kept(np.exp(self._kept(_shifted(self.value, readable)[0]))) * readable
-        return self._result(shares / self._kept(_total(shares)))
+        shares = self._kept(np.exp(self._kept(shifted_by_top(self.value, readable)[0]))) * readable
+        return self._result(shares / self._kept(total_of(shares)))
 
     def or_else(self, other: Ball) -> Ball:
         return other
@@ -136,10 +146,21 @@ class Variance(_Estimate):
         value = np.tanh(self.value)
         return self._result(value, self.radius * (1 - value**2) ** 2 + (4 * self.precision.unit) ** 2)
 
+    def rsqrt(self, least: float) -> Self:
+        return self._result(self.value**-0.5, self.radius / (4 * self.value**3), self._rounding)
+
+    def logsumexp(self, readable: Array) -> Ball:
+        shifted, top = shifted_by_top(self.value, readable)
+        shares = np.exp(shifted) * readable
+        total, own = total_of(shares), self.radius + self._rounding * (shifted**2 + 1)
+        summing = self._rounding * (1 + np.log(total) ** 2) + self.precision.unit**2 * shares.shape[-1]
+        variance = ((shares / total) ** 2 * own).sum(-1, keepdims=True) + summing
+        return self._result(top + np.log(total), variance)[..., 0]
+
     def softmax(self, readable: Array) -> Self:
-        shifted, top = _shifted(self.value, readable)
+        shifted, top = shifted_by_top(self.value, readable)
         weights = np.exp(shifted) * readable
-        weights /= _total(weights)
+        weights /= total_of(weights)
         squares, own = weights**2, self.radius + self._rounding * (shifted**2 + 1)
         length = readable.sum(-1, keepdims=True)
         in_single = self.precision.unit**2 * (length + 4 * (np.abs(top) + np.log1p(length)) ** 2)
@@ -236,16 +257,3 @@ def matmul(subscripts: str, left: Array, right: Array) -> Array:
     product = grouped(left, first, batch, down, summed) @ grouped(right, second, batch, summed, across)
     order = batch + down + across
     return product.reshape([sizes[axis] for axis in order]).transpose([order.index(axis) for axis in result])
-
-
-def _shifted(scores: Array, readable: Array) -> tuple[Array, Array]:
-    """The scores less their row's largest, and 0 where they cannot be read; and those largest."""
-    top = np.where(readable, scores, -np.inf).max(-1, keepdims=True)
-    top[np.isinf(top)] = 0
-    return (scores - top) * readable, top
-
-
-def _total(shares: Array) -> Array:
-    """Of each row. An empty row's is 1."""
-    total: Array = np.maximum(shares.sum(-1, keepdims=True), 1)
-    return total

@@ -38,6 +38,10 @@ class Formula:
             table: {name: entry for block in ordered for name, entry in getattr(block, table).items()}
             for table in _TABLES
         }
+        # A shared block's arrays have the axes of sdpa. A family that lacks one has another in its place.
+        others = {axis: other for axis, other in ((QUERIES, SOURCE), ("Hkv", "H")) if axis not in roles}
+        for table in ("parameters", "outputs"):
+            tables[table] = {n: tuple(others.get(a, a) for a in axes) for n, axes in tables[table].items()}
         self.signature = Signature(
             roles={**roles, **dict.fromkeys(widths, "width")},
             largest=largest,
@@ -45,6 +49,7 @@ class Formula:
             opt_in=tuple(name for name in tables["options"] if core_options and name not in core_options),
             without_gradient=tuple(name for block in ordered for name in block.without_gradient),
             variables=tuple(name for block in ordered for name in block.variables),
+            drawn=tuple(name for block in ordered for name in block.drawn),
             **tables,
         )
 
@@ -101,6 +106,12 @@ class Formula:
         for block in self.in_order:
             case = block.finish(case, capabilities, random)
         return case
+
+    def levelled(self, case: Case) -> Case | None:
+        level: Case | None = case
+        for block in self.blocks:
+            level = level and block.levelled(level)
+        return level
 
     def admits(self, case: Case, capabilities: Capabilities) -> bool:
         return all(block.admits(case, capabilities) for block in self.blocks)

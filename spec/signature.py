@@ -40,12 +40,13 @@ class Signature:
     # Optional arrays that some bindings must give: an expression over the options, inputs and outputs.
     needed_if: dict[str, str] = field(default_factory=dict)
     opt_in: tuple[str, ...] = ()  # the options that a binding has only if it declares or passes them
-    comes_with: dict[str, str] = field(default_factory=dict)  # opt-in options that another one brings along
+    comes_with: dict[str, str] = field(default_factory=dict)  # opt-in options, with what brings each along
     # The options, arrays and outputs that declare each variant. A reference has them all, and is tested on
     # a few at a time, as a user's code is.
     variants: dict[str, tuple[str, ...]] = field(default_factory=dict)
     without_gradient: tuple[str, ...] = ()  # outputs, such as a mask, that depend on no input's values
     variables: tuple[str, ...] = ()  # further names that get a value at each call
+    drawn: tuple[str, ...] = ()  # small parameters that a block draws itself, with any axis of their own
     further: tuple[str, ...] = ()  # the inputs and options that only the user's reference knows
 
     def __contains__(self, key: Key) -> bool:
@@ -60,6 +61,16 @@ class Signature:
             if name in group:
                 return group[name]
         raise KeyError(name)
+
+    @property
+    def layers(self) -> set[str]:
+        """The parameters of the layers around attention."""
+        return self.parameters.keys() - self.drawn
+
+    @property
+    def all_axes(self) -> list[str]:
+        own = (axis for name in self.drawn for axis in self.parameters[name])
+        return [*dict.fromkeys([*self.roles, *self.products, *own])]
 
     def factors(self, axes: Iterable[str]) -> Axes:
         """`axes` with each product spelt out in independent axes."""

@@ -151,14 +151,14 @@ class EntryParser:
 
     def _factors(self, key: str, text: str, axis: str) -> Axes:
         names = [name.strip() for name in axis.split("*") if name.strip() != "1"]
-        known = [*self.signature.roles, *self.signature.products]
+        known = self.signature.all_axes
         for name in names:
             if name not in known:
                 raise BindingError(key, f"{text!r} has an unknown axis `{name}`. {nearest(name, known)}")
         return self.signature.factors(names)
 
     def _kind(self, axis: str) -> str:
-        role = self.signature.roles[axis]
+        role = self.signature.roles.get(axis, "width")
         return "length" if role in ("queries", "source") else role
 
     def _matched(self, key: str, text: str, ours: Axes, theirs: list[Axes]) -> list[Axes]:
@@ -180,7 +180,10 @@ class EntryParser:
             else:
                 raise wrong
         for axis in missing:
-            if self.signature.roles[axis] in ("source", "width") or self.fixed.setdefault(axis, 1) != 1:
+            if (
+                self.signature.roles.get(axis) in ("source", "width", None)
+                or self.fixed.setdefault(axis, 1) != 1
+            ):
                 raise wrong
         names = iter(flat)
         return [tuple(name for _ in axis if (name := next(names))) for axis in theirs]

@@ -163,7 +163,7 @@ class CallSpec:
     def has_oracle(self) -> bool:
         """Whether the oracle knows the code's parameters: they are mapped, or there are none."""
         parameters, optional = self.signature.parameters.keys(), self.signature.optional.keys() - self.needed
-        return bool(parameters & self.given) or parameters <= optional
+        return bool(self.signature.layers & self.given or self.parameters) or parameters <= optional
 
     def with_parameters(self, parameters: dict[str, ModulePath]) -> Self:
         """The same calls, on a module that keeps its parameters elsewhere."""

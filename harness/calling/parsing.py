@@ -112,7 +112,8 @@ def _options(spec: CallSpec, axes: set[str]) -> dict[str, tuple[Scalar, ...]]:
     absent = set(signature.opt_in) - declared.keys() - (in_calls - spec.carried)
     if spec.binding.train or isinstance(spec.binding.init, list):  # both are as new as sdpa's rate
         absent -= {RATE}
-    absent -= {name for name, other in signature.comes_with.items() if other not in absent}
+    present = {*choices.keys() - absent, *spec.given, *spec.outputs}
+    absent -= {name for name, other in signature.comes_with.items() if other in present}
     passed = in_calls | spec.built_from
     options = {n: values if n in passed else values[:1] for n, values in choices.items() if n not in absent}
     for name, value in declared.items():
@@ -146,7 +147,9 @@ def _names_of(key: str, text: str, known: set[str], signature: Signature) -> fro
 
 def _check_complete(spec: CallSpec) -> None:
     signature = spec.signature
-    for name in sorted(spec.carried & {*signature.outputs, *WEIGHT_FORMS}):
+    # A binding may carry a result under a name that a later variant took.
+    outputs = set(signature.outputs).difference(*signature.variants.values())
+    for name in sorted(spec.carried & {*outputs, *WEIGHT_FORMS}):
         raise BindingError("returns", f'give the axes of `{name}` in order, as in "{name}:B,S".')
     if not spec.outputs:
         raise BindingError("returns", f"name at least one of {', '.join(signature.outputs)}, with its axes.")

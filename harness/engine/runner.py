@@ -22,7 +22,8 @@ from harness.properties.context import (
 )
 from harness.properties.expectations.oracle_cache import OracleCache
 from harness.properties.expectations.worst_case import WorstCaseBound
-from harness.properties.padded_queries import RealQueriesOnly, fed_at_real_queries
+from harness.properties.padded_queries import fed_at_real_queries
+from harness.properties.unjudged import as_judged
 from harness.reports.model import Status
 from harness.sandbox.ending import WorkerEnded
 from harness.spec import SOURCE, Capabilities, Case, Scalar
@@ -60,9 +61,7 @@ class Runner(Setup):
         return None
 
     def of(self, subject: Subject) -> Self:
-        if not self.capabilities.demands.padded_queries and not isinstance(subject, RealQueriesOnly):
-            subject = RealQueriesOnly(subject, self.formula, self.capabilities, self.expectation)
-        return replace(self, subject=subject)
+        return replace(self, subject=as_judged(subject, self.formula, self.capabilities, self.expectation))
 
 
 @dataclass

@@ -8,6 +8,7 @@ import numpy as np
 from harness.calling.call_spec import CallSpec
 from harness.engine.runner import CheckOutcome, Runner
 from harness.fuzzing import tf32
+from harness.fuzzing.lse_gradient import with_constant_lse
 from harness.fuzzing.not_tested import not_tested
 from harness.fuzzing.refused_inputs import RefusalSurvey
 from harness.fuzzing.session import Session
@@ -55,6 +56,7 @@ def adapted(session: Session, spec: CallSpec, dtypes: Sequence[str] = ()) -> Ada
         survey = RefusalSurvey(runner.subject, family.builder, declared)
         survey.run()
         capabilities, refused = survey.capabilities, survey.not_tested
+        capabilities = with_constant_lse(runner.subject, family.builder, capabilities)
         if tf32.uses_tf32(runner.subject, family.builder, capabilities):
             capabilities = replace(capabilities, tf32=True)
         if capabilities is not declared:

@@ -6,6 +6,7 @@ from itertools import combinations, product
 from harness.calling.backends import FRAMEWORKS
 from harness.engine.runner import Settings
 from harness.spec import BIAS, JUDGED_AS, PAIR_MASK, Capabilities, Feature, Scalar
+from harness.spec.blocks.log_sum_exp import LSE
 
 MOST_COMBINED = 4  # options. The combinations of more are too many to draw, or to read
 
@@ -39,7 +40,8 @@ def not_tested(capabilities: Capabilities) -> Iterator[str]:
     if (
         constant := capabilities.demands.constant & {*capabilities.outputs}
     ) and Feature.GRADIENTS in capabilities:
-        yield f"gradients through {', '.join(sorted(constant))} ({source} makes that a constant)"
+        why = f"{source} makes that a constant" + ", or the code gives it none" * (LSE in constant)
+        yield f"gradients through {', '.join(sorted(constant))} ({why})"
     if not capabilities.demands.padded_queries:
         yield f"results at padded queries ({source} leaves them unjudged)"
     if capabilities.fixed:

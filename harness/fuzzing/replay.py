@@ -76,8 +76,11 @@ def _fuzzed(saved: Counterexample, target: str, family: Family, timeout: float |
         runner = session.runner(spec := session.spec())
         if saved.dtype not in runner.capabilities.dtypes:
             runner = session.runner(spec, [*runner.capabilities.dtypes, saved.dtype])
-        if adapted(session, spec, runner.capabilities.dtypes).runner.capabilities.tf32:
-            runner = session.runner(spec, capabilities=replace(runner.capabilities, tf32=True))
+        shown = adapted(session, spec, runner.capabilities.dtypes).runner.capabilities
+        demands = replace(runner.capabilities.demands, constant=shown.demands.constant)
+        runner = session.runner(
+            spec, capabilities=replace(runner.capabilities, tf32=shown.tf32, demands=demands)
+        )
         runner, _ = with_window_alone(family, runner, spec)
         if own := load_reference(session, runner, spec):
             runner = own.judging(runner)

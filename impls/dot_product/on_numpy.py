@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .patterns import Patterns
+from .score_variants import ScoreVariants
 
 Array = NDArray[Any]
 HEADS = {"q": "query", "k": "keys", "v": "values"}
@@ -24,7 +25,7 @@ class KeptRows(NamedTuple):
 
 
 @dataclass(eq=False, repr=False)
-class Attention(Patterns):
+class Attention(ScoreVariants, Patterns):
     """One call. An option that a family lacks keeps its default."""
 
     # query, keys and values: [B, heads, length, width], or [B, length, width] to be projected, as x is.
@@ -53,6 +54,7 @@ class Attention(Patterns):
     def forward(self) -> KeptRows:
         """Sets the weights, the context and the output, and gives the new cache."""
         q, k, v = self.project()
+        q, k = self.normed("q", q), self.normed("k", k)
         seen = self.cache.seen if self.cache else 0
         self.positions = seen + np.arange(q.shape[2])
         q, k = self.rotate(q, self.positions), self.rotate(k, self.positions)
@@ -65,6 +67,7 @@ class Attention(Patterns):
         self.k, self.v = self.for_each_head(k), self.for_each_head(v)
 
         scores = self.capped(self.q @ self.k.mT * self.factor())
+        scores = self.with_position_biases(scores)
         keep, bias = np.broadcast_to(self.real & self.pairs, scores.shape), self.bias
         if bias is not None:
             scores = scores + bias
@@ -77,13 +80,16 @@ class Attention(Patterns):
         self.weights, self.context = weights, dropped @ self.v
         if TILE:
             self.weights, self.context = self.by_tiles(np.where(keep, scores, -np.inf))
+        self.normalise(scores, keep)
         merged = self.merge(self.context)
         self.output = merged @ self.output_weight().T + self.arrays.get("b_o", 0)
         self.output_kept = self.multipliers(self.output.shape, self.output_dropout)
         self.output = self.output * self.output_kept
         return cache
 
-    def backward(self, d_context: Any = 0, d_weights: Any = 0, d_output: Any = 0) -> dict[str, Array]:
+    def backward(
+        self, d_context: Any = 0, d_weights: Any = 0, d_output: Any = 0, d_lse: Any = 0
+    ) -> dict[str, Array]:
         """After a forward call with no cache."""
         found: dict[str, Array] = {}
 
@@ -98,12 +104,14 @@ class Attention(Patterns):
         d_read = self.split(d_merged, self.v.shape[3]) + d_context
         weights, d_total = self.weights, (d_read @ self.v.mT) * self.kept + d_weights
         d_scores = weights * (d_total - (weights * d_total).sum(-1, keepdims=True))
+        d_scores = self.with_normaliser(d_scores, d_total, d_lse, found)
         if self.softcap:
             d_scores = d_scores * (1 - self.squashed**2)
         d_q = self.rotate(d_scores @ self.k * self.factor(), self.positions, backward=True)
         d_k = self.rotate(
             self.over_each_group(d_scores.mT @ self.q) * self.factor(), self.positions, backward=True
         )
+        d_q, d_k = self.before_the_norm("q", d_q, found), self.before_the_norm("k", d_k, found)
         d_heads = {"q": d_q, "k": d_k, "v": self.over_each_group((weights * self.kept).mT @ d_read)}
         found |= {name: d_heads[layer] for layer, name in self.given().items()}
         for layer, name in self.sources().items():
@@ -290,14 +298,14 @@ def call_of(arguments: dict[str, Any]) -> Attention:
     return Attention(arrays, **options)
 
 
-def attend(**arguments: Any) -> tuple[Array, Array, Array, KeptRows]:
+def attend(**arguments: Any) -> tuple[Array, Array, Array, Array, KeptRows]:
     call = call_of(arguments)
     cache = call.forward()
-    return call.context, call.weights, call.output, cache
+    return call.context, call.weights, call.output, call.lse, cache
 
 
 def backward(**arguments: Any) -> dict[str, Array]:
-    """Also takes any of d_context, d_weights and d_output."""
+    """Also takes any of d_context, d_weights, d_output and d_lse."""
     call = call_of(arguments)
     call.forward()
     return call.backward(**{name: array for name, array in arguments.items() if name.startswith("d_")})

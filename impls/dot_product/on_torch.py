@@ -1,6 +1,5 @@
 """Dot-product attention with every option, in plain torch. It takes the numpy reference's arguments."""
 
-import math
 from typing import Any
 
 import torch
@@ -9,6 +8,7 @@ from torch.nn.functional import dropout as drop
 from torch.nn.functional import linear
 
 from .torch_patterns import in_order, patterned
+from .torch_scores import normalised, normed, with_position_biases
 
 Cache = tuple[Tensor, Tensor, int]  # rotated keys, values, and the number of tokens so far
 
@@ -30,10 +30,11 @@ def attend(
     output_dropout: float = 0.0,
     training: bool = False,
     **given: Any,
-) -> tuple[Tensor, Tensor, Tensor, Cache]:
-    """The context, the weights, the output and the new cache."""
+) -> tuple[Tensor, Tensor, Tensor, Tensor, Cache]:
+    """The context, the weights, the output, the log-sum-exp and the new cache."""
     given = {name: value for name, value in given.items() if value is not None}
     q, k, v = (heads(given, D, names) for names in ("query", "keys query", "values keys query"))
+    q, k = normed(q, "q", given), normed(k, "k", given)
     seen = cache[2] if cache else 0
     if given.get("rope", "none") != "none":
         starts = seen + (k.shape[2] - q.shape[2] if align == "bottom_right" else 0), seen
@@ -45,22 +46,21 @@ def attend(
     scores = q @ k.repeat_interleave(H // Hkv, 1).mT * ((D**-0.5 if scale is None else scale) / temperature)
     if softcap:
         scores = softcap * torch.tanh(scores / softcap)
+    diagonal = S - T if align == "bottom_right" else 0
+    scores = with_position_biases(scores, diagonal, causal, given)
     if bias is not None:
         scores = scores + bias
     keep = torch.ones_like(scores, dtype=torch.bool) & real & pairs
-    diagonal = S - T if align == "bottom_right" else 0
     keep = in_order(keep, diagonal, causal, given)
     if window:
         keep = (keep if causal else keep.tril(diagonal + window - 1)).triu(diagonal - window + 1)
     keep = patterned(keep, diagonal, real, given)
-    # A row of nothing but -inf would give NaN, so an empty row is left unmasked and zeroed afterwards.
-    empty = ~keep.any(-1, keepdim=True)
-    weights = scores.masked_fill(~keep & ~empty, -math.inf).softmax(-1).masked_fill(empty, 0)
+    weights, lse = normalised(scores, keep, given)
     weights = drop(weights, dropout, training)
     context = weights @ v.repeat_interleave(H // Hkv, 1)
     merged = context.transpose(1, 2).flatten(2)
     output = linear(merged, given.get("Wo", merged.new_zeros(E, merged.shape[2])), given.get("b_o"))
-    return context, weights, drop(output, output_dropout, training), (k, v, seen + T)
+    return context, weights, drop(output, output_dropout, training), lse, (k, v, seen + T)
 
 
 def heads(given: dict[str, Any], width: int, names: str) -> Tensor:

@@ -57,7 +57,7 @@ def _without(ctx: CheckContext, case: Case, names: Iterable[str]) -> Case | None
             for axis, other in zip(signature.axes(name), signature.axes(stand_in), strict=True):
                 case = signature.take(case, axis, np.arange(case.sizes[other]) % case.sizes[axis])
             case = case.with_arrays({name: case.arrays[stand_in]}).forward_only()
-        elif name in signature.inputs:
+        elif name in (*signature.inputs, *signature.drawn):
             case = case.without(name).forward_only()
         else:
             neutral = {"b": np.ones_like(array), "i": np.indices(array.shape)[-1]}  # masks; positions

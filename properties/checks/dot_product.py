@@ -11,6 +11,7 @@ from harness.properties.padded_queries import fed_at_real_queries
 from harness.spec import BIAS, MASK, PAIR_MASK, SOURCE, Array, Case, Feature, rounded
 from harness.spec.ball import Ball
 from harness.spec.blocks.dot_product import DotProduct, scale_of
+from harness.spec.blocks.log_sum_exp import LSE
 from harness.spec.formula import Formula
 from harness.spec.precision import LARGEST
 
@@ -38,6 +39,7 @@ def score_shift(ctx: CheckContext, case: Case) -> None:
     first = ctx.run(case)
     before, after = ctx.expect.rerun_bounds(case, first), ctx.expect.rerun_bounds(shifted, first)
     expected = {n: Ball(b.value, (b.radius + after[n].radius) / 2, b.precision) for n, b in before.items()}
+    expected.pop(LSE, None)  # which moves with the scores
     ctx.compare.close(expected, ctx.run(shifted), f"against the same input before its {name} moved by 1, ")
 
 
@@ -86,7 +88,8 @@ def products_past_float16(ctx: CheckContext, case: Case) -> None:
     if scale_of(case) * ABOVE > 0.75 and not set(ctx.capabilities.options["scale"]) <= {1.0}:
         return
     case = case.with_arrays({n: a | True for n, a in case.arrays.items() if n in (MASK, PAIR_MASK)})
-    scores = ctx.expect.truth(case.without(BIAS).with_options(softcap=None))["scores"].value
+    plain = case.without(BIAS).with_options(softcap=None, alibi=False)
+    scores = ctx.expect.truth(ctx.formula.levelled(plain) or plain)["scores"].value
     top = np.abs(scores).max() / scale_of(case)
     scaled = {name: case.arrays[name] for name in ("query", "keys", "x") if name in case.arrays}
     if not top or ctx.formula.has_empty_row(case):

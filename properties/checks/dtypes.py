@@ -9,6 +9,7 @@ from harness.properties.checks.values import UNMAPPED_SCALE
 from harness.properties.context import CheckContext, NotApplicable, Violation
 from harness.properties.inputs.recipe import SMALL, SMALL_SHAPES, InputSpace
 from harness.spec import HALF_DTYPES, Case, Feature, Results
+from harness.spec.blocks.log_sum_exp import LSE
 from harness.spec.precision import BEYOND_SINGLE
 
 
@@ -40,7 +41,8 @@ def float64(ctx: CheckContext, case: Case) -> None:
     if Feature.ORACLE in ctx.capabilities:
         oracle, worst = ctx.expect.truth(case, BEYOND_SINGLE), ctx.compare.worst
         try:
-            ctx.compare.close({n: oracle[n] for n in ctx.capabilities.outputs}, seen, "precision is lost: ")
+            kept = (name for name in ctx.capabilities.outputs if name != LSE)  # which may be float32
+            ctx.compare.close({name: oracle[name] for name in kept}, seen, "precision is lost: ")
         except Violation as violation:
             violation.hazard = True
             raise

@@ -26,7 +26,7 @@ from harness.spec.large_case import LargeCase
     locates=True,
 )
 def keys_read(ctx: CheckContext, case: Case) -> None:
-    if not can_be_read_out(ctx.capabilities):
+    if not can_be_read_out(ctx.capabilities) or not ctx.formula.levelled(case):
         raise NotApplicable
     readout = readout_of(ctx, case)
     if not (found := readout.forward()):

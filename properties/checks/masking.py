@@ -12,11 +12,15 @@ from harness.properties.inputs.recipe import SMALL_SHAPES, InputSpace
 from harness.properties.labels import element
 from harness.spec import MASK, QUERIES, WEIGHTS, Array, Case, Feature, Gradient, Key
 from harness.spec.ball import RADII_ALLOWED, Ball
+from harness.spec.blocks.log_sum_exp import LSE
+from harness.spec.blocks.sinks import SINKS
 
 _TWO_POSITIONS = {"S": 2}
 
 
 def rows_sum_to_one(ctx: CheckContext, case: Case, weights: Array, score_size: float) -> None:
+    if SINKS in case.arrays:  # which take a share that only the formula knows
+        return
     precision = ctx.capabilities.precision(case.dtype)
     sums = weights.sum(-1, keepdims=True, dtype=np.float64)
     step = precision.unit + precision.storage
@@ -135,7 +139,10 @@ def empty_row(ctx: CheckContext, case: Case) -> None:
     ctx.compare.unchanged(watched)
     seen = watched.results
     outputs = ctx.capabilities.outputs
-    ctx.compare.finite({name: seen[name] for name in outputs}, "an empty row gives NaN or inf: ")
+    finite = {key: array for key, array in seen.items() if key != LSE}  # which may rightly be infinite
+    ctx.compare.finite(
+        {name: finite[name] for name in outputs if name in finite}, "an empty row gives NaN or inf: "
+    )
 
     def rows(name: str) -> Array:
         return ctx.signature.spread(empty, ("B",), ctx.signature.axes(name))
@@ -148,7 +155,7 @@ def empty_row(ctx: CheckContext, case: Case) -> None:
         clean = padded_with(ctx.formula, case.forward_only(), np.zeros)
         expected = ctx.expect.rerun_bounds(clean, ctx.run(clean))
         ctx.compare.close(expected, ctx.run(case), "an empty row reads padding: ")
-    ctx.compare.finite(seen, "an empty row poisons the backward pass: ")
+    ctx.compare.finite(finite, "an empty row poisons the backward pass: ")
     for name in (name for name in ctx.signature.inputs if name not in ctx.signature.further):
         if Gradient(name) in seen and not ctx.formula.bypasses_the_read(name, ctx.capabilities):
             ctx.compare.zero(Gradient(name), seen[Gradient(name)], rows(name), "for an empty row, ")

@@ -15,7 +15,9 @@ from harness.properties.labels import label, shown_axes
 from harness.properties.lost_precision import is_only_rounding
 from harness.spec import HALF_DTYPES, Array, Case, Feature, Gradient, Key, Results
 from harness.spec.ball import RADII_ALLOWED
+from harness.spec.blocks.log_sum_exp import LSE
 from harness.spec.blocks.rotary import ROUNDED_FREQUENCIES
+from harness.spec.blocks.sinks import SINKS
 from harness.spec.large_case import LargeCase
 
 NEVER_ALL_ZERO = 16  # a row of this many random numbers
@@ -96,7 +98,7 @@ def match_rows(
     by_formula = got is not None and not ctx.reference
     if share <= 1 or (by_formula and is_only_rounding(ctx, case, key, allowance, rows)):
         ctx.compare.worst = max(ctx.compare.worst, min(share, 1) * RADII_ALLOWED)
-        if figure := allowance.beside_a_kernel(rows):
+        if key != LSE and (figure := allowance.beside_a_kernel(rows)):  # a kernel's is float32
             ctx.compare.precision.append((case.dtype, isinstance(key, Gradient), figure))
         return
     if got is None:
@@ -135,7 +137,7 @@ def _look_at_every_row(ctx: CheckContext, case: LargeCase, key: Key, peaks: Mapp
         most = np.abs(values.pool).max() * (1.01 + 16 * ctx.capabilities.precision(case.dtype).storage)
         if not is_projected and (wrong := peak > most).any():
             why = "is larger than any of the values that it averages"
-        elif values.width >= NEVER_ALL_ZERO and values.pool.all():
+        elif values.width >= NEVER_ALL_ZERO and values.pool.all() and SINKS not in case.arrays:
             wrong, why = peak == 0, "is all zeros, though it has keys to read"
     if wrong.any():
         at = np.unravel_index(wrong.argmax(), wrong.shape)

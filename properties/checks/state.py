@@ -90,7 +90,7 @@ def no_stale_state(ctx: CheckContext, case: Case) -> None:
 def _one_change_at_a_time(ctx: CheckContext, case: Case) -> list[tuple[str, Case]]:
     signature, step = ctx.signature, case.forward_only()
     steps = []
-    if signature.parameters:
+    if signature.layers or ctx.capabilities.arrays.intersection(signature.drawn):
         halved = {n: rounded(a / 2, case.dtype) for n, a in step.arrays.items() if n in signature.parameters}
         step = replace(step.with_arrays(halved), seed=case.seed // 2 + 1)
         steps.append(("new parameters", step))

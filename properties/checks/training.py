@@ -22,6 +22,7 @@ from harness.properties.training_run import (
 from harness.spec import WEIGHTS, Array, Case, Feature, Gradient
 from harness.spec.ball import RADII_ALLOWED, Ball
 from harness.spec.blocks.dropout import UNKNOWN
+from harness.spec.blocks.log_sum_exp import LSE
 
 _NEEDS = (Feature.TRAINING, Feature.ORACLE)
 # Wide enough to tell the keys apart, and with enough weights that a fault shows whatever is drawn.
@@ -77,7 +78,7 @@ def training_mode(ctx: CheckContext, case: Case) -> None:
 )
 def dropout_random(ctx: CheckContext, case: Case) -> None:
     case, rate, name = unmasked(case), case.option("dropout"), ctx.capabilities.outputs[-1]
-    name = "context" if name == WEIGHTS else name
+    name = "context" if name in (WEIGHTS, LSE) else name
     rows = int(ctx.formula.readable(case).any(-1).sum())  # the largest weight of each is sure to show
     if name not in ctx.capabilities.outputs or not too_few(0, rows, 2 * rate * (1 - rate)):
         raise NotApplicable

@@ -8,6 +8,7 @@ from harness.properties.checks.masking import rows_sum_to_one
 from harness.properties.context import CheckContext, NotApplicable
 from harness.properties.inputs.recipe import SMALL_SHAPES, InputSpace
 from harness.spec import MASK, PAIR_MASK, QUERIES, SOURCE, WEIGHTS, Array, Case, Feature
+from harness.spec.blocks.log_sum_exp import LSE
 
 UNMAPPED_SCALE = 30.0  # of drawn parameters, to make scores extreme
 
@@ -117,7 +118,7 @@ def source_dependence(ctx: CheckContext, case: Case) -> None:
     given = [name for name in signature.inputs if name in ctx.capabilities.arrays]
     sources = [name for name in given if SOURCE in signature.axes(name) and name != "query"] or given
     first, random = last_query(case), np.random.RandomState(case.seed)
-    for name in (name for name in sources if (name, output) != ("values", WEIGHTS)):
+    for name in (name for name in sources if name != "values" or output not in (WEIGHTS, LSE)):
         for attempt in range(8):
             array = case.arrays[name].copy()
             part = np.moveaxis(array, along(name, SOURCE), 0)[others[attempt % len(others)]]

@@ -16,6 +16,7 @@ from harness.properties.reference import references_in
 from harness.properties.stage import stages_of
 from harness.spec import MASK, PAIR_MASK, WEIGHTS, Array, Signature
 from harness.spec.block import Random
+from harness.spec.blocks.log_sum_exp import LSE
 from harness.spec.formula import Formula
 
 # No tanh bounds these scores, so large inputs, or large numbers in the padding, are a hazard.
@@ -54,7 +55,8 @@ def _reference_binding(signature: Signature) -> Binding:
     arrays = [*signature.inputs, *signature.parameters, *signature.constants]
     names = [*signature.options, *signature.roles.keys() & {"D", "E"}, "cache"]
     names += ["training", "seed"] if (train := "dropout" in signature.options) else []
-    results = [spelt(name) if name in signature.outputs else "_" for name in ("context", WEIGHTS, "output")]
+    returned = ("context", WEIGHTS, "output", LSE)
+    results = [spelt(name) if name in signature.outputs else "_" for name in returned]
     call = [masks.get(name, f"{name}={spelt(name)}") for name in arrays] + [f"{n}={n}" for n in names]
     return Binding("attend", call, returns=[*results, "cache"], backward="backward", train=train)
 

@@ -31,7 +31,7 @@ class CaseBuilder:
         _random.seed(seed)
         sizes = capabilities.resolve(recipe.sizes)
         names = [n for n in signature.inputs if n in capabilities.arrays or n not in signature.optional]
-        names += [name for name in signature.parameters if name in capabilities.arrays]
+        names += [name for name in signature.parameters if name in capabilities.arrays & signature.layers]
         arrays = {name: _unit_scale(signature, name, sizes) for name in names}
         self.regimes[recipe.regime](arrays, _random)
         fed = capabilities.fed if space.gradients != "no" and Feature.GRADIENTS in capabilities else ()

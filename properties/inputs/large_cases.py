@@ -32,7 +32,7 @@ def build_large(formula: Formula, capabilities: Capabilities, recipe: LargeRecip
     """No row is empty. A shorter or narrower recipe with the same seed has a part of the same inputs."""
     signature, sizes = formula.signature, capabilities.resolve(recipe.sizes)
     names = [n for n in signature.inputs if n in capabilities.arrays or n not in signature.optional]
-    names += [name for name in signature.parameters if name in capabilities.arrays]
+    names += [name for name in signature.parameters if name in capabilities.arrays & signature.layers]
     # The blocks add their constants. Of each large array they see one number, which stands for its scale.
     arrays = {name: np.ones(1) for name in names}
     if MASK in capabilities.arrays:

@@ -64,7 +64,7 @@ class Misread:
 
 def can_be_read_out(capabilities: Capabilities) -> bool:
     """The code averages the values that it is given, with no projection."""
-    projects = capabilities.arrays & capabilities.signature.parameters.keys()
+    projects = capabilities.arrays & capabilities.signature.layers
     takes_heads = capabilities.arrays >= {"query", "keys", "values"} and not projects
     return takes_heads and "context" in capabilities.outputs and "H" in capabilities.signature.axes("query")
 
@@ -91,6 +91,8 @@ class MaskReadout:
 
     def forward(self) -> Misread | None:
         """Sums only point at a row. What is reported was seen key by key."""
+        if not self.formula.levelled(self.case):
+            return None
         rows, due, counts = self._sums_due()
         got = self._read(np.arange(self._source), self._group, self._sign, rows)[..., : due.shape[-1]]
         excess = np.abs(got * counts - due) - 4 * JUDGED_AS[self.case.dtype].storage * np.abs(due)
@@ -106,6 +108,8 @@ class MaskReadout:
 
     def backward(self) -> Misread | None:
         """A gradient fed into one row and channel comes back in the values' as that row's weights."""
+        if not self.formula.levelled(self.case):
+            return None
         case = self._blank
         rows = np.arange(self._shape[2]) if self.case.rows is None else self.case.rows
         group, width = case.sizes["H"] // case.sizes["Hkv"], self._width
@@ -139,7 +143,7 @@ class MaskReadout:
     @cached_property
     def _blank(self) -> Case:
         """Every score is 0."""
-        case, names = self.case.forward_only(), ("query", BIAS)
+        case, names = (self.formula.levelled(self.case) or self.case).forward_only(), ("query", BIAS)
         if isinstance(case, LargeCase):
             zeroed = {
                 n: replace(a, pool=np.zeros_like(a.pool)) for n, a in case.compact.items() if n in names
