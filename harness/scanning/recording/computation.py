@@ -21,7 +21,7 @@ class Computation:
     op: TracedOp  # the one that made the output
     steps: EagerSteps | None
     stack: tuple[ModuleCall, ...]  # the calls that it happened in, outermost first
-    merged: Traced | None  # the output as the next projection got it
+    merging: TracedOp | None  # the projection that takes the output
     depth: int = -1  # of its layer in the stack
 
     @property
@@ -96,7 +96,7 @@ def projected_from(value: Traced) -> Traced | None:
     ops = [origin.op for origin in origins(value) if origin.op and is_projection(origin.op)]
     if not ops:
         return None
-    source = max(ops[0].inputs, key=lambda each: each.provenance)
+    source = ops[0].activation
     while source.op and len(source.op.inputs) == 1 and source.op.inputs[0].provenance >= Provenance.GIVEN:
         source = source.op.inputs[0]
     return source

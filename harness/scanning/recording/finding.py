@@ -20,15 +20,22 @@ def find_attention(ops: list[TracedOp]) -> list[Computation]:
     found: dict[TracedOp, Computation] = {}  # by what made the scores, which may be read twice
     for op in ops:
         if op.name in FUSED:
-            found[op] = Computation(FUSED[op.name], "softmax", op, None, op.stack, _merged(ops, op))
+            found[op] = Computation(FUSED[op.name], "softmax", op, None, op.stack, _merging(ops, op))
         elif (read := contraction(op)) and (best := min(_readings(read), key=_rank, default=None)):
             steps, normaliser = best
             scoring = steps.path[0].op
             assert scoring
             if scoring not in found or (normaliser and not found[scoring].normaliser):
                 form, stack = "eager" if steps.score else "additive", _shared(scoring.stack, op.stack)
-                found[scoring] = Computation(form, normaliser, op, steps, stack, _merged(ops, op))
-    named = _with_layers([each for each in found.values() if each.stack])
+                found[scoring] = Computation(form, normaliser, op, steps, stack, _merging(ops, op))
+    # Gates and decays use sigmoids and exponentials too, but not one for each query and key.
+    named = _with_layers(
+        [
+            each
+            for each in found.values()
+            if each.stack and (each.normaliser not in ("sigmoid", "exp") or "scores" in each.arranged)
+        ]
+    )
     # A bare product of three tensors is attention only where others of its class have a softmax.
     normalised = {each.layer_call for each in named if each.normaliser}
     classes = {type(call.module) for call in normalised}
@@ -71,7 +78,7 @@ def _is_additive_score(op: TracedOp) -> bool:
     """Whether it makes one number of each vector that came out of a tanh."""
     if not (is_projection(op) or op.name == "sum"):
         return False
-    hidden = max(op.inputs, key=lambda each: each.provenance)
+    hidden = op.activation
     if not hidden.data.ndim or hidden.data.numel() != op.outputs[0].data.numel() * hidden.data.shape[-1]:
         return False
     for _ in range(4):  # past a reshape, dropout, or the product with the vector
@@ -79,17 +86,16 @@ def _is_additive_score(op: TracedOp) -> bool:
             return False
         if hidden.op.name == "tanh":
             return True
-        hidden = max(hidden.op.inputs, key=lambda each: each.provenance)
+        hidden = hidden.op.activation
     return False
 
 
-def _merged(ops: list[TracedOp], read: TracedOp) -> Traced | None:
-    """The heads' outputs as the next projection gets them."""
+def _merging(ops: list[TracedOp], read: TracedOp) -> TracedOp | None:
     reached = {read.outputs[0]}
     for op in ops[read.time + 1 : read.time + _FARTHEST]:
-        if taken := [each for each in op.inputs if each in reached]:
+        if not reached.isdisjoint(op.inputs):
             if is_projection(op):
-                return taken[0]
+                return op
             if op.name in FUSED or contraction(op):
                 return None
             reached.update(op.outputs)

@@ -1,5 +1,6 @@
 """Products of two tensors, however they are spelled, and the projections that their operands come from."""
 
+import re
 from dataclasses import dataclass
 from string import ascii_uppercase
 
@@ -7,6 +8,7 @@ from harness.scanning.recording.replaying import ARITHMETIC
 from harness.scanning.recording.tape import LAYERS, PRODUCTS, Provenance, Traced, TracedOp
 
 FUSED = {"scaled_dot_product_attention": "sdpa", "flex_attention": "flex"}
+_OTHER_PRODUCTS = re.compile("mm|matmul|linear|conv")  # grouped and quantised ones
 _DEEPEST = 60  # operations between a projection and its use
 
 
@@ -62,7 +64,8 @@ def _summed(op: TracedOp, left: int, right: int) -> tuple[str, str, str] | None:
 
 def is_projection(op: TracedOp) -> bool:
     """Whether it multiplies by a learned matrix."""
-    if op.name in PRODUCTS and op.outputs[0].provenance == Provenance.PROJECTED:
+    multiplies = op.name in PRODUCTS or _OTHER_PRODUCTS.search(op.name)
+    if multiplies and op.name not in LAYERS and op.outputs[0].provenance == Provenance.PROJECTED:
         return any(each.provenance == Provenance.LEARNED for each in op.inputs)
     return op.name in LAYERS
 

@@ -70,8 +70,6 @@ def run(op: TracedOp, values: Mapping[Traced, Tensor]) -> list[Tensor]:
             return torch.device("cpu")
         return torch.float64 if each.is_floating_point else each
 
-    if op.function is None:
-        raise ReplayError("A tensor was changed through a view.")
     try:
         args, kwargs = mapped((list(op.args), op.kwargs), Traced | torch.dtype | torch.device, operand)
         if op.in_place:

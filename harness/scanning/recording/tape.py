@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -20,6 +21,7 @@ _IN_PLACE = {f"__i{name}__": name for name in ("add", "sub", "mul", "truediv")} 
 _ALIASES = {"radd": "add", "rmul": "mul", "multiply": "mul", "truediv": "div", "true_divide": "div"}
 _ALIASES |= {"divide": "div", "subtract": "sub", "concat": "cat", "concatenate": "cat"}
 _LARGEST_KEPT = 2**20  # of what is computed from parameters alone, such as dequantised weights
+Place = tuple[torch.Size, tuple[int, ...], int]  # shape, strides and offset in a tensor's memory
 
 
 class Provenance(IntEnum):
@@ -49,6 +51,7 @@ class Traced:
     op: "TracedOp | None" = None
     parameter: str = ""  # the name of the parameter that it is, or is a view of
     overwritten_by: "Traced | None" = None
+    place: Place | None = None  # where it lay, if it has been overwritten
 
     @property
     def time(self) -> int:
@@ -60,7 +63,7 @@ class TracedOp:
     """One call of a torch function, with a Traced in place of each tensor."""
 
     name: str
-    function: Callable[..., Any] | None  # None if it cannot be run again
+    function: Callable[..., Any]
     args: Sequence[Any]
     kwargs: Mapping[str, Any]
     inputs: list[Traced]  # those whose values it reads
@@ -68,6 +71,11 @@ class TracedOp:
     time: int
     in_place: bool = False
     outputs: list[Traced] = field(default_factory=list)
+
+    @property
+    def activation(self) -> Traced:
+        """The operand that is furthest from being a constant."""
+        return max(self.inputs, key=lambda each: each.provenance)
 
     def argument(self, position: int, name: str, default: Any = None) -> Any:
         return self.args[position] if position < len(self.args) else self.kwargs.get(name, default)
@@ -106,7 +114,7 @@ class Tape(TorchFunctionMode):
         traced = self._traced((args, {key: value for key, value in kwargs.items() if key != "out"}))
         outdated = self._sharing.pop(_storage(written), [])
         for each in outdated:
-            each.data = each.data.clone()
+            each.place, each.data = _place(each.data), each.data.clone()
         result = func(*args, **kwargs)
         op = self._append(name, func, *traced, [written])
         op.in_place = "out" not in kwargs
@@ -156,7 +164,10 @@ class Tape(TorchFunctionMode):
             sources = [traced]
             while later := sources[-1].overwritten_by:
                 sources.append(later)
-            traced = self._append("overwritten", None, sources, {}, [tensor]).outputs[0]
+            places = [each.place or _place(each.data) for each in sources]
+            traced = self._append(
+                "overwritten", partial(_overwritten, places), sources, {}, [tensor]
+            ).outputs[0]
         return traced
 
 
@@ -202,6 +213,19 @@ def _storage(tensor: Tensor) -> int:
         return tensor.untyped_storage().data_ptr() or id(tensor)
     except (RuntimeError, NotImplementedError):  # sparse, nested or under vmap
         return id(tensor)
+
+
+def _place(tensor: Tensor) -> Place:
+    return tensor.shape, tensor.stride(), int(tensor.storage_offset())
+
+
+def _overwritten(places: list[Place], *tensors: Tensor) -> Tensor:
+    """The first tensor, once the others have been written into the memory that they share with it."""
+    ends = (start + sum((n - 1) * step for n, step in zip(*sizes, strict=True)) for *sizes, start in places)
+    memory = tensors[0].new_zeros(max(ends) + 1)
+    for place, tensor in zip(places, tensors, strict=True):
+        memory.as_strided(*place).copy_(tensor)
+    return memory.as_strided(*places[0])
 
 
 def _scaled_sum(product: Tensor, input: Tensor, beta: float = 1, alpha: float = 1) -> Tensor:

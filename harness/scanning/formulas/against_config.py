@@ -1,0 +1,116 @@
+"""Compares a layer's formula with what the config clearly says."""
+
+from collections.abc import Iterator, Sequence
+from math import isclose
+
+import torch
+
+from harness.scanning.formulas.declared import LayerConfig
+from harness.scanning.formulas.deviation import Deviation
+from harness.scanning.formulas.expected import expected_frequencies, expected_scale, turns_at
+from harness.scanning.formulas.formula import LayerFormula, rotation_text, scale_text
+from harness.scanning.formulas.patterns import MaskPattern
+from harness.scanning.formulas.pitfalls import mask_pitfall, rotation_pitfall, scale_pitfall
+from harness.scanning.formulas.rotations import HALF, INTERLEAVED, Rotation
+from harness.scanning.formulas.weighing import SOFTMAX
+
+
+def contradictions(
+    formula: LayerFormula, config: LayerConfig, siblings: Sequence[LayerFormula]
+) -> Iterator[Deviation]:
+    """`siblings` are the layers of the same kind, this one included."""
+    # A config may describe only some of a model's attention: not that of a pooler or a resampler, say.
+    if formula.heads is None or formula.heads != config.get("num_attention_heads") or formula.cross:
+        return
+    for compare in (_scale, _rotation, _mask, _softcap):
+        if deviation := compare(formula, config, siblings):
+            yield deviation
+
+
+def _scale(formula: LayerFormula, config: LayerConfig, _: Sequence[LayerFormula]) -> Deviation | None:
+    expected, key = expected_scale(formula, config)
+    if (
+        not key
+        or expected is None
+        or formula.scale is None
+        or isclose(formula.scale, expected, rel_tol=formula.tolerance)
+    ):
+        return None
+    got, wanted = (scale_text(each, formula.width) for each in (formula.scale, expected))
+    message = f"It has {got}, where the config's {key} gives {wanted}."
+    return Deviation("scale", True, message, scale_pitfall(formula))
+
+
+def _rotation(
+    formula: LayerFormula, config: LayerConfig, siblings: Sequence[LayerFormula]
+) -> Deviation | None:
+    if not (config.is_clear("rope") and formula.q.traced and formula.k.traced):
+        return None
+    got = formula.rotation
+    if got and config.get("no_rope_layers") == 0:
+        return Deviation("RoPE", True, "It has RoPE, where the config's no_rope_layers turns that off.")
+    if (expected := expected_frequencies(formula, config)) is None:
+        return None
+    base = f"base {config.rope['rope_theta']:.10g}"
+    if got is None:
+        # Where some layers slide, those that do not may go without positions, and no key says so.
+        types = set(config.values.get("layer_types") or ())
+        mixed = len(types) > 1 or (types and config.get("sliding_window"))
+        if mixed and not config.window and not any(each.rotation for each in siblings):
+            return None
+        return Deviation("RoPE", True, f"It has no RoPE, where the config gives {base}.", "rope-left-out")
+    if got.frequencies is None:
+        return None
+    interleaves = config.get("rope_interleave")
+    layout = got.layout if interleaves is None or got.width == 2 else INTERLEAVED if interleaves else HALF
+    if got.layout == layout and turns_at(got, expected, formula.tolerance):
+        return None
+    wanted = Rotation(2 * len(expected), layout, None, expected)
+    said = rotation_text(wanted, formula.width, config.scaling, config.rope["rope_theta"])
+    message = f"It has {rotation_text(got, formula.width)}, where the config gives {said}."
+    return Deviation("RoPE", True, message, rotation_pitfall(formula, wanted))
+
+
+def _mask(formula: LayerFormula, config: LayerConfig, _: Sequence[LayerFormula]) -> Deviation | None:
+    got, seen = formula.mask, formula.visible
+    if got is None or seen is None or got.irregular or got.pitfall or formula.queries != formula.keys:
+        return None
+    if not config.is_clear("mask") or not seen.any(0).all():
+        return None
+    chunk = config.get("attention_chunk_size")
+    if window := config.window:
+        key = f"sliding_window = {window}"
+        # A window on both sides may be given by its reach, with or without the query, or by its whole width.
+        sizes = [window] if got.causal else [window + 1, window, window // 2 + 1, window // 2]
+        allowed = [MaskPattern(got.causal, window=size) for size in sizes if size]
+    elif config.layer_type == "chunked_attention" and chunk:
+        key, allowed = f"attention_chunk_size = {chunk}", [MaskPattern(got.causal, chunk=chunk)]
+    elif config.layer_type == "full_attention" and got.causal:
+        key, allowed = "layer_types, with full_attention here,", [MaskPattern(got.causal)]
+    else:
+        return None
+    if any(torch.equal(each.visible(formula.keys), seen) for each in allowed):
+        return None
+    message = f"Its mask is {got}, where the config's {key} makes it {allowed[0]}."
+    return Deviation(
+        "mask", True, message, mask_pitfall(got, allowed[0]), (allowed[0].visible(formula.keys), seen)
+    )
+
+
+def _softcap(
+    formula: LayerFormula, config: LayerConfig, siblings: Sequence[LayerFormula]
+) -> Deviation | None:
+    expected, got = config.get("attn_logit_softcapping"), formula.weighing.softcap
+    if not expected or expected > 1000 or formula.weighing.rule != SOFTMAX or formula.keys < 2:
+        return None
+    if got and isclose(got, expected, rel_tol=formula.tolerance):
+        return None
+    said = f"where the config's attn_logit_softcapping is {expected:g}"
+    if all(each.found.form == "sdpa" for each in siblings):
+        reason = (
+            "scaled_dot_product_attention cannot cap its scores, so large ones differ from the eager code's"
+        )
+        return Deviation("softcap", False, f"It has no softcap, {said}: {reason}.")
+    early = got and formula.scale and isclose(got, expected * formula.scale, rel_tol=formula.tolerance)
+    has = f"softcap {got:.4g}" if got else "no softcap"
+    return Deviation("softcap", True, f"It has {has}, {said}.", "softcap-before-scale" if early else "")

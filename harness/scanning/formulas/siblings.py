@@ -1,0 +1,108 @@
+"""Compares each layer with the others of its kind, which declare what the config does not."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from harness.scanning.formulas.declared import LayerConfig
+from harness.scanning.formulas.deviation import Deviation
+from harness.scanning.formulas.formula import LayerFormula
+from harness.scanning.formulas.traits import TRAITS, Reading, Trait
+
+Configs = Mapping[LayerFormula, LayerConfig]
+Readings = dict[LayerFormula, Reading]
+_SWITCHES_ROPE = re.compile(r"rope|rotary|nope", re.IGNORECASE)
+
+
+def like_layers(configs: Configs) -> list[list[LayerFormula]]:
+    """Groups the layers whose paths differ only in numbers, and which are built alike."""
+    parts: dict[object, list[LayerFormula]] = defaultdict(list)
+    for each in configs:
+        parts[each.found.layer_call].append(each)
+    places: dict[object, list[list[LayerFormula]]] = defaultdict(list)
+    for each, config in configs.items():
+        own = parts[each.found.layer_call]
+        place = re.sub(r"\d+", "*", each.found.layer), own.index(each), len(own), not config and each.cross
+        group = next((group for group in places[place] if _built_alike(each, group[0])), None)
+        if group is None:
+            places[place].append(group := [])
+        group.append(each)
+    return [group for groups in places.values() for group in groups]
+
+
+def differences(
+    group: Sequence[LayerFormula], configs: Configs, faults: Mapping[LayerFormula, Mapping[str, Deviation]]
+) -> Iterator[tuple[LayerFormula, Deviation]]:
+    """A layer has no vote on a trait in which it has already failed."""
+    for trait in TRAITS:
+        comparable: dict[object, Readings] = defaultdict(dict)
+        for each in group:
+            config, known = configs[each], faults[each].get(trait.name)
+            if (known and known.failed) or (trait.topic and not config.is_clear(trait.topic)):
+                continue
+            if reading := trait.read(each, config):
+                comparable[reading.among, config.kind() if trait.by_kind else ()][each] = reading
+        for readings in comparable.values():
+            yield from _outvoted(trait, readings, configs)
+
+
+def _outvoted(trait: Trait, readings: Readings, configs: Configs) -> Iterator[tuple[LayerFormula, Deviation]]:
+    sides: list[list[LayerFormula]] = []
+    for each, reading in readings.items():
+        side = next((side for side in sides if reading.same(reading.value, readings[side[0]].value)), None)
+        if side is None:
+            sides.append(side := [])
+        side.append(each)
+    sides.sort(key=lambda side: (-len(side), not readings[side[0]].usual))
+    most, *others = sides
+    model = most[0]
+    tied = bool(others) and len(others[0]) == len(most)
+    # With no two alike, each layer has a value of its own by design: a learned bias, say.
+    if tied and len(most) == 1 and (len(sides) > 2 or trait.name == "bias values"):
+        return
+    names = ", ".join(dict.fromkeys(each.found.layer for each in most[:3])) + " and others" * (len(most) > 3)
+    for side in others:
+        for each in side:
+            pitfall, ours, theirs = trait.pitfall(each, model), readings[each], readings[model]
+            if each.found.layer == model.found.layer:  # a shared layer, called otherwise
+                continue
+            contrast = f"{theirs.text}" if ours.text != theirs.text else "another"
+            message = f"It has {ours.text}, where {names} {'have' if len(most) > 1 else 'has'} {contrast}."
+            undecided = tied and (ours.usual or not theirs.usual)
+            if configs[each]:
+                # Several layers that agree with each other follow a rule, even if no key that we know says so.
+                failed = len(side) == 1 or not trait.by_kind
+                message += " Nothing in the config explains that."
+            else:
+                alone = len(readings) - len(most) == 1 and (not tied or (bool(pitfall) and not undecided))
+                excused = trait.by_design and pitfall != "window-too-wide"
+                failed = alone and not excused and not (trait.name == "RoPE" and _switches_rope(each, model))
+            message += " Either may be the wrong one." * undecided
+            deviation = Deviation(trait.name, failed, message, pitfall)
+            if trait.name in ("mask", "causality") and each.visible is not None and model.visible is not None:
+                deviation = replace(deviation, reach=(model.visible, each.visible))
+            yield each, deviation
+
+
+def _built_alike(ours: LayerFormula, theirs: LayerFormula) -> bool:
+    a, b = ours.found.module, theirs.found.module
+    if isinstance(a, type(b)) or isinstance(b, type(a)):
+        return True
+    return dict(a.named_parameters()).keys() == dict(b.named_parameters()).keys()
+
+
+def _switches_rope(ours: LayerFormula, theirs: LayerFormula) -> bool:
+    """Whether the layer itself says that it goes without RoPE, as every fourth does in some designs."""
+
+    def switches(formula: LayerFormula) -> set[str]:
+        calls = formula.found.stack[max(formula.found.depth - 1, 0) : formula.found.depth + 1]
+        named = [(vars(call.module) | call.module._modules).items() for call in calls]
+        return {
+            key
+            for items in named
+            for key, value in items
+            if _SWITCHES_ROPE.search(key) and value is not None and value is not False
+        }
+
+    return (ours.rotation is None or theirs.rotation is None) and switches(ours) != switches(theirs)
