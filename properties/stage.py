@@ -88,6 +88,7 @@ def _case_of(probe: Probe, builder: CaseBuilder, capabilities: Capabilities, gra
     if BIAS in capabilities.arrays and Feature.ADDITIVE_MASK in capabilities:
         case = case.with_arrays({BIAS: np.zeros((1, 1, 1, case.sizes[SOURCE]))})
     case = case.with_arrays({name: _mask(name, capabilities, case) for name in probe.masks})
+    case = formula.placed(case)
     zeros = [name for name in probe.zeros if name in case.arrays] or ["query"] * bool(probe.zeros)
     case = case.with_arrays({name: np.zeros_like(case.arrays[name]) for name in zeros if name in case.arrays})
     if probe.same_rows:

@@ -147,6 +147,14 @@ class Block:
         """The case in which zero queries give a row's keys equal weights that sum to 1. None if it cannot."""
         return case
 
+    def placed(self, case: Case) -> Case:
+        """A case with a new padding mask, with the padding moved to where the block needs it."""
+        return case
+
+    def real_queries(self, case: Case) -> Array | None:
+        """[B, T], False at a query that the code is not asked about. Of a large case, the sampled ones."""
+        return None
+
     def admits(self, case: Case, capabilities: Capabilities) -> bool:
         """Whether a case that was cut down still means something."""
         return True

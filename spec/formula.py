@@ -85,7 +85,15 @@ class Formula:
         return readable
 
     def has_empty_row(self, case: Case) -> bool:
-        return WEIGHTS in self.signature.outputs and not self.readable(case).any(-1).all()
+        return WEIGHTS in self.signature.outputs and bool(self.empty_rows(case).any())
+
+    def empty_rows(self, case: Case) -> Array:
+        """The queries that have nothing to read, though the code is asked about them."""
+        empty: Array = ~self.readable(case).any(-1)
+        return empty if (real := self.real_queries(case)) is None else empty & real[:, None]
+
+    def real_queries(self, case: Case) -> Array | None:
+        return next((real for b in self.blocks if (real := b.real_queries(case)) is not None), None)
 
     def reads_itself(self, case: Case) -> bool:
         """Whether the queries are also the source, so that a padded position is a padded query too."""
@@ -112,6 +120,11 @@ class Formula:
         for block in self.blocks:
             level = level and block.levelled(level)
         return level
+
+    def placed(self, case: Case) -> Case:
+        for block in self.in_order:
+            case = block.placed(case)
+        return case
 
     def admits(self, case: Case, capabilities: Capabilities) -> bool:
         return all(block.admits(case, capabilities) for block in self.blocks)

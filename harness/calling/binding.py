@@ -57,6 +57,7 @@ class Binding(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     before: list[Step] = []
     after: list[Step] = []
     methods: list[Step] = []  # each is checked by itself
+    reorder: Step | None = None  # in decode: repeats and drops the cache's rows, as beam search does
     attributes: dict[str, str] = {}  # results left on the module
     inputs_of: dict[str, str] = {}  # results that are fed to one of its layers
     parameters: dict[str, str] = {}

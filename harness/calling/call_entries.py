@@ -14,6 +14,7 @@ from harness.spec import BATCH, MASK, PAIR_MASK, QUERIES, SOURCE, WEIGHTS, Axes,
 # torch_mask is torch's attn_mask: None, a keep mask or an additive one, left to broadcast.
 MASK_FORMS = ("keep_mask", "pad_mask", "additive_mask", "torch_mask", "lengths")
 WEIGHT_FORMS = ("log_weights", "scores")
+SO_FAR = "L"  # in decode, stands for S in an array that has every token so far
 Cast = Literal["int", "float", "list"]
 
 _KEYWORD = re.compile(r"\s*(\w+)\s*=(?!=)(.*)", re.DOTALL)
@@ -27,6 +28,7 @@ class ArrayEntry(msgspec.Struct, frozen=True, eq=False, tag=True):
     layout: ArrayLayout
     keyword: str = ""
     cast: Cast | None = None
+    so_far: bool = False  # in a call that decodes a chunk, it has the earlier tokens too
 
     @property
     def factors(self) -> set[str]:
@@ -58,12 +60,21 @@ def split_array(text: str) -> tuple[str, str, str] | None:
     return (match[1], match[2], match[3] or "") if (match := _ARRAY.fullmatch(text)) else None
 
 
+def _check_decoded(key: str, text: str, name: str, axes: list[str]) -> None:
+    if key == "returns":
+        raise BindingError(key, f"{text!r} should have S, not L: a result is that of one chunk.")
+    if name in ("lengths", "torch_mask") or axes.count(SOURCE) + axes.count(SO_FAR) != 1:
+        advice = 'Padding is on the left, and is passed as "keep_mask:B,L", where L is every token so far.'
+        raise BindingError(key, f"{text!r} does not suit a cache. {advice}")
+
+
 class EntryParser:
     """Parses entries, and collects in `fixed` the ties that they imply: `query:B,Dk` says Dq = Dk."""
 
     def __init__(self, signature: Signature, fixed: dict[str, int | str]) -> None:
         self.signature = signature
         self.fixed = fixed
+        self._decodes = "chunk_starts" in signature.constants and MASK in signature.constants
         self._mentioned: set[str] = set()  # the axes of the arrays so far
 
     def argument(self, key: str, entry: Any, further: Iterable[str] = ()) -> Entry:
@@ -115,6 +126,10 @@ class EntryParser:
         if cast and cast not in casts:
             raise BindingError(key, f"{text!r} cannot be passed as `{cast}`. {nearest(cast, casts)}")
         axes, spread = self._spelt_out(key, text, [axis.strip() for axis in written.split(",")])
+        so_far = self._decodes and SO_FAR in axes
+        if self._decodes and (so_far or name in MASK_FORMS):
+            _check_decoded(key, text, name, axes)
+            axes = [SOURCE if axis == SO_FAR else axis for axis in axes]
         theirs = [self._factors(key, text, axis) for axis in axes]
         if name in MASK_FORMS:
             ours, renamed = self._mask_axes(key, text, name, theirs.copy())
@@ -129,7 +144,8 @@ class EntryParser:
         self._mentioned.update(*theirs)
         spelt = tuple(self.signature.factors([axis]) for axis in ours)
         shown = ", ".join(axis.strip() for axis in written.split(","))
-        return ArrayEntry(name, ArrayLayout(spelt, tuple(theirs), shown, spread), keyword, casts.get(cast))
+        layout = ArrayLayout(spelt, tuple(theirs), shown, spread)
+        return ArrayEntry(name, layout, keyword, casts.get(cast), so_far)
 
     def _spelt_out(self, key: str, text: str, written: list[str]) -> tuple[list[str], dict[str, int]]:
         """Each `...` is the next batch axis that is not named. `B,...` is B too, but never no axis at all."""

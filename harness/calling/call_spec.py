@@ -63,6 +63,7 @@ class CallSpec:
     options: dict[str, tuple[Scalar, ...]] = field(default_factory=dict)  # the values to try
     after: list[Call] = field(default_factory=list)
     backward: BackwardCall | None = None
+    reorder: Call | None = None
 
     @property
     def calls(self) -> list[Call]:

@@ -12,10 +12,12 @@ from harness.calling import terms
 from harness.calling.binding import FORMAT, Binding, Contract, LayerBackward, Step
 from harness.calling.call_entries import MASK_FORMS, WEIGHT_FORMS, Entry, EntryParser, ValueEntry
 from harness.calling.call_spec import SETTERS, Call, CallSpec
+from harness.calling.encodings.beams import BEAM_IDX
 from harness.calling.errors import BindingError
 from harness.calling.paths import ModulePath
 from harness.calling.training import RATE, VARIABLES, training_options
 from harness.spec import Scalar, Signature
+from harness.spec.ragged import BEAMS
 
 _MAX_SIZE = 10_000_000
 
@@ -53,6 +55,7 @@ def parse_binding(binding: Binding, signature: Signature, contract: Contract | N
         before=setters + [call("before", step) for step in binding.before],
         main=call("call", Step(binding.method, binding.call, binding.returns)),
         after=[call("after", step) for step in after],
+        reorder=terms.reorder_call(binding.reorder, parser) if binding.reorder else None,
         attributes=places("attributes", binding.attributes),
         inputs_of=places("inputs_of", binding.inputs_of),
         parameters={n: ModulePath.parse(f"parameters.{n}", at, axes) for n, at in mapped.items()},
@@ -64,6 +67,7 @@ def parse_binding(binding: Binding, signature: Signature, contract: Contract | N
         spec = replace(spec, backward=terms.backward_call(spec, binding.backward, parser))
     spec.options.update(_options(spec, set(axes)))
     spec.options.update(training_options(spec))
+    spec.options.update({BEAMS: (False,)} if spec.reorder else {})
     _check_complete(spec)
     terms.check_terms(spec)
     for name, fallback in signature.optional.items():
@@ -104,7 +108,9 @@ def _options(spec: CallSpec, axes: set[str]) -> dict[str, tuple[Scalar, ...]]:
     in_calls: set[str] = set()
     earlier = {"after": {*spec.outputs}, "backward": {*spec.outputs, *(entry.name for entry in spec.arrays)}}
     earlier["backward"] |= {f"d_{name}" for name in spec.outputs.keys() - spec.constant}
-    for call in (*spec.calls, *spec.methods.values(), *([spec.backward.call] if spec.backward else [])):
+    earlier["reorder"] = {BEAM_IDX}
+    further = filter(None, (spec.backward.call if spec.backward else None, spec.reorder))
+    for call in (*spec.calls, *spec.methods.values(), *further):
         for entry in call.arguments:
             if isinstance(entry, ValueEntry) and isinstance(entry.value, str) and not entry.attribute:
                 in_calls |= _names_of(call.key, entry.value, known | earlier.get(call.key, set()), signature)

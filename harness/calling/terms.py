@@ -8,12 +8,14 @@ from harness.base.errors import nearest
 from harness.calling.binding import Binding, LayerBackward, Step
 from harness.calling.call_entries import ArrayEntry, EntryParser, ValueEntry, split_array, split_keyword
 from harness.calling.call_spec import SETTERS, BackwardCall, Call, CallSpec, name_of
+from harness.calling.encodings.beams import BEAM_IDX
 from harness.calling.errors import BindingError
 from harness.calling.misfits import init_entries
 from harness.calling.parameters import is_bias
 from harness.calling.paths import ModulePath
 from harness.calling.refusals import check_refusal
 from harness.spec import Signature
+from harness.spec.ragged import BEAMS
 
 
 def setter_steps(table: Mapping[str, Any], signature: Signature, prefix: str = "") -> Iterator[Step]:
@@ -79,6 +81,18 @@ def backward_call(spec: CallSpec, backward: LayerBackward, parser: EntryParser) 
         n: ModulePath.parse(f"backward.attributes.{n}", at, sizes) for n, at in backward.attributes.items()
     }
     return BackwardCall(Call("backward", backward.method, tuple(arguments), ()), returns, paths)
+
+
+def reorder_call(step: Step, parser: EntryParser) -> Call:
+    if BEAMS not in parser.signature.options:
+        raise BindingError("reorder", "only the family `decode` has a cache to reorder. Delete the key.")
+    arguments = tuple(parser.argument("reorder", entry) for entry in step.call)
+    results = tuple(parser.result("reorder", entry) for entry in step.returns)
+    has_arrays = any(isinstance(entry, ArrayEntry) for entry in (*arguments, *results))
+    if has_arrays or not any(BEAM_IDX in name_of(entry) for entry in arguments):
+        example = f'{{ method = "reorder", call = ["cache", "{BEAM_IDX}"], returns = ["cache"] }}'
+        raise BindingError("reorder", f"it passes `{BEAM_IDX}`, and no array with axes, as in {example}.")
+    return Call("reorder", step.method, arguments, results)
 
 
 def mapped_parameters(binding: Binding) -> dict[str, str]:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .beams import reorder  # noqa: F401  (the binding calls it)
+from .left_padding import LeftPadded
 from .patterns import Patterns
 from .score_variants import ScoreVariants
 
@@ -25,7 +27,7 @@ class KeptRows(NamedTuple):
 
 
 @dataclass(eq=False, repr=False)
-class Attention(ScoreVariants, Patterns):
+class Attention(ScoreVariants, Patterns, LeftPadded):
     """One call. An option that a family lacks keeps its default."""
 
     # query, keys and values: [B, heads, length, width], or [B, length, width] to be projected, as x is.
@@ -34,7 +36,6 @@ class Attention(ScoreVariants, Patterns):
     D: int  # the width of a head
     E: int = 0  # the width of the output
     cache: KeptRows | None = None
-    real: Any = True  # [B, 1, 1, S], False at padding
     pairs: Any = True  # [B, H, T, S], True where a query may read
     bias: Array | None = None
     causal: bool = True
@@ -53,6 +54,7 @@ class Attention(ScoreVariants, Patterns):
 
     def forward(self) -> KeptRows:
         """Sets the weights, the context and the output, and gives the new cache."""
+        self.skip_evicted(self.cache)
         q, k, v = self.project()
         q, k = self.normed("q", q), self.normed("k", k)
         seen = self.cache.seen if self.cache else 0
@@ -168,7 +170,9 @@ class Attention(ScoreVariants, Patterns):
         if "query" in self.sources().values():
             turn = Rotary(x.shape[-1], self.places(x), self.rope, self.base, self.rotary_dim, str(x.dtype))
             return (turn.backward if backward else turn.forward)(x)
-        rotary = Rotary(self.D, positions[None], self.rope, self.base, self.rotary_dim, x.dtype.name)
+        rotary = Rotary(
+            self.D, self.less_padding(positions), self.rope, self.base, self.rotary_dim, x.dtype.name
+        )
         return rotary.backward(x) if backward else rotary.forward(x)
 
     def places(self, x: Array) -> Array:
@@ -200,7 +204,7 @@ class Attention(ScoreVariants, Patterns):
         allowed = np.tri(T, S, own, bool) if self.causal else np.ones((T, S), bool)
         evicted = self.cache.seen - self.cache.keys.shape[2] if self.cache else 0
         rows, columns = evicted + own + np.arange(T)[:, None], evicted + np.arange(S)
-        allowed = self.patterned(allowed, rows, columns, self.causal, self.real)
+        allowed = self.patterned(allowed, rows, columns, self.causal, self.tokens)
         if window := self.window:
             allowed &= ~np.tri(T, S, own - window, bool)
             allowed &= self.causal or np.tri(T, S, own + window - 1, bool)

@@ -139,6 +139,8 @@ def _look_at_every_row(ctx: CheckContext, case: LargeCase, key: Key, peaks: Mapp
             why = "is larger than any of the values that it averages"
         elif values.width >= NEVER_ALL_ZERO and values.pool.all() and SINKS not in case.arrays:
             wrong, why = peak == 0, "is all zeros, though it has keys to read"
+            if (real := ctx.formula.real_queries(replace(case.at_rows(inputs=False), rows=None))) is not None:
+                wrong &= real[:, None]
     if wrong.any():
         at = np.unravel_index(wrong.argmax(), wrong.shape)
         name = row_name(ctx, key, peak[..., None], [int(n) for n in at])

@@ -1,9 +1,12 @@
 """What the dot-product families share: value regimes, references, mutants and diagnosis."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-from harness.calling.binding import Binding
+from harness.calling.binding import Binding, Step
+from harness.calling.call_entries import SO_FAR
+from harness.calling.encodings.beams import BEAM_IDX
 from harness.calling.parsing import parse_binding
 from harness.impls import IMPLS
 from harness.properties.check import Check
@@ -14,10 +17,11 @@ from harness.properties.inputs.cases import CaseBuilder
 from harness.properties.inputs.regimes import Regime, common
 from harness.properties.reference import references_in
 from harness.properties.stage import stages_of
-from harness.spec import MASK, PAIR_MASK, WEIGHTS, Array, Signature
+from harness.spec import MASK, PAIR_MASK, QUERIES, SOURCE, WEIGHTS, Array, Signature
 from harness.spec.block import Random
 from harness.spec.blocks.log_sum_exp import LSE
 from harness.spec.formula import Formula
+from harness.spec.ragged import BEAMS, ENCODING_OPTIONS
 
 # No tanh bounds these scores, so large inputs, or large numbers in the padding, are a hazard.
 _ORDINARY = ("unit", "peaked", "unit", "tiny", "unit", "ties", "uneven")
@@ -29,14 +33,17 @@ def dot_product_family(
 ) -> Family:
     signature = formula.signature
     builder = CaseBuilder(formula, _regimes(signature), _ORDINARY)
-    spec = parse_binding(_reference_binding(signature), signature)
+    # The numpy reference, which mutants edit, also reads packed rows and caches, and reorders beams.
+    plain, encoded = (parse_binding(_reference_binding(signature, each), signature) for each in (False, True))
+    references = references_in(IMPLS / "dot_product", signature, plain)
+    references["numpy"] = replace(references["numpy"], spec=encoded)
     released = IMPLS / "released" / name
     return Family(
         name,
         summary,
         builder,
         tuple(checks),
-        references_in(IMPLS / "dot_product", signature, spec),
+        references,
         released=references_in(released, signature) if released.is_dir() else {},
         shares_mutants=True,
         large_checks=more.pop("large_checks", REAL_SIZES),
@@ -45,20 +52,25 @@ def dot_product_family(
     )
 
 
-def _reference_binding(signature: Signature) -> Binding:
+def _reference_binding(signature: Signature, encoded: bool) -> Binding:
     """It passes every array and option by its name, so a new block's reach the references unasked."""
 
     def spelt(name: str) -> str:
         return f"{name}:{','.join(signature.axes(name))}"
 
-    masks = {MASK: "real=keep_mask:B,1,1,S", PAIR_MASK: "pairs=keep_mask:B,H,T,S"}
+    length = SOURCE if QUERIES in signature.roles else SO_FAR
+    masks = {MASK: f"real=keep_mask:B,1,1,{length}", PAIR_MASK: "pairs=keep_mask:B,H,T,S"}
     arrays = [*signature.inputs, *signature.parameters, *signature.constants]
-    names = [*signature.options, *signature.roles.keys() & {"D", "E"}, "cache"]
+    options = [name for name in signature.options if name not in ENCODING_OPTIONS]
+    names = [*options, *signature.roles.keys() & {"D", "E"}, "cache"]
     names += ["training", "seed"] if (train := "dropout" in signature.options) else []
     returned = ("context", WEIGHTS, "output", LSE)
     results = [spelt(name) if name in signature.outputs else "_" for name in returned]
     call = [masks.get(name, f"{name}={spelt(name)}") for name in arrays] + [f"{n}={n}" for n in names]
-    return Binding("attend", call, returns=[*results, "cache"], backward="backward", train=train)
+    binding = Binding("attend", call, returns=[*results, "cache"], backward="backward", train=train)
+    if encoded and BEAMS in signature.options:
+        binding.reorder = Step("reorder", ["cache", BEAM_IDX], ["cache"])
+    return binding
 
 
 def _regimes(signature: Signature) -> dict[str, Regime]:

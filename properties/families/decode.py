@@ -1,6 +1,7 @@
 """Causal attention with a KV cache."""
 
 from harness.properties.checks import cache, causality, dtypes, heads, state, symmetry, values
+from harness.properties.checks.beams import beams
 from harness.properties.checks.keys_read import real_size_keys
 from harness.properties.checks.real_sizes import real_sizes
 from harness.properties.families._dot_product import dot_product_family
@@ -19,6 +20,7 @@ FAMILY = dot_product_family(
         *FIRST,
         cache.schedule,
         values.formula.following("schedule"),
+        beams,
         causality.future.drawing(least={"S": 3}, options={}),
         values.source_dependence,
         heads.grouped_heads,

@@ -123,7 +123,6 @@ def _without_empty_rows(formula: Formula, case: Case) -> Case:
         shared = tuple(axis for axis, length in enumerate(pairs.shape) if length == 1)
         case = case.with_arrays({PAIR_MASK: pairs | np.any(empty, shared, keepdims=True)})
     if MASK in case.arrays:
-        reads = formula.readable(case).any(-1).reshape(len(case.arrays[MASK]), -1)
-        starved = ~np.all(reads, 1, keepdims=True)
+        starved = formula.empty_rows(case).reshape(len(case.arrays[MASK]), -1).any(1, keepdims=True)
         case = case.with_arrays({MASK: case.arrays[MASK] | starved})
     return case

@@ -137,6 +137,7 @@ def _masked(formula: Formula, capabilities: Capabilities, recipe: LargeRecipe, c
         placement = "right" if placement == "holes" and not formula.readable(case).all() else placement
         for each in dict.fromkeys((placement, "right")):
             padded = replace(case, arrays={**case.arrays, MASK: _padding(recipe, case, each)})
+            padded = replace(padded, arrays=formula.placed(padded).arrays)
             if is_allowed(padded):
                 case = padded
                 break

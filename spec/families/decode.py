@@ -1,10 +1,12 @@
 """Causal self-attention with a KV cache. Every position is a query too, so there is no axis T."""
 
 from harness.spec.blocks import shared_blocks
+from harness.spec.blocks.beams import Beams
 from harness.spec.blocks.cache import Cache
 from harness.spec.blocks.causal import Causal
 from harness.spec.blocks.dot_product import DotProduct
 from harness.spec.blocks.heads import GroupedHeads
+from harness.spec.blocks.left_padding import LeftPadding
 from harness.spec.blocks.projections import OutputProjection, SelfProjections
 from harness.spec.blocks.read import ReadHeads
 from harness.spec.blocks.rotary import RotaryHeads
@@ -20,6 +22,8 @@ FORMULA = Formula(
         DotProduct(queries="S"),
         Causal(always=True),
         *shared_blocks(),
+        LeftPadding(),
+        Beams(),
         Softmax(),
         ReadHeads(queries="S", value_width="D"),
         OutputProjection(queries="S"),

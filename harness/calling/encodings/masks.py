@@ -1,11 +1,17 @@
 """Turns a case's arrays and masks into the arguments that a binding asks for."""
 
+from collections.abc import Mapping
+from typing import TypeVar
+
 import numpy as np
 
 from harness.calling.call_entries import MASK_FORMS, ArrayEntry
 from harness.calling.call_spec import CallSpec
-from harness.spec import BIAS, MASK, PAIR_MASK, Array, Case
+from harness.spec import BATCH, BIAS, MASK, PAIR_MASK, QUERIES, SOURCE, Array, Case, Key, Signature
 from harness.spec.precision import LARGEST
+from harness.spec.ragged import real_queries
+
+K = TypeVar("K", bound=Key)
 
 
 def argument(spec: CallSpec, entry: ArrayEntry, case: Case) -> Array | None:
@@ -20,6 +26,19 @@ def argument(spec: CallSpec, entry: ArrayEntry, case: Case) -> Array | None:
         while array.ndim > 2 and len(array) == 1 and case.seed % 2:
             array = array[0]
     return array.astype(entry.cast) if entry.cast in ("int", "float") else array
+
+
+def without_padded_queries(signature: Signature, case: Case, arrays: Mapping[K, Array]) -> dict[K, Array]:
+    """Outputs, or the gradients fed into them, with 0 at each query that is padding, as the oracle has it."""
+    if (real := real_queries(case)) is None or real.all():
+        return dict(arrays)
+    along = (BATCH, QUERIES if QUERIES in case.sizes else SOURCE)
+    return {
+        key: np.where(signature.spread(real, along, signature.axes(key)), a, 0)
+        if key in signature.outputs
+        else a
+        for key, a in arrays.items()
+    }
 
 
 def _mask(spec: CallSpec, entry: ArrayEntry, case: Case) -> Array | None:

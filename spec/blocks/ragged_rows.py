@@ -1,0 +1,64 @@
+"""What the encodings of unequal lengths share: the side that a case pads, and queries that are padding."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from harness.spec import BATCH, MASK, QUERIES, SOURCE, Array, Capabilities, Case, Signature
+from harness.spec.block import Block, OraclePass, Random, Slot
+from harness.spec.ragged import real_queries
+
+# Options that count positions from slot 0, each with the values that are off. Left padding would move them.
+COUNTED_FROM_THE_START = {"prefix": (), "sparse_block": (0,), "alibi_origin": ("query", "last_key")}
+
+
+class RaggedRows(Block):
+    """Keeps a case's padding where each row gives the same results as it would alone."""
+
+    slot, last_in_slot = Slot.MERGE, True
+
+    def finish(self, case: Case, capabilities: Capabilities, random: Random) -> Case:
+        return self.placed(case)
+
+
+class PaddedQueries(RaggedRows):
+    """A padded query reads nothing. Its results count as 0, and no gradient passes through them."""
+
+    def real_queries(self, case: Case) -> Array | None:
+        real = real_queries(case)
+        return real if real is None or case.rows is None else real[:, case.rows]
+
+    def visible(self, signature: Signature, case: Case) -> Array | None:
+        return None if (real := self.real_queries(case)) is None else real[:, None, :, None]
+
+    def run(self, p: OraclePass) -> Iterator[None]:
+        if (real := self.real_queries(p.case)) is None:
+            return
+        along = (BATCH, QUERIES if QUERIES in p.case.sizes else SOURCE)
+        names = [name for name in p.signature.outputs if name in p.values]
+        kept = {name: p.signature.spread(real, along, p.signature.axes(name)) for name in names}
+        p.values |= {name: p.values[name].where(kept[name], p.zeros(name)) for name in names}
+        yield
+        fed = (name for name in names if name in p.gradients)
+        p.gradients |= {name: p.gradients[name].where(kept[name], p.zeros(name)) for name in fed}
+
+
+def padded(lengths: Array, size: int, on_the_left: bool) -> Array:
+    """[B, size], with at least one real position in each row."""
+    mask: Array = np.arange(size) < np.maximum(lengths, 1)[:, None]
+    return mask[:, ::-1].copy() if on_the_left else mask
+
+
+def is_padded_so(mask: Array, on_the_left: bool) -> bool:
+    return np.array_equal(mask, padded(mask.sum(-1), mask.shape[1], on_the_left))
+
+
+def key_lengths(case: Case, on_the_left: bool) -> Array:
+    """Those of the case's mask, unless its options leave no room for padding on that side."""
+    counted = (case.option(name) not in (None, *off) for name, off in COUNTED_FROM_THE_START.items())
+    lengths: Array = case.arrays[MASK].sum(-1)
+    return np.full_like(lengths, case.sizes[SOURCE]) if on_the_left and any(counted) else lengths
+
+
+def with_key_lengths(case: Case, lengths: Array, on_the_left: bool) -> Case:
+    return case.with_arrays({MASK: padded(lengths, case.sizes[SOURCE], on_the_left)})
