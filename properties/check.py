@@ -32,7 +32,7 @@ class Check:
     binding_hint: str = ""  # for whoever can edit the binding, so never in a grade
     in_assignments: bool = True  # False for one that only `fuzz` runs, since a grade must not change
     locates: bool = False  # it compares with the formula, so a failure can be narrowed down
-    asked_by: str = ""  # the key that a binding must set, for the check to be among its checks at all
+    asked_by: str = ""  # the key or option that a binding must set, for the check to be listed at all
 
     def why_skipped(self, capabilities: Capabilities) -> str | None:
         for feature in self.needs:

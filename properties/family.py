@@ -97,7 +97,13 @@ class Family:
         """Raises BindingError if it names a check that it does not have."""
         listed = (*self.fuzzed, *DECLARED, *self.large_checks)
         possible = (check for check in listed if Feature.CONTRACT not in check.needs)
-        asked = [check for check in possible if not check.asked_by or getattr(binding, check.asked_by)]
+        asked = [
+            check
+            for check in possible
+            if not check.asked_by
+            or check.asked_by in binding.options
+            or getattr(binding, check.asked_by, None)
+        ]
         if binding.reference:
             is_known = not self.formula.signature.layers or bool(binding.parameters)
             asked = [against_reference(check, self.builder.ordinary, is_known) for check in asked]

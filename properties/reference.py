@@ -35,10 +35,10 @@ def references_in(folder: Path, signature: Signature, spec: CallSpec | None = No
     """Each file `on_FLAVOUR.py`, called by `spec` or else by the folder's binding.toml."""
     spec = spec or read_binding(folder / "binding.toml", signature)
     files = {p.name.partition(".")[0].removeprefix("on_"): p for p in sorted(folder.glob("on_*.py*"))}
-    return {flavour: Reference(flavour, _as_one_text(file), spec) for flavour, file in files.items()}
+    return {flavour: Reference(flavour, as_one_text(file), spec) for flavour, file in files.items()}
 
 
-def _as_one_text(file: Path) -> str:
+def as_one_text(file: Path) -> str:
     """Each file that it imports from its own folder stands in place of the first such import."""
     included: set[str] = set()
 

@@ -88,6 +88,7 @@ class Block:
     needed_if: Mapping[str, str] = {}
     comes_with: Mapping[str, str] = {}
     variants: Mapping[str, tuple[str, ...]] = {}
+    variant_values: Mapping[str, Mapping[str, tuple[Scalar, ...]]] = {}
     without_gradient: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
     drawn: tuple[str, ...] = ()
@@ -154,6 +155,10 @@ class Block:
     def real_queries(self, case: Case) -> Array | None:
         """[B, T], False at a query that the code is not asked about. Of a large case, the sampled ones."""
         return None
+
+    def alike(self, case: Case, other: Case) -> bool:
+        """False if the length or the positions change its constants, so that a law cannot compare the two."""
+        return True
 
     def admits(self, case: Case, capabilities: Capabilities) -> bool:
         """Whether a case that was cut down still means something."""

@@ -140,9 +140,12 @@ class Capabilities:
 
     def with_only(self, variants: Iterable[str]) -> Self:
         """As if the binding declared these variants, and no others."""
-        table = self.signature.variants
+        table, variants = self.signature.variants, list(variants)
         off = {name for names in table.values() for name in names}.difference(*(table[v] for v in variants))
         options = {name: values for name, values in self.options.items() if name not in off}
+        narrowed = [self.signature.variant_values.get(variant, {}) for variant in variants]
+        for name in options.keys() & self.open_options:
+            options[name] = tuple(value for each in narrowed for value in each.get(name, ())) or options[name]
         outputs = tuple(name for name in self.outputs if name not in off)
         return replace(self, arrays=self.arrays - off, outputs=outputs, options=options)
 

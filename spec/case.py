@@ -9,7 +9,13 @@ from typing import Any, NamedTuple
 from harness.base.expressions import evaluate
 from harness.spec.precision import Array
 
-Scalar = bool | int | float | str | None
+# An option's value. A table, such as `rope_scaling`, is never changed, and a copy of it goes to the code.
+Scalar = bool | int | float | str | dict[str, Any] | None
+
+
+def hashable(value: Scalar) -> Scalar:
+    """For a set of values: a table stands there as its text."""
+    return str(value) if isinstance(value, dict) else value
 
 
 class Gradient(NamedTuple):
@@ -35,6 +41,11 @@ class Case:
     scenario: str = ""  # which of a check's several demands this case makes
     upstream: Mapping[str, Array] = field(default_factory=dict)  # the gradient fed into each output
     rows: Array | None = None  # the only queries for which the scores are computed; by default, all
+
+    @property
+    def settings(self) -> frozenset[tuple[str, Scalar]]:
+        """The options, as a key by which cases can be counted."""
+        return frozenset((name, hashable(value)) for name, value in self.options.items())
 
     def option(self, name: str, default: Scalar = None) -> Any:
         """An option may be an expression over the sizes, so that it follows them as they shrink."""

@@ -126,6 +126,9 @@ class Formula:
             case = block.placed(case)
         return case
 
+    def alike(self, case: Case, other: Case) -> bool:
+        return all(block.alike(case, other) for block in self.blocks)
+
     def admits(self, case: Case, capabilities: Capabilities) -> bool:
         return all(block.admits(case, capabilities) for block in self.blocks)
 

@@ -44,6 +44,8 @@ class Signature:
     # The options, arrays and outputs that declare each variant. A reference has them all, and is tested on
     # a few at a time, as a user's code is.
     variants: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    # The values that options then take, for a variant that is only some values of an option.
+    variant_values: dict[str, dict[str, tuple[Scalar, ...]]] = field(default_factory=dict)
     without_gradient: tuple[str, ...] = ()  # outputs, such as a mask, that depend on no input's values
     variables: tuple[str, ...] = ()  # further names that get a value at each call
     drawn: tuple[str, ...] = ()  # small parameters that a block draws itself, with any axis of their own
@@ -69,7 +71,7 @@ class Signature:
 
     @property
     def all_axes(self) -> list[str]:
-        own = (axis for name in self.drawn for axis in self.parameters[name])
+        own = (axis for name in (*self.drawn, *self.constants) for axis in self.axes(name))
         return [*dict.fromkeys([*self.roles, *self.products, *own])]
 
     def factors(self, axes: Iterable[str]) -> Axes:

@@ -122,6 +122,7 @@ class EntryParser:
         name, written, cast = parts
         if name not in valid:
             raise BindingError(key, f"{text!r} names `{name}`, which is unknown. {nearest(name, valid)}")
+        name = self._with_numbered_axes(name, written, valid)
         casts: dict[str, Cast] = {each: each for each in get_args(Cast)}
         if cast and cast not in casts:
             raise BindingError(key, f"{text!r} cannot be passed as `{cast}`. {nearest(cast, casts)}")
@@ -146,6 +147,12 @@ class EntryParser:
         shown = ", ".join(axis.strip() for axis in written.split(","))
         layout = ArrayLayout(spelt, tuple(theirs), shown, spread)
         return ArrayEntry(name, layout, keyword, casts.get(cast), so_far)
+
+    def _with_numbered_axes(self, name: str, written: str, valid: list[str]) -> str:
+        """An array such as `positions:3,B,S` is the one that stands for it, and has that axis."""
+        numbers = {axis for axis in map(str.strip, written.split(",")) if axis.isdigit()}
+        others = (other for other in valid if name in self.signature.stands_for.get(other, ()))
+        return next((other for other in others if numbers.intersection(self.signature.axes(other))), name)
 
     def _spelt_out(self, key: str, text: str, written: list[str]) -> tuple[list[str], dict[str, int]]:
         """Each `...` is the next batch axis that is not named. `B,...` is B too, but never no axis at all."""

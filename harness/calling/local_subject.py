@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, nullcontext
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -103,6 +104,8 @@ class LocalSubject(Caller):
     def settings(self, case: Case) -> dict[str, Any]:
         """The sizes and options. An option that the case lacks has its first value."""
         options = {name: case.option(name, values[0]) for name, values in self.spec.options.items()}
+        # The code may write into a table.
+        options |= {name: deepcopy(value) for name, value in options.items() if isinstance(value, dict)}
         if "dtype" in self.spec.signature.variables:
             options["dtype"] = case.option("dtype", case.dtype)
         return {**case.sizes, **options}

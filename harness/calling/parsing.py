@@ -130,6 +130,8 @@ def _options(spec: CallSpec, axes: set[str]) -> dict[str, tuple[Scalar, ...]]:
             raise BindingError(key, "give one value, or pass the option in `init` or `call`.")
         is_numeric = not all(isinstance(choice, str | bool) for choice in choices[name])
         for item in options[name] if name not in signature.further else ():
+            if isinstance(item, dict) and not any(isinstance(choice, dict) for choice in choices[name]):
+                raise BindingError(key, "it cannot be a table. Give one value, or a list of values.")
             if is_numeric and isinstance(item, str):
                 _names_of(key, item, axes, signature)
             elif not is_numeric and item not in choices[name]:

@@ -158,7 +158,7 @@ def _try(runner: Runner, outcome: CheckOutcome, search: CaseSource, backward_run
         case = case.forward_only() if check.inputs.gradients == "also" and not backward_runs else case
         ctx = CheckContext(runner)
         outcome.trials += 1
-        outcome.drawn[settings := frozenset(case.options.items())] += 1
+        outcome.drawn[settings := case.settings] += 1
         longest, outcome.longest = outcome.longest, max(outcome.longest, case.sizes.get(SOURCE, 0))
         try:
             with np.errstate(all="ignore"):

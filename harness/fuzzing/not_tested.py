@@ -7,6 +7,7 @@ from harness.calling.backends import FRAMEWORKS
 from harness.engine.runner import Settings
 from harness.spec import BIAS, JUDGED_AS, PAIR_MASK, Capabilities, Feature, Scalar
 from harness.spec.blocks.log_sum_exp import LSE
+from harness.spec.case import hashable
 
 MOST_COMBINED = 4  # options. The combinations of more are too many to draw, or to read
 
@@ -55,7 +56,7 @@ def never_drawn(options: Mapping[str, tuple[Scalar, ...]], drawn: Collection[Set
 
     Each counts as at its first value or at another one, and each value is also looked for by itself.
     """
-    varied = {name: values for name, values in options.items() if len(values) > 1}
+    varied = {name: tuple(map(hashable, values)) for name, values in options.items() if len(values) > 1}
     cases = [dict(settings) for settings in drawn]
     missing: list[dict[str, tuple[Scalar, ...]]] = []
     for name, values in varied.items():

@@ -133,4 +133,9 @@ def _large_case_for(recipe: LargeRecipe, runner: Runner) -> Case:
 
 def _has_options(runner: Runner, options: Mapping[str, Scalar]) -> bool:
     large = large_options(runner.formula, runner.capabilities.with_any_length())
-    return all(options.get(n) in (*values, *large[n]) for n, values in runner.capabilities.options.items())
+    # Where the binding leaves these open, a case has whatever suits its positions.
+    fitted = {"max_positions", "offset"} & runner.capabilities.with_any_length().open_options
+    return all(
+        options.get(n) in (*values, *large[n]) or (n in fitted and isinstance(options.get(n), int))
+        for n, values in runner.capabilities.options.items()
+    )

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from .beams import reorder  # noqa: F401  (the binding calls it)
 from .left_padding import LeftPadded
 from .patterns import Patterns
+from .scaled_rope import ScaledRope
 from .score_variants import ScoreVariants
 
 Array = NDArray[Any]
@@ -51,6 +52,7 @@ class Attention(ScoreVariants, Patterns, LeftPadded):
     rope: str = "none"
     base: float = 10000.0
     rotary_dim: int = 0
+    rope_scaling: dict[str, Any] | None = None
 
     def forward(self) -> KeptRows:
         """Sets the weights, the context and the output, and gives the new cache."""
@@ -168,12 +170,14 @@ class Attention(ScoreVariants, Patterns, LeftPadded):
         if self.rope == "none":
             return x
         if "query" in self.sources().values():
-            turn = Rotary(x.shape[-1], self.places(x), self.rope, self.base, self.rotary_dim, str(x.dtype))
+            turn = self.rotary_for(x, self.places(x), self.rotary_dim)
             return (turn.backward if backward else turn.forward)(x)
-        rotary = Rotary(
-            self.D, self.less_padding(positions), self.rope, self.base, self.rotary_dim, x.dtype.name
-        )
+        rotary = self.rotary_for(x, self.less_padding(positions), self.rotary_dim)
         return rotary.backward(x) if backward else rotary.forward(x)
+
+    def rotary_for(self, x: Array, positions: Array, turned: int) -> "Rotary":
+        positions = self.arrays.get("mrope_positions", positions)
+        return Rotary(x.shape[-1], positions, self.rope, self.base, turned, x.dtype.name, self.rope_scaling)
 
     def places(self, x: Array) -> Array:
         """[B or 1, length]: where the queries or the keys stand, when there is no cache."""
@@ -245,18 +249,28 @@ def by_splits(masked: Array, size: int) -> Array:
 
 
 class Rotary:
-    """Turns the first `rotary_dim` channels of [B, heads, S, width], at positions [B or 1, S]."""
+    """Turns the first `rotary_dim` channels of [B, heads, S, width], at positions [B, S] or [3, B, S]."""
 
     def __init__(
-        self, width: int, positions: Array, layout: str, base: float, rotary_dim: int, dtype: str
+        self,
+        width: int,
+        positions: Array,
+        layout: str,
+        base: float,
+        rotary_dim: int,
+        dtype: str,
+        rope_scaling: dict[str, Any] | None = None,
     ) -> None:
-        places = positions[:, None, :, None]
+        scaling = ScaledRope(rope_scaling, width, base, rotary_dim)
+        places, base, rotary_dim = scaling.by_pair(positions), scaling.theta, scaling.turned
         frequencies = float(base) ** -(np.arange(0, rotary_dim, 2) / rotary_dim)
+        frequencies = scaling.applied(frequencies, positions)
         angles = places * frequencies
         tables = np.empty((*angles.shape[:-1], rotary_dim))
         for members in pairs_of(layout, rotary_dim):
             tables[..., members] = angles
-        self.cos, self.sin = stored(np.cos(tables), dtype), stored(np.sin(tables), dtype)
+        size = scaling.magnitude()
+        self.cos, self.sin = stored(np.cos(tables) * size, dtype), stored(np.sin(tables) * size, dtype)
         self.firsts, self.seconds = pairs_of(layout, rotary_dim)
         # Where the turned channels and the others are read from, and where they are written.
         self.read = slice(rotary_dim), slice(rotary_dim, width)
@@ -319,6 +333,8 @@ def embed(x: Array, keys: Array | None, Hkv: int, positions: Array | None, offse
     """The rotary embedding alone. Given d_rotated or d_rotated_keys, it is the backward pass."""
     fed = {"x": how.pop("d_rotated", None), "keys": how.pop("d_rotated_keys", None)}
     positions = np.arange(x.shape[2])[None] if positions is None else positions
+    if (three := how.pop("mrope_positions", None)) is not None:
+        positions = three
     rotary = Rotary(x.shape[3], positions + offset, **how)
     if gradients := {name: rotary.backward(d_out) for name, d_out in fed.items() if d_out is not None}:
         return gradients

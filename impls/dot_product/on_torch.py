@@ -8,6 +8,7 @@ from torch.nn.functional import dropout as drop
 from torch.nn.functional import linear
 
 from .torch_patterns import in_order, patterned
+from .torch_scaled_rope import scaled_angles
 from .torch_scores import normalised, normed, with_position_biases
 
 Cache = tuple[Tensor, Tensor, int]  # rotated keys, values, and the number of tokens so far
@@ -77,12 +78,15 @@ def heads(given: dict[str, Any], width: int, names: str) -> Tensor:
 def rotate(x: Tensor, start: int, given: dict[str, Any]) -> Tensor:
     """As a matrix for each position, with one 2 x 2 block for each pair of channels."""
     layout, base, turned = given["rope"], given["base"], given["rotary_dim"]
+    table = given.get("rope_scaling", {})
+    if "partial_rotary_factor" in table and table.get("rope_type", table.get("type")) != "proportional":
+        turned = int(turned * table["partial_rotary_factor"])
     exact = torch.promote_types(x.dtype, torch.float32)
     pair = torch.arange(turned // 2, device=x.device)
     a, b = (pair, pair + turned // 2) if layout == "half" else (2 * pair, 2 * pair + 1)
     positions = given.get("positions", torch.arange(start, start + x.shape[2], device=x.device)[None])
-    angles = positions[..., None] * base ** (-2 * pair.to(exact) / turned)
-    matrix = torch.eye(x.shape[-1], dtype=exact, device=x.device).repeat(*positions.shape, 1, 1)
-    matrix[..., a, a] = matrix[..., b, b] = angles.cos()
-    matrix[..., b, a], matrix[..., a, b] = angles.sin(), -angles.sin()
+    angles, size = scaled_angles(given.get("mrope_positions", positions), pair.to(exact), base, table)
+    matrix = torch.eye(x.shape[-1], dtype=exact, device=x.device).repeat(*angles.shape[:2], 1, 1)
+    matrix[..., a, a] = matrix[..., b, b] = size * angles.cos()
+    matrix[..., b, a], matrix[..., a, b] = size * angles.sin(), -size * angles.sin()
     return torch.einsum("bsij,bhsj->bhsi", matrix.to(x.dtype), x)

@@ -12,14 +12,15 @@ from harness.properties.context import CheckContext, NotApplicable, Violation
 from harness.properties.inputs.recipe import SMALL, InputSpace
 from harness.spec import Case
 from harness.spec.ball import Ball, einsum
-from harness.spec.blocks.rotary import ROUNDED_FREQUENCIES
+from harness.spec.blocks.rope_table import table_of
+from harness.spec.blocks.rotary import MROPE_POSITIONS, ROUNDED_FREQUENCIES, call_lengths
 
 _SHIFTS = (1, 2, 7, 30)
 
 
 @check(
     "norms",
-    claim="Every vector keeps its length.",
+    claim="Every vector keeps its length, but for the magnitude that `rope_scaling` gives.",
     why="A rotation that stretches some positions makes them win or lose every softmax.",
     hint="Both channels of a pair need the same angle, and exactly one of their two sines a minus sign.",
     inputs=InputSpace(regimes=("unit",)),
@@ -36,8 +37,8 @@ def norms(ctx: CheckContext, case: Case) -> None:
 def _shifted(ctx: CheckContext, case: Case, shift: int) -> Case:
     """The same vectors, `shift` positions later. Code that takes no positions gets more vectors in front."""
     moved: Case | None
-    if "positions" in case.arrays:
-        moved = case.with_arrays({"positions": case.arrays["positions"] + shift})
+    if given := [name for name in ("positions", MROPE_POSITIONS) if name in case.arrays]:
+        moved = case.with_arrays({name: case.arrays[name] + shift for name in given})
     elif len(ctx.capabilities.options["offset"]) > 1:
         moved = case.with_options(offset=case.option("offset") + shift)
     else:
@@ -69,6 +70,8 @@ def position_shift(ctx: CheckContext, case: Case) -> None:
         return einsum("btd,bsd->bts", query, keys)
 
     moved = _shifted(ctx, case, shift)
+    if not ctx.formula.alike(case, moved):
+        raise NotApplicable
     before, after = scores(case), scores(moved)
     expected = replace(before, radius=before.radius + after.radius)
     when = f"against the same vectors {shift} position(s) earlier, "
@@ -89,6 +92,23 @@ def new_positions(ctx: CheckContext, case: Case) -> None:
     ctx.run(case)
     seen = ctx.run(moved, Forward(reuse=True))
     ctx.match_oracle(moved, seen, when="after a call at earlier positions, ")
+    table, length = table_of(case.options), int(call_lengths(case).max())
+    if table.depends_on_length and length < table.trained:
+        _back_within_the_trained_length(ctx, case, table.trained + 1 - length, table.kind == "dynamic")
+
+
+def _back_within_the_trained_length(ctx: CheckContext, case: Case, shift: int, is_hazard: bool) -> None:
+    """Some libraries keep dynamic NTK's largest base on purpose."""
+    with suppress(NotApplicable):
+        ctx.run(_shifted(ctx, case, shift), Forward(reuse=True))
+        try:
+            ctx.match_oracle(
+                case, ctx.run(case, Forward(reuse=True)), when="after a call past the trained length, "
+            )
+        except Violation as violation:
+            violation.hazard |= is_hazard
+            violation.hint = "Choose the frequencies anew in each call, by that call's last position."
+            raise
 
 
 def _right_in_half_precision(ctx: CheckContext, case: Case) -> None:

@@ -101,7 +101,7 @@ def _one_change_at_a_time(ctx: CheckContext, case: Case) -> list[tuple[str, Case
         steps.append(("a new mask", step := step.with_arrays({MASK: step.arrays[MASK] | True})))
     for axis in (SOURCE, BATCH):
         longer = ctx.formula.resized(step, ctx.capabilities, axis, [*range(step.sizes[axis]), 0])
-        if longer and not ctx.formula.has_empty_row(longer):
+        if longer and not ctx.formula.has_empty_row(longer) and ctx.formula.alike(case, longer):
             steps.append((f"a larger {axis}", step := longer))
     return steps + [("the first input and a backward pass", case)] * (2 if case.upstream else 0)
 

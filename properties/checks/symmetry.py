@@ -55,7 +55,7 @@ def permutation(ctx: CheckContext, case: Case) -> None:
 def row_independence(ctx: CheckContext, case: Case) -> None:
     row = case.seed % case.sizes[BATCH]
     alone = ctx.formula.resized(case, ctx.capabilities, BATCH, [row])
-    if alone is None or case.sizes[BATCH] == 1:
+    if alone is None or case.sizes[BATCH] == 1 or not ctx.formula.alike(case, alone):
         raise NotApplicable
     by_itself = ctx.expect.rerun_bounds(alone, ctx.run(alone))
     seen = ctx.run(case)

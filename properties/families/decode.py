@@ -4,6 +4,7 @@ from harness.properties.checks import cache, causality, dtypes, heads, state, sy
 from harness.properties.checks.beams import beams
 from harness.properties.checks.keys_read import real_size_keys
 from harness.properties.checks.real_sizes import real_sizes
+from harness.properties.checks.rescaled_cache import rescaled_cache
 from harness.properties.families._dot_product import dot_product_family
 from harness.properties.families._orders import FIRST
 from harness.properties.inputs.recipe import SMALL_SHAPES
@@ -21,6 +22,7 @@ FAMILY = dot_product_family(
         cache.schedule,
         values.formula.following("schedule"),
         beams,
+        rescaled_cache,
         causality.future.drawing(least={"S": 3}, options={}),
         values.source_dependence,
         heads.grouped_heads,

@@ -7,7 +7,7 @@ from harness.properties.families._orders import DERIVATIVES, FIRST, REUSE
 from harness.properties.family import Family
 from harness.properties.inputs.cases import CaseBuilder
 from harness.properties.inputs.regimes import common
-from harness.properties.reference import Reference, references_in
+from harness.properties.reference import Reference, as_one_text, references_in
 from harness.spec.families.rope import FORMULA
 
 _IMPL = IMPLS / "dot_product"
@@ -30,7 +30,7 @@ FAMILY = Family(
         *REUSE,
         rotary.half_precision,
     ),
-    {"numpy": Reference("numpy", (_IMPL / "on_numpy.py").read_text("utf-8"), _SPEC)},
+    {"numpy": Reference("numpy", as_one_text(_IMPL / "on_numpy.py"), _SPEC)},
     released=references_in(IMPLS / "released" / "rope", FORMULA.signature),
     shares_mutants=True,
 )

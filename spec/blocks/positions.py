@@ -16,7 +16,7 @@ class Positions(Block):
         return sizes | {"S": min(sizes["S"], longest(sizes, options, capabilities))}
 
     def finish(self, case: Case, capabilities: Capabilities, random: Random) -> Case:
-        length, room = case.sizes["S"], case.option("max_positions")
+        length, room = case.sizes["S"], longest(case.sizes, case.options, capabilities)
         if len(capabilities.options["offset"]) > 1:
             case = case.with_options(offset=min(case.option("offset"), room - length))
         if "positions" not in capabilities.arrays:

@@ -1,6 +1,8 @@
 """Rotary position embedding: at position p, pair i of R / 2 turns by the angle p * base^(-2i / R)."""
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -9,6 +11,7 @@ from harness.base.expressions import evaluate
 from harness.spec import Array, Capabilities, Case, Precision, Scalar, rounded
 from harness.spec.ball import Ball
 from harness.spec.block import Block, Options, OraclePass, Sizes, Slot
+from harness.spec.blocks.rope_table import table_of
 from harness.spec.precision import SINGLE
 
 LAYOUTS = ("half", "interleaved")  # channel i pairs with i + R / 2, or 2i with 2i + 1
@@ -18,6 +21,7 @@ ROTARY_OPTIONS: dict[str, tuple[Scalar, ...]] = {
 }
 # Not a binding's option. It asks for the rotation by frequencies that were stored in the case's dtype.
 ROUNDED_FREQUENCIES = "rounded_frequencies"
+MROPE_POSITIONS = "mrope_positions"  # they take the place of any other positions
 _WIDEST = 1024
 
 
@@ -40,15 +44,22 @@ class RotaryHeads(Block):
 
 def rotate(p: OraclePass, layout: str, positions: Array, names: Mapping[str, str]) -> Iterator[None]:
     """Turns each array of `names` into the one that it maps to. The backward pass turns the other way."""
-    width, turned = p.case.sizes["D"], int(p.case.option("rotary_dim"))
+    case, table = p.case, table_of(p.case.options)
+    width, turned = case.sizes["D"], int(rotated_width(case.sizes, case.options))
     pair = np.arange(turned // 2)
     first, second = (pair, pair + turned // 2) if layout == "half" else (2 * pair, 2 * pair + 1)
     # Channels past the rotated width are their own partners, with frequency 0.
-    partner, frequency, drift = np.arange(width), np.zeros(width), np.zeros(width)
+    partner, its_pair, sign = np.arange(width), np.zeros(width, int), np.zeros(width)
     partner[first], partner[second] = second, first
-    frequency[second], drift[second] = frequencies(p.case, -2 * pair / turned)
-    frequency[first], drift[first] = -frequency[second], drift[second]
-    cos, sin = waves(positions[:, None, :, None], frequency, drift, p.precision)
+    its_pair[first], its_pair[second], sign[first], sign[second] = pair, pair, -1, 1
+    frequency, drift = (each[..., its_pair] for each in frequencies(case, -2 * pair / turned))
+    at = positions[..., None]
+    if MROPE_POSITIONS in case.arrays:
+        axes = table.axes()[its_pair] if table.mrope_section else [0]
+        at = np.moveaxis(case.arrays[MROPE_POSITIONS][axes], 0, -1) + case.option("offset", 0)
+    cos, sin = waves(at[:, None], frequency * sign, drift * np.abs(sign), p.precision)
+    if table.magnitude != 1:
+        cos, sin = cos.scaled(table.magnitude).where(sign != 0, cos), sin.scaled(table.magnitude)
     for name, result in names.items():
         p.values[result] = p.values[name] * cos + p.values[name][..., partner] * sin
     yield
@@ -69,28 +80,62 @@ def waves(at: Array, frequency: Array, drift: Array, precision: Precision) -> tu
 
 
 def frequencies(case: Case, exponents: Array) -> tuple[Array, Array]:
-    """Their values and radii."""
-    logarithm = exponents * np.log(case.option("base"))
+    """Their values and radii. Where they depend on the length, a cache's tokens have a row each."""
+    table = table_of(case.options)
+    logarithm = exponents * np.log(base := table.rope_theta or case.option("base"))
     value = np.exp(logarithm)
     # Up to four roundings go into the logarithm, as in exp(-ln(base) * 2i / R), and five follow it.
     radius = SINGLE.unit * (4 * np.abs(logarithm) + 5) * value
+    length = call_lengths(case)[:, None] if table.depends_on_length else np.zeros(1)
+    value, radius = table.rescaled(value, radius, base, length)
     if not case.option(ROUNDED_FREQUENCIES):
         return value, radius
     low, middle, high = (rounded(value + side * radius, case.dtype) for side in (-1, 0, 1))
     return middle, high - low
 
 
+def call_lengths(case: Case) -> Array:
+    """The last position of the whole call, plus 1. With a cache, there is one for each token."""
+    counted = np.arange(max(case.sizes["S"], case.sizes.get("T", 0)))
+    positions = case.arrays.get(MROPE_POSITIONS, case.arrays.get("positions", counted))
+    lengths: Array = positions.reshape(-1, positions.shape[-1]).max(0) + case.option("offset", 0) + 1
+    if (starts := case.arrays.get("chunk_starts")) is None:
+        return np.array([lengths.max()])
+    starts = np.append(True, starts[1:])
+    return np.maximum.reduceat(lengths, np.flatnonzero(starts))[starts.cumsum() - 1]
+
+
+def rotated_width(sizes: Mapping[str, int], options: Options) -> Any:
+    share = table_of(options).share_turned
+    return evaluate(options["rotary_dim"], sizes) if share == 1 else int(sizes["D"] * share)
+
+
 def can_turn(sizes: Mapping[str, int], options: Options) -> bool:
-    turned = evaluate(options["rotary_dim"], sizes)
-    return isinstance(turned, int | float) and 0 < turned <= sizes["D"] and turned % 2 == sizes["D"] % 2 == 0
+    turned = rotated_width(sizes, options)
+    fits = isinstance(turned, int | float) and 0 < turned <= sizes["D"] and turned % 2 == sizes["D"] % 2 == 0
+    return fits and table_of(options).allows(turned)
+
+
+def suited(options: Options, capabilities: Capabilities) -> Options:
+    """A `rotary_dim` that the table rules out gives way to the first that it may allow."""
+    table, values = table_of(options), (options["rotary_dim"], *capabilities.options["rotary_dim"])
+    possible = (value for value in values if not isinstance(value, int) or table.allows(value))
+    return {**options, "rotary_dim": next(possible, values[0])}
 
 
 def widened(sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes:
     """`sizes` with the next head width whose rotated part is a whole number of pairs."""
-    for width in range(sizes["D"], _WIDEST + 1):
+    options, table = suited(options, capabilities), table_of(options)
+    for width in chain([sizes["D"]], range(2 * table.pairs or sizes["D"] + 1, _WIDEST + 1)):
         wider = capabilities.resolve(sizes | dict.fromkeys(capabilities.tied_to("D"), width))
         if can_turn(wider, options):
             return wider
+    if table.pairs or table.kind == "dynamic" or table.share_turned != 1:
+        count = 2 * table.pairs or f"an even number of{' at least 4' * (table.kind == 'dynamic')}"
+        raise UsageError(
+            f"`rope_scaling` must turn {count} channels of a head, and no size that the binding allows "
+            "gives that. Correct the table, `rotary_dim` or the sizes."
+        )
     raise UsageError(
         f"No head width D suits rotary_dim = {options['rotary_dim']!r}: both must be even, and rotary_dim "
         "from 2 to D. Correct it, or D, in the binding."
@@ -98,9 +143,9 @@ def widened(sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes
 
 
 def longest(sizes: Sizes, options: Options, capabilities: Capabilities) -> int:
-    """How many positions the code has room for."""
+    """How many positions the code has room for. Unless the binding says, more than it was trained on."""
     room = evaluate(options["max_positions"], sizes)
     least = sizes["S"] if isinstance(capabilities.fixed.get("S"), int) else 1
     if not isinstance(room, int) or room < least:
         raise UsageError(f"max_positions is {room!r}. In the binding, make it a whole number, at least S.")
-    return room
+    return max(room, table_of(options).reach) if "max_positions" in capabilities.default_options else room

@@ -7,8 +7,10 @@ from harness.spec.blocks.causal import Causal
 from harness.spec.blocks.dot_product import DotProduct
 from harness.spec.blocks.heads import GroupedHeads
 from harness.spec.blocks.left_padding import LeftPadding
+from harness.spec.blocks.mrope import MultimodalRope
 from harness.spec.blocks.projections import OutputProjection, SelfProjections
 from harness.spec.blocks.read import ReadHeads
+from harness.spec.blocks.rope_scaling import RopeScaling
 from harness.spec.blocks.rotary import RotaryHeads
 from harness.spec.blocks.softmax import Softmax
 from harness.spec.formula import Formula
@@ -21,6 +23,8 @@ FORMULA = Formula(
         Cache(),
         DotProduct(queries="S"),
         Causal(always=True),
+        MultimodalRope(),
+        RopeScaling(),
         *shared_blocks(),
         LeftPadding(),
         Beams(),

@@ -7,8 +7,10 @@ from harness.spec.blocks.causal import Causal
 from harness.spec.blocks.dot_product import DotProduct
 from harness.spec.blocks.dropout import Dropout, OutputDropout
 from harness.spec.blocks.masks import Masks
+from harness.spec.blocks.mrope import MultimodalRope
 from harness.spec.blocks.projections import CrossProjections, OutputProjection
 from harness.spec.blocks.read import ReadHeads
+from harness.spec.blocks.rope_scaling import RopeScaling
 from harness.spec.blocks.softmax import Softmax
 from harness.spec.blocks.token_positions import RotaryTokens
 from harness.spec.formula import Formula
@@ -20,6 +22,8 @@ FORMULA = Formula(
         CrossProjections(),
         DotProduct(queries="T"),
         RotaryTokens(),
+        MultimodalRope(),
+        RopeScaling(),
         Masks(_PAIRS),
         Bias(),
         Causal(),

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from harness.spec import Capabilities, Case
 from harness.spec.block import Options, OraclePass, Sizes, Slot
+from harness.spec.blocks.mrope import MultimodalRope
 from harness.spec.blocks.positions import Positions, positions_of
+from harness.spec.blocks.rope_scaling import RopeScaling
 from harness.spec.blocks.rotary import LAYOUTS, ROTARY_OPTIONS, can_turn, rotate, widened
 from harness.spec.formula import Formula
 
@@ -34,8 +36,9 @@ class RotaryAtPositions(Positions):
 
 
 FORMULA = Formula(
-    [RotaryAtPositions()],
+    [RotaryAtPositions(), MultimodalRope(), RopeScaling()],
     roles={"B": "batch", "H": "heads", "Hkv": "heads", "S": "source"},
     widths=("D",),
     largest=_QUERIES,
+    core_options=RotaryAtPositions.options,
 )
