@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from math import isclose
 from typing import Any
 
 from harness.scanning.formulas.against_config import contradictions
@@ -58,12 +57,7 @@ def _unusual_scale(formula: LayerFormula, config: LayerConfig) -> Deviation | No
     expected, _ = expected_scale(formula, config)
     pitfall = scale_pitfall(formula)
     # After a norm, the learned gains may stand for the scale.
-    if (
-        not pitfall
-        or formula.qk_norm
-        or expected is None
-        or isclose(formula.scale or 0, expected, rel_tol=formula.tolerance)
-    ):
+    if not pitfall or formula.qk_norm or expected is None or formula.has_scale(expected):
         return None
     got, usual = (scale_text(each, formula.width) for each in (formula.scale, expected))
     return Deviation("scale", False, f"It has {got}, where {usual} is usual.", pitfall)

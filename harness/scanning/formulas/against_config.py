@@ -7,12 +7,23 @@ import torch
 
 from harness.scanning.formulas.declared import LayerConfig
 from harness.scanning.formulas.deviation import Deviation
-from harness.scanning.formulas.expected import expected_frequencies, expected_scale, turns_at
+from harness.scanning.formulas.expected import (
+    expected_frequencies,
+    expected_scale,
+    library_scales,
+    rope_gain,
+    turns_at,
+)
 from harness.scanning.formulas.formula import LayerFormula, rotation_text, scale_text
 from harness.scanning.formulas.patterns import MaskPattern
-from harness.scanning.formulas.pitfalls import mask_pitfall, rotation_pitfall, scale_pitfall
+from harness.scanning.formulas.pitfalls import (
+    SUSPECT,
+    heads_pitfall,
+    mask_pitfall,
+    rotation_pitfall,
+    scale_pitfall,
+)
 from harness.scanning.formulas.rotations import HALF, INTERLEAVED, Rotation
-from harness.scanning.formulas.weighing import SOFTMAX
 
 
 def contradictions(
@@ -20,25 +31,39 @@ def contradictions(
 ) -> Iterator[Deviation]:
     """`siblings` are the layers of the same kind, this one included."""
     # A config may describe only some of a model's attention: not that of a pooler or a resampler, say.
-    if formula.heads is None or formula.heads != config.get("num_attention_heads") or formula.cross:
+    if formula.heads is None or formula.heads != config.get("num_attention_heads"):
         return
-    for compare in (_scale, _rotation, _mask, _softcap):
+    further = () if formula.cross else (_rotation, _mask, _softcap, _heads, _bias, _projection_biases)
+    for compare in (_weights, _scale, *further):
         if deviation := compare(formula, config, siblings):
             yield deviation
 
 
+def _weights(formula: LayerFormula, *_: object) -> Deviation | None:
+    rule = formula.weighing.rule
+    return Deviation("weights", True, SUSPECT[rule], rule) if rule in SUSPECT else None
+
+
 def _scale(formula: LayerFormula, config: LayerConfig, _: Sequence[LayerFormula]) -> Deviation | None:
     expected, key = expected_scale(formula, config)
-    if (
-        not key
-        or expected is None
-        or formula.scale is None
-        or isclose(formula.scale, expected, rel_tol=formula.tolerance)
-    ):
+    if expected is None or formula.scale is None or formula.has_scale(expected):
         return None
+    source = f"the config's {key} gives"
+    if not key:
+        # Some architectures have a scale of their own, which no key states.
+        states_one = isinstance(getattr(formula.found.module, "scaling", None), int | float)
+        built = library_scales(config) if states_one else []
+        built = [each * rope_gain(formula, config) for each in built]
+        # Low-rank projections may have factors of their own.
+        own = formula.weighing.slope if config.get("kv_lora_rank") else None
+        if not built or any(formula.has_scale(each) for each in built):
+            return None
+        if own and isclose(own, expected, rel_tol=formula.tolerance):
+            return None
+        expected = min(built, key=lambda each: abs(each - expected))
+        source = "the layer that transformers builds from the config has"
     got, wanted = (scale_text(each, formula.width) for each in (formula.scale, expected))
-    message = f"It has {got}, where the config's {key} gives {wanted}."
-    return Deviation("scale", True, message, scale_pitfall(formula))
+    return Deviation("scale", True, f"It has {got}, where {source} {wanted}.", scale_pitfall(formula))
 
 
 def _rotation(
@@ -59,6 +84,8 @@ def _rotation(
         if mixed and not config.window and not any(each.rotation for each in siblings):
             return None
         return Deviation("RoPE", True, f"It has no RoPE, where the config gives {base}.", "rope-left-out")
+    if (pitfall := rotation_pitfall(formula)) in ("rope-on-one-side", "positions-off-by-one"):
+        return Deviation("RoPE", True, SUSPECT[pitfall], pitfall)
     if got.frequencies is None:
         return None
     interleaves = config.get("rope_interleave")
@@ -87,6 +114,8 @@ def _mask(formula: LayerFormula, config: LayerConfig, _: Sequence[LayerFormula])
         key, allowed = f"attention_chunk_size = {chunk}", [MaskPattern(got.causal, chunk=chunk)]
     elif config.layer_type == "full_attention" and got.causal:
         key, allowed = "layer_types, with full_attention here,", [MaskPattern(got.causal)]
+    elif got.causal and not (config.has_layer_types or chunk):
+        key, allowed = "lack of a window", [MaskPattern(got.causal)]
     else:
         return None
     if any(torch.equal(each.visible(formula.keys), seen) for each in allowed):
@@ -101,7 +130,9 @@ def _softcap(
     formula: LayerFormula, config: LayerConfig, siblings: Sequence[LayerFormula]
 ) -> Deviation | None:
     expected, got = config.get("attn_logit_softcapping"), formula.weighing.softcap
-    if not expected or expected > 1000 or formula.weighing.rule != SOFTMAX or formula.keys < 2:
+    if got and not expected and "attn_logit_softcapping" in config.values:
+        return Deviation("softcap", True, f"It has softcap {got:.4g}, where the config turns that off.")
+    if not expected or expected > 1000 or not formula.has_softmax:
         return None
     if got and isclose(got, expected, rel_tol=formula.tolerance):
         return None
@@ -114,3 +145,40 @@ def _softcap(
     early = got and formula.scale and isclose(got, expected * formula.scale, rel_tol=formula.tolerance)
     has = f"softcap {got:.4g}" if got else "no softcap"
     return Deviation("softcap", True, f"It has {has}, {said}.", "softcap-before-scale" if early else "")
+
+
+def _heads(formula: LayerFormula, config: LayerConfig, _: Sequence[LayerFormula]) -> Deviation | None:
+    """Only where the queries and the keys each have a plain projection of the config's size."""
+    shared, heads, width = config.get("num_key_value_heads"), formula.heads, formula.width
+    if not (shared and heads and width and formula.k.heads and formula.q.weight and formula.k.weight):
+        return None
+    sizes = [each.projections[0].outputs[0].data.shape[-1] for each in (formula.q, formula.k)]
+    wanted = tuple(head * shared // heads for head in range(heads))
+    if sizes != [heads * width, shared * width] or formula.k.heads == wanted:
+        return None
+    message = (
+        f"Its query heads read the key heads {list(formula.k.heads)}, where the config's "
+        f"num_key_value_heads = {shared} gives {list(wanted)}."
+    )
+    return Deviation("heads", True, message, heads_pitfall(formula))
+
+
+def _bias(formula: LayerFormula, config: LayerConfig, _: Sequence[LayerFormula]) -> Deviation | None:
+    if not formula.has_softmax:
+        return None
+    if config.get("alibi") is True and formula.bias != "ALiBi":
+        return Deviation("bias", True, "It has no ALiBi, where the config's alibi turns that on.")
+    # A table of zeros adds no bias either.
+    if config.get("relative_attention_num_buckets") and not (formula.bias or formula.found.learns_a_bias):
+        message = "It has no relative bias, where the config gives relative_attention_num_buckets."
+        return Deviation("bias", True, message)
+    return None
+
+
+def _projection_biases(formula: LayerFormula, config: LayerConfig, *_: object) -> Deviation | None:
+    """The config's keys mean too many things, so this goes by the biases that it had built."""
+    weights = [each.weight for each in (formula.q, formula.v) if each.weight and not each.bias]
+    for name in (each.parameter.removeprefix(f"{formula.found.layer}.") for each in weights):
+        if (bias := name.removesuffix("weight") + "bias") in dict(formula.found.module.named_parameters()):
+            return Deviation("projection biases", True, f"It has a {bias}, and does not add it.", "bias-lost")
+    return None

@@ -34,11 +34,12 @@ _BOOKKEEPING = re.compile(r"^_|token|^architectures$|^(out|stage)_")
 
 @dataclass(frozen=True, eq=False)
 class LayerConfig:
-    """The nearest Hugging Face config around a layer. Any other config counts as none: its keys are unknown."""
+    """The nearest Hugging Face config around a layer. Any other counts as none: its keys are unknown."""
 
     values: Mapping[str, Any]
     index: int | None = None
     depth: int = 0
+    source: Any = None  # the config itself
 
     def __bool__(self) -> bool:
         return bool(self.values)
@@ -146,7 +147,7 @@ def config_of(found: Computation, cache: dict[int, dict[str, Any]]) -> LayerConf
         )
         values = {**values, **own, "per_layer_config": [own] * (values.get("num_hidden_layers") or 1)}
     depth = values.get("num_hidden_layers")
-    return LayerConfig(values, index, depth if isinstance(depth, int) else 1)
+    return LayerConfig(values, index, depth if isinstance(depth, int) else 1, config)
 
 
 def _values(config: Any) -> dict[str, Any]:

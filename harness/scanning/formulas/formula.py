@@ -13,6 +13,7 @@ from harness.scanning.formulas.weighing import OTHER, SOFTMAX, Weighing, read_we
 from harness.scanning.formulas.wiring import Branch, Merging, inputs_of, read_branch, read_merging
 from harness.scanning.recording import Computation
 from harness.scanning.recording.replaying import ReplayError
+from harness.scanning.recording.tape import TracedOp
 
 
 @dataclass(eq=False)
@@ -56,9 +57,27 @@ class LayerFormula:
         return self.q.rotation or self.k.rotation
 
     @property
+    def has_softmax(self) -> bool:
+        return self.weighing.rule == SOFTMAX and self.keys > 1
+
+    @property
+    def reach(self) -> tuple[int | None, int | None]:
+        """The window and the chunk. Local layers often differ from global ones in other ways too."""
+        return (self.mask.window, self.mask.chunk) if self.mask else (None, None)
+
+    @property
+    def output_projection(self) -> TracedOp | None:
+        """None if it is outside the layer."""
+        merging = self.found.merging
+        return merging if merging and self.found.layer_call in merging.stack else None
+
+    @property
     def qk_norm(self) -> str:
         names = {(True, True): "QK-norm", (True, False): "Q-norm", (False, True): "K-norm"}
         return names.get((self.q.normed, self.k.normed), "")
+
+    def has_scale(self, scale: float) -> bool:
+        return self.scale is not None and isclose(self.scale, scale, rel_tol=self.tolerance)
 
     def line(self, window: int | None = None, scaling: str = "", base: float | None = None) -> str:
         """The arguments come from the config, for what a short input does not show."""

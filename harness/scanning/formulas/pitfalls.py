@@ -1,7 +1,6 @@
 """Names the known pitfalls, by their ids in mutants/, that a layer's formula matches."""
 
 from collections.abc import Iterator
-from math import isclose
 
 import torch
 
@@ -17,9 +16,9 @@ _INEXCUSABLE = {
     "softmax-over-everything": "Its weights sum to 1 over all queries together, and not for each.",
     "log-softmax": "Its weights are the logarithms of a softmax.",
     "heads-split-by-reshape": "Its heads are split without a transpose, so each holds parts of other tokens.",
-    "heads-merged-by-reshape": "Its heads are merged without a transpose, so each token gets others' outputs.",
+    "heads-merged-by-reshape": "Its heads are merged without a transpose, so tokens get others' outputs.",
 }
-_SUSPECT = {
+SUSPECT = {
     "softmax-missing": "Its scores weigh the values without a softmax.",
     "softmax-twice": "It takes the softmax twice.",
     "scale-after-softmax": "Its weights are scaled after the softmax, and do not sum to 1.",
@@ -53,18 +52,13 @@ def matches(formula: LayerFormula) -> Iterator[Deviation]:
         "projections": "keys-read-as-values" if _reads_its_keys(formula) else "",
     }
     for trait, pitfall in found.items():
-        if message := _INEXCUSABLE.get(pitfall) or _SUSPECT.get(pitfall):
+        if message := _INEXCUSABLE.get(pitfall) or SUSPECT.get(pitfall):
             yield Deviation(trait, pitfall in _INEXCUSABLE, message, pitfall)
 
 
 def scale_pitfall(formula: LayerFormula) -> str:
-    scale, width, heads = formula.scale, formula.width, formula.heads
-    if (
-        scale is None
-        or width is None
-        or heads is None
-        or isclose(scale, width**-0.5, rel_tol=formula.tolerance)
-    ):
+    width, heads = formula.width, formula.heads
+    if width is None or heads is None or formula.has_scale(width**-0.5):
         return ""
     scales = {
         "no-scale": 1,
@@ -74,9 +68,7 @@ def scale_pitfall(formula: LayerFormula) -> str:
         "scale-from-head-count": heads**-0.5,
         "scale-from-length": formula.keys**-0.5,
     }
-    return next(
-        (name for name, each in scales.items() if isclose(scale, each, rel_tol=formula.tolerance)), ""
-    )
+    return next((name for name, each in scales.items() if formula.has_scale(each)), "")
 
 
 def heads_pitfall(formula: LayerFormula) -> str:

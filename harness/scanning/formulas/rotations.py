@@ -46,6 +46,12 @@ def read_rotation(
     `ones` [T, D] is a head when its projection gives only ones. `columns` [D] says where in the projection's
     output each channel of the first token came from.
     """
+    sizes = ones.norm(dim=-1, keepdim=True)
+    if not torch.allclose(sizes, sizes[0], rtol=tolerance):  # a scale that grows with the position, perhaps
+        rotation, _ = read_rotation(ones / sizes, columns, tolerance)
+        return rotation, None
+    if (ones == ones[:, :1]).all():
+        return None, float(ones[0, 0])
     moves = ((ones - ones[0]).abs() > 1e-12 * ones.abs().max()).any(0)
     moving, still = moves.nonzero()[:, 0], ones[0, ~moves]
     gain = (

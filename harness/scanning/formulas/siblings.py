@@ -4,15 +4,19 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from harness.scanning.formulas.declared import LayerConfig
 from harness.scanning.formulas.deviation import Deviation
 from harness.scanning.formulas.formula import LayerFormula
-from harness.scanning.formulas.traits import TRAITS, Reading, Trait
+from harness.scanning.formulas.reading import Reading
+from harness.scanning.formulas.traits import TRAITS, Trait
 
 Configs = Mapping[LayerFormula, LayerConfig]
 Readings = dict[LayerFormula, Reading]
-_SWITCHES_ROPE = re.compile(r"rope|rotary|nope", re.IGNORECASE)
+_ROPE_SETTING = "rope|rotary|nope"
+_MASK_SETTING = "window|chunk"
+_KIND_SETTING = "local|global|slid|swa|full|spars|mask|type|kind|layer|id$|idx|index|depth|^i$"
 
 
 def like_layers(configs: Configs) -> list[list[LayerFormula]]:
@@ -48,41 +52,43 @@ def differences(
 
 
 def _outvoted(trait: Trait, readings: Readings, configs: Configs) -> Iterator[tuple[LayerFormula, Deviation]]:
-    sides: list[list[LayerFormula]] = []
-    for each, reading in readings.items():
-        side = next((side for side in sides if reading.same(reading.value, readings[side[0]].value)), None)
-        if side is None:
-            sides.append(side := [])
-        side.append(each)
-    sides.sort(key=lambda side: (-len(side), not readings[side[0]].usual))
-    most, *others = sides
+    most, *others = sides = _sides(readings)
     model = most[0]
     tied = bool(others) and len(others[0]) == len(most)
     # With no two alike, each layer has a value of its own by design: a learned bias, say.
     if tied and len(most) == 1 and (len(sides) > 2 or trait.name == "bias values"):
         return
     names = ", ".join(dict.fromkeys(each.found.layer for each in most[:3])) + " and others" * (len(most) > 3)
-    for side in others:
-        for each in side:
-            pitfall, ours, theirs = trait.pitfall(each, model), readings[each], readings[model]
-            if each.found.layer == model.found.layer:  # a shared layer, called otherwise
-                continue
-            contrast = f"{theirs.text}" if ours.text != theirs.text else "another"
-            message = f"It has {ours.text}, where {names} {'have' if len(most) > 1 else 'has'} {contrast}."
-            undecided = tied and (ours.usual or not theirs.usual)
-            if configs[each]:
-                # Several layers that agree with each other follow a rule, even if no key that we know says so.
-                failed = len(side) == 1 or not trait.by_kind
-                message += " Nothing in the config explains that."
-            else:
-                alone = len(readings) - len(most) == 1 and (not tied or (bool(pitfall) and not undecided))
-                excused = trait.by_design and pitfall != "window-too-wide"
-                failed = alone and not excused and not (trait.name == "RoPE" and _switches_rope(each, model))
-            message += " Either may be the wrong one." * undecided
-            deviation = Deviation(trait.name, failed, message, pitfall)
-            if trait.name in ("mask", "causality") and each.visible is not None and model.visible is not None:
-                deviation = replace(deviation, reach=(model.visible, each.visible))
-            yield each, deviation
+    for each, allies in ((each, len(side)) for side in others for each in side):
+        if each.found.layer == model.found.layer:  # a shared layer, called otherwise
+            continue
+        pitfall, ours, theirs = trait.pitfall(each, model), readings[each], readings[model]
+        contrast = theirs.text if ours.text != theirs.text else "another"
+        message = f"It has {ours.text}, where {names} {'have' if len(most) > 1 else 'has'} {contrast}."
+        undecided = tied and (ours.usual or not theirs.usual)
+        if configs[each]:
+            # Several layers that agree with each other follow a rule, even if no key that we know says so.
+            failed = allies == 1 or not trait.by_kind
+            message += " Nothing in the config explains that."
+        else:
+            alone = len(readings) - len(most) == 1 and (not tied or (bool(pitfall) and not undecided))
+            failed = alone and not _may_be_meant(trait, each, model)
+        message += " Either may be the wrong one." * undecided
+        deviation = Deviation(trait.name, failed, message, pitfall)
+        if trait.name in ("mask", "causality") and each.visible is not None and model.visible is not None:
+            deviation = replace(deviation, reach=(model.visible, each.visible))
+        yield each, deviation
+
+
+def _sides(readings: Readings) -> list[list[LayerFormula]]:
+    """The layers that agree with each other, the largest group first."""
+    sides: list[list[LayerFormula]] = []
+    for each, reading in readings.items():
+        side = next((side for side in sides if reading.same(reading.value, readings[side[0]].value)), None)
+        if side is None:
+            sides.append(side := [])
+        side.append(each)
+    return sorted(sides, key=lambda side: (-len(side), not readings[side[0]].usual))
 
 
 def _built_alike(ours: LayerFormula, theirs: LayerFormula) -> bool:
@@ -92,17 +98,27 @@ def _built_alike(ours: LayerFormula, theirs: LayerFormula) -> bool:
     return dict(a.named_parameters()).keys() == dict(b.named_parameters()).keys()
 
 
-def _switches_rope(ours: LayerFormula, theirs: LayerFormula) -> bool:
-    """Whether the layer itself says that it goes without RoPE, as every fourth does in some designs."""
+def _may_be_meant(trait: Trait, ours: LayerFormula, theirs: LayerFormula) -> bool:
+    """With no config: whether designs are known that set one layer apart in this way."""
+    if trait.name == "RoPE":  # every fourth layer may go without, and then says so
+        said = [{*_settings(each, _ROPE_SETTING)} for each in (ours, theirs)]
+        return None in (ours.rotation, theirs.rotation) and said[0] != said[1]
+    if trait.name == "mask":  # one layer may be global, or local
+        if (window := ours.reach[0]) and (other := theirs.reach[0]) and abs(window - other) == 1:
+            return False
+        kinds = [_settings(each, f"{_MASK_SETTING}|{_KIND_SETTING}") for each in (ours, theirs)]
+        return not _settings(ours, _MASK_SETTING) or kinds[0] != kinds[1]
+    return trait.by_design
 
-    def switches(formula: LayerFormula) -> set[str]:
-        calls = formula.found.stack[max(formula.found.depth - 1, 0) : formula.found.depth + 1]
-        named = [(vars(call.module) | call.module._modules).items() for call in calls]
-        return {
-            key
-            for items in named
-            for key, value in items
-            if _SWITCHES_ROPE.search(key) and value is not None and value is not False
-        }
 
-    return (ours.rotation is None or theirs.rotation is None) and switches(ours) != switches(theirs)
+def _settings(formula: LayerFormula, about: str) -> dict[str, Any]:
+    """The matching attributes that are set, of the layer and of the module around it."""
+    calls = formula.found.stack[max(formula.found.depth - 1, 0) : formula.found.depth + 1]
+    named = {
+        key: value for call in calls for key, value in (vars(call.module) | call.module._modules).items()
+    }
+    return {
+        key: value if isinstance(value, int | float | str) else type(value)
+        for key, value in named.items()
+        if re.search(about, key, re.IGNORECASE) and key[0] != "_" and value is not None and value is not False
+    }

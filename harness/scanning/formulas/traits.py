@@ -1,35 +1,20 @@
 """The traits in which layers of one kind should agree."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import isclose
-from operator import eq
 from typing import Any
 
 import torch
 
+from harness.scanning.formulas import wiring_traits as wiring
 from harness.scanning.formulas.declared import LayerConfig
 from harness.scanning.formulas.expected import expected_scale
 from harness.scanning.formulas.formula import LayerFormula, rotation_text, scale_text
 from harness.scanning.formulas.pitfalls import heads_pitfall, mask_pitfall, rotation_pitfall, scale_pitfall
+from harness.scanning.formulas.reading import Read, Reading, has
 from harness.scanning.formulas.rotations import HALF
 from harness.scanning.formulas.weighing import SIGMOID, SOFTMAX
-from harness.scanning.formulas.wiring import IN_ORDER
-
-
-@dataclass(frozen=True)
-class Reading:
-    """One trait of one layer."""
-
-    value: Any
-    text: str  # completes "It has ..."
-    usual: bool = True  # decides between as many layers on each side
-    same: Callable[[Any, Any], bool] = eq
-    among: Any = None  # only readings that have the same are compared
-
-
-Read = Callable[[LayerFormula, LayerConfig], Reading | None]
 
 
 @dataclass(frozen=True)
@@ -40,7 +25,7 @@ class Trait:
     read: Read
     pitfall: Callable[[LayerFormula, LayerFormula], str] = lambda got, wanted: ""
     topic: str = ""  # of the config, which explains any difference unless it is clear on it
-    by_kind: bool = False  # whether layers of another kind, as the config's lists have it, may differ
+    by_kind: bool = True  # whether layers of another kind, as the config's lists have it, may differ
     by_design: bool = False  # whether models with no config often vary it from layer to layer
 
 
@@ -59,7 +44,7 @@ def _scale(formula: LayerFormula, config: LayerConfig) -> Reading | None:
     def same(ours: float, theirs: float) -> bool:
         return isclose(ours, theirs, rel_tol=formula.tolerance)
 
-    among = formula.width, config.kind("scal|multipl|temp|per_layer"), repr(config.rope)
+    among = formula.heads, formula.width, config.kind("scal|multipl|temp|per_layer"), repr(config.rope)
     return Reading(ratio, scale_text(formula.scale, formula.width), same(ratio, 1), same, among)
 
 
@@ -97,95 +82,10 @@ def _rotation(formula: LayerFormula, config: LayerConfig) -> Reading | None:
     usual = bool(
         q and q.frequencies is not None and alike(q, k) and not pitfall and (q.layout == HALF or not config)
     )
-    among = None if config else formula.mask and (formula.mask.window, formula.mask.chunk)
+    among = None if config else formula.reach
     return Reading(
         (pitfall, q, k), text, usual if config.rope or q or not config else True, same, (formula.width, among)
     )
-
-
-def _heads(formula: LayerFormula, _: LayerConfig) -> Reading | None:
-    maps = tuple(each.heads for each in formula.branches.values())
-    if not all(maps):
-        return None
-    pitfall = heads_pitfall(formula)
-    usual = not pitfall and all(list(each) == sorted(each) for each in maps)
-    text = "heads that pair queries {} with keys {} and values {}".format(*map(list, maps))
-    return Reading((maps, pitfall), text, usual, among=(formula.heads, formula.kv_heads))
-
-
-def _head_count(formula: LayerFormula, config: LayerConfig) -> Reading | None:
-    if not (formula.heads and formula.width and formula.kv_heads and formula.k.weight):
-        return None
-    counts = formula.heads, formula.kv_heads
-    declared = config.get("num_attention_heads"), config.get("num_key_value_heads", "num_attention_heads")
-    among = formula.heads * formula.width, formula.k.weight.data.shape
-    return Reading(counts, "{} heads over {}".format(*counts), counts == declared, among=among)
-
-
-def _split(formula: LayerFormula, _: LayerConfig) -> Reading | None:
-    orders = {name: each.tokens for name, each in formula.branches.items()}
-    moved = " and ".join(name for name, order in orders.items() if order != IN_ORDER)
-    text = f"{moved} that are not in the tokens' order" if moved else "its tokens in order"
-    return Reading(moved, text, not moved) if all(orders.values()) else None
-
-
-def _merge(formula: LayerFormula, _: LayerConfig) -> Reading | None:
-    merging = formula.merging
-    columns = [] if merging.columns is None else merging.columns.tolist()
-    usual = merging.tokens == IN_ORDER and columns == sorted(columns)
-    text = "heads that are merged in order" if usual else "heads or tokens that are merged out of order"
-    return (
-        Reading((merging.tokens, columns), text, usual, among=(formula.heads, formula.width))
-        if merging.tokens
-        else None
-    )
-
-
-def _projections(formula: LayerFormula, _: LayerConfig) -> Reading | None:
-    """Which weights make q, k and v. Only a mix-up of the same ones counts: a wrapper may rename them."""
-    sources = []
-    for each in formula.branches.values():
-        if each.weight is None or each.columns is None or each.projections[0].outputs[0].data.shape[-1] == 0:
-            return None
-        name = each.weight.parameter.removeprefix(formula.found.layer).strip(".").removesuffix(".weight")
-        offset = each.weight.data.storage_offset() // each.weight.data.shape[-1] if "in_proj" in name else 0
-        place = (
-            0
-            if each.rotation and each.rotation.angles is not None and each.rotation.angles[0].any()
-            else int(each.columns.min())
-        )
-        sources.append((name, offset + place))
-    fused = len({name for name, _ in sources}) == 1
-    names = [f"{name}[{place}:]" if fused or place else name for name, place in sources]
-    initials = [
-        set(re.findall(r"(?<![a-z])w?([qkv])(?:uery|ey|alue)?s?(?![a-z])", name.lower()))
-        for name, _ in sources
-    ]
-    named = all(role in found or not found for role, found in zip("qkv", initials, strict=True))
-    usual = len(set(sources)) == 3 and (sources == sorted(sources) if fused else named)
-
-    def same(ours: Any, theirs: Any) -> bool:
-        return not any(a != b and a in theirs for a, b in zip(ours, theirs, strict=True)) and len(
-            set(ours)
-        ) == len(set(theirs))
-
-    return Reading(sources, "queries from {}, keys from {} and values from {}".format(*names), usual, same)
-
-
-def _mixed_up(got: LayerFormula, _: LayerFormula) -> str:
-    reading = _projections(got, LayerConfig({}))
-    assert reading
-    q, k, v = reading.value
-    return (
-        "qkv-order" if len({q, k, v}) == 3 else "keys-read-as-values" if k == v else "projection-used-twice"
-    )
-
-
-def _output_gain(formula: LayerFormula, _: LayerConfig) -> Reading | None:
-    if formula.v.gain is None or formula.merging.gain is None:
-        return None
-    gain = formula.v.gain * formula.merging.gain
-    return Reading(round(gain, 3), f"an output that is scaled by {gain:.3g}", isclose(gain, 1, rel_tol=1e-3))
 
 
 def _bias_values(formula: LayerFormula, _: LayerConfig) -> Reading | None:
@@ -199,88 +99,47 @@ def _bias_values(formula: LayerFormula, _: LayerConfig) -> Reading | None:
     )
 
 
-def _flag(text: str, read: Callable[[LayerFormula], Any], usual: bool | None = False) -> Read:
-    """A trait that a layer has or lacks. `read` gives None if that is unknown."""
-
-    def reading(formula: LayerFormula, _: LayerConfig) -> Reading | None:
-        if (value := read(formula)) is None:
-            return None
-        named = f"{text} {value}" if isinstance(value, str) else text
-        return Reading(value, named if value else f"no {text}", usual in (None, bool(value)))
-
-    return reading
-
-
-def _if_weighed(read: Callable[[LayerFormula], Any]) -> Callable[[LayerFormula], Any]:
-    return lambda formula: read(formula) if formula.weighing.rule == SOFTMAX and formula.keys > 1 else None
-
-
-def _softcap(formula: LayerFormula) -> str | bool:
-    return f"{formula.weighing.softcap:.3g}" if formula.weighing.softcap else False
-
-
-def _projects_its_output(formula: LayerFormula) -> bool:
-    return formula.found.merging is not None and formula.found.layer_call in formula.found.merging.stack
-
-
 def _mask_pitfall(got: LayerFormula, wanted: LayerFormula) -> str:
     return mask_pitfall(got.mask, wanted.mask) if got.mask and wanted.mask else ""
 
 
+def _softcap(formula: LayerFormula, _: LayerConfig) -> Reading | None:
+    cap = formula.weighing.softcap
+    text = f"softcap {cap:.3g}" if cap else "no softcap"
+    return Reading(text, text, bool(cap)) if formula.has_softmax else None
+
+
+def _sinks(formula: LayerFormula, _: LayerConfig) -> Reading | None:
+    return has(formula.weighing.sinks, "sinks", among=formula.reach) if formula.has_softmax else None
+
+
+def _bias(formula: LayerFormula, _: LayerConfig) -> Reading | None:
+    return has(bool(formula.bias), "bias on its scores", None, formula.reach) if formula.has_softmax else None
+
+
+def _no_output_projection(got: LayerFormula, _: LayerFormula) -> str:
+    return "" if got.output_projection else "no-output-projection"
+
+
 TRAITS = (
-    Trait("weights", _weights),
-    Trait("split", _split, by_kind=True),
-    Trait("merge", _merge),
-    Trait("head count", _head_count, by_kind=True, by_design=True),
-    Trait("heads", _heads, lambda got, _: heads_pitfall(got)),
-    Trait("projections", _projections, _mixed_up, by_kind=True),
-    Trait(
-        "cross", _flag("keys from another input", lambda each: each.cross, True), by_kind=True, by_design=True
-    ),
-    Trait("causality", _causality, _mask_pitfall, by_kind=True),
-    Trait("mask", _mask, _mask_pitfall, "mask", by_kind=True, by_design=True),
-    Trait("scale", _scale, lambda got, _: scale_pitfall(got), "scale"),
-    Trait(
-        "RoPE", _rotation, lambda got, wanted: rotation_pitfall(got, wanted.rotation), "rope", by_kind=True
-    ),
-    Trait(
-        "rotated values",
-        _flag("rotation of the values", lambda each: bool(each.v.rotation) if each.v.traced else None),
-        by_kind=True,
-    ),
-    Trait(
-        "QK-norm",
-        _flag(
-            "norm",
-            lambda each: (
-                each.qk_norm and f"({each.qk_norm})" if each.q.projections and each.k.projections else None
-            ),
-            True,
-        ),
-        by_kind=True,
-        by_design=True,
-    ),
-    Trait("softcap", _flag("softcap", _if_weighed(_softcap)), topic="softcap", by_kind=True, by_design=True),
-    Trait(
-        "sinks",
-        _flag("sinks", _if_weighed(lambda each: each.weighing.sinks), True),
-        by_kind=True,
-        by_design=True,
-    ),
-    Trait(
-        "bias",
-        _flag("bias on its scores", _if_weighed(lambda each: bool(each.bias)), None),
-        topic="mask",
-        by_kind=True,
-        by_design=True,
-    ),
-    Trait("bias values", _bias_values, topic="mask", by_kind=True, by_design=True),
-    Trait("output scale", _output_gain, by_kind=True, by_design=True),
-    Trait(
-        "output projection",
-        _flag("output projection", _projects_its_output, True),
-        lambda got, _: "" if _projects_its_output(got) else "no-output-projection",
-        by_kind=True,
-        by_design=True,
-    ),
+    Trait("weights", _weights, by_kind=False),
+    Trait("split", wiring.split),
+    Trait("merge", wiring.merge, by_kind=False),
+    Trait("head count", wiring.head_count, by_design=True),
+    Trait("heads", wiring.heads, lambda got, _: heads_pitfall(got), by_kind=False),
+    Trait("projections", wiring.projections, wiring.mixed_up),
+    Trait("projection biases", wiring.projection_biases),
+    Trait("cross", wiring.cross, by_design=True),
+    Trait("causality", _causality, _mask_pitfall),
+    Trait("mask", _mask, _mask_pitfall, "mask"),
+    Trait("scale", _scale, lambda got, _: scale_pitfall(got), "scale", by_kind=False),
+    Trait("RoPE", _rotation, lambda got, wanted: rotation_pitfall(got, wanted.rotation), "rope"),
+    Trait("rotated values", wiring.rotated_values),
+    Trait("QK-norm", wiring.qk_norm),
+    Trait("softcap", _softcap, topic="softcap"),
+    Trait("sinks", _sinks),
+    Trait("bias", _bias, topic="mask"),
+    Trait("bias values", _bias_values, topic="mask"),
+    Trait("output scale", wiring.output_gain),
+    Trait("output projection", wiring.output_projection, _no_output_projection),
 )

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from harness.scanning.recording import Computation
-from harness.scanning.recording.tape import Provenance
+from harness.scanning.recording.tape import Provenance, TracedOp
 
 SOFTMAX, SIGMOID, OTHER = "softmax", "sigmoid", "other"
 _EXACT = 1e-6  # the replay is in float64
@@ -117,8 +117,7 @@ def _wrong_rule(found: Computation, flat: Tensor, varied: Tensor, noise: Tensor)
     if not _is_one(totals):
         moved = (found.weigh(noise * (flat == 0)) - flat).abs().max() > _EXACT
         return "mask-after-softmax" if moved and found.normaliser != SIGMOID else OTHER
-    peaked = found.weigh(noise * 1e6)
-    if ((peaked.amax(-1) / peaked.amin(-1)).log().median() - 1).abs() < _EXACT:
+    if sum(op.name == "softmax" for op in _steps(found)) > 1:
         return "softmax-twice"
     # Keys that are read, but whose own scores do not count. A causal mask hides those above the diagonal.
     ahead = torch.ones_like(flat, dtype=torch.bool).triu(1)
@@ -127,7 +126,10 @@ def _wrong_rule(found: Computation, flat: Tensor, varied: Tensor, noise: Tensor)
     return OTHER
 
 
+def _steps(found: Computation) -> list[TracedOp]:
+    return [each.op for each in found.steps.path if each.op] if found.steps else []
+
+
 def _learns_its_scale(found: Computation) -> bool:
-    ops = [each.op for each in found.steps.path if each.op] if found.steps else []
-    factors = (each for op in ops if op.name in ("mul", "div") for each in op.inputs)
+    factors = (each for op in _steps(found) if op.name in ("mul", "div") for each in op.inputs)
     return any(each.provenance == Provenance.LEARNED for each in factors)

@@ -1,6 +1,7 @@
 """Follows q, k and v from their projections to the heads, and the output from the heads to its projection."""
 
 from dataclasses import dataclass
+from itertools import takewhile
 
 import torch
 from torch import Tensor
@@ -27,6 +28,13 @@ class Branch:
     tokens: str = ""  # IN_ORDER, REARRANGED or a pitfall
     columns: Tensor | None = None  # [H, D]: where in the projection's output each channel comes from
     heads: tuple[int, ...] = ()  # for each head, which of the projected heads it is
+    steps: tuple[TracedOp, ...] = ()  # the operations on the way
+
+    @property
+    def bias(self) -> Traced | None:
+        """The projection's, which may be added by an operation of its own."""
+        before_norm = takewhile(lambda op: not _normalises(op), self.steps)
+        return bias_of(*self.projections, *(op for op in before_norm if op.name == "add"))
 
     @property
     def weight(self) -> Traced | None:
@@ -46,12 +54,22 @@ def weight_of(projection: TracedOp) -> Traced | None:
     return next((each for each in projection.inputs if each.parameter and each.data.ndim > 1), None)
 
 
+def bias_of(*ops: TracedOp) -> Traced | None:
+    learned = (each for op in ops for each in op.inputs if each.parameter)
+    return next((each for each in learned if each.data.squeeze().ndim == 1), None)
+
+
+def _normalises(op: TracedOp) -> bool:
+    return op.name in NORMS or is_reduction(op)
+
+
 def read_branch(found: Computation, name: str, tolerance: float) -> Branch:
     arranged = found.arranged[name]
     made = origins(arranged.traced)
     ops = [each.op for each in made if each.op and found.layer_call in each.op.stack]
     projections = tuple(filter(is_projection, ops))
-    normed = any(op.name in NORMS or is_reduction(op) for op in between(list(made), arranged.traced))
+    steps = tuple(between(list(made), arranged.traced))
+    normed = any(map(_normalises, steps))
 
     def probe(fill: str) -> Tensor:
         given = {each: _filled(each, fill) * _SMALL for each in made}
@@ -60,7 +78,7 @@ def read_branch(found: Computation, name: str, tolerance: float) -> Branch:
     try:
         ones = probe("ones")
         if not (ones.abs().sum(-1).all() and torch.allclose(probe("twos"), 2 * ones)):
-            return Branch(projections, normed)
+            return Branch(projections, normed, steps=steps)
         tokens, columns, heads = "", None, ()
         if all(made.values()) and all(map(row_count, made)):
             tokens = _token_order(_averaged(probe("rows"), ones))
@@ -70,13 +88,13 @@ def read_branch(found: Computation, name: str, tolerance: float) -> Branch:
                 _averaged(numbered, ones[:1, :, :1])[0, :, 0].unique(return_inverse=True)[1].tolist()
             )
     except ReplayError:
-        return Branch(projections, normed)
+        return Branch(projections, normed, steps=steps)
     rotation, gain = read_rotation(ones[0, 0], None if columns is None else columns[0], tolerance)
     if not torch.allclose(ones[0], ones[0, 0], rtol=tolerance, atol=tolerance * float(ones.abs().max())):
         turns = not torch.allclose(ones[0], ones[0, :, :1])  # otherwise in each head
         rotation, gain = Rotation(ones.shape[-1]) if turns else None, None
     traced = ones.shape[2] > 1 and (all(made.values()) or rotation is not None)
-    return Branch(projections, normed, traced, rotation, gain, tokens, columns, heads)
+    return Branch(projections, normed, traced, rotation, gain, tokens, columns, heads, steps)
 
 
 def read_merging(found: Computation) -> Merging:

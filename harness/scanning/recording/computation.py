@@ -82,6 +82,15 @@ class Computation:
         weights = after.take(replay(after.traced, {before.traced: before.put(scores)}))
         return weights / weights.sum(-1, keepdim=True) if self.divides_later else weights
 
+    @property
+    def learns_a_bias(self) -> bool:
+        """Whether anything but the scores and constants goes into the weights."""
+        if self.steps is None:
+            return any(each.provenance > Provenance.FIXED for each in self.op.inputs[3:])
+        path = self.steps.path
+        others = {each for step in path[1:] if step.op for each in step.op.inputs}.difference(path)
+        return any(each.provenance > Provenance.FIXED for each in others)
+
     @cached_property
     def divides_later(self) -> bool:
         """Whether it is the output, and not the weights, that is divided by the sum of the exponentials."""

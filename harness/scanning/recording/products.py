@@ -100,12 +100,9 @@ def origins(value: Traced) -> dict[Traced, bool]:
 def row_count(origin: Traced) -> int | None:
     """How many tokens a projection made, if their features lie along its last axis."""
     op = origin.op
-    if (
-        op is None
-        or op.name.startswith("conv")
-        or op.name in ("einsum", "tensordot")
-        or not origin.data.numel()
-    ):
+    if op is None or op.name.startswith(("conv", "einsum", "tensordot")) or not origin.data.numel():
+        return None
+    if not is_projection(op) and origin.data.ndim > 3:  # a sum of projections that are split into heads
         return None
     if op.name in PRODUCTS and (op.inputs[1].provenance != Provenance.LEARNED or op.inputs[1].data.ndim != 2):
         return None
