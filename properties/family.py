@@ -8,6 +8,7 @@ from functools import cached_property
 from harness.calling.binding import Binding
 from harness.calling.call_spec import CallSpec
 from harness.calling.further_names import with_further_names
+from harness.calling.inspection import CodeSummary
 from harness.calling.subject import Subject
 from harness.properties.check import Check
 from harness.properties.checks.declared import DECLARED
@@ -19,6 +20,8 @@ from harness.properties.stage import Stage
 from harness.properties.user_reference.checks import against_reference
 from harness.spec import Capabilities, Case, Feature
 from harness.spec.formula import Formula
+
+Convention = Callable[[str, Mapping[str, bool]], Binding | None]
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,8 @@ class Family:
     stages: tuple[Stage, ...] = ()
     subject_class: str = "harness.calling.local_subject:LocalSubject"
     # Binds a function with well-known argument names. It gets the name, and which arguments are required.
-    convention: Callable[[str, Mapping[str, bool]], Binding | None] | None = None
+    convention: Convention | None = None
+    own_conventions: Mapping[str, Convention] = field(default_factory=dict)  # by framework; tried first
     for_any_case: Callable[[Subject], Subject] | None = None  # wraps a reference that takes only some
     large_checks: tuple[Check, ...] = ()  # at real sizes. Only `fuzz` runs them, after all the others
 
@@ -55,6 +59,14 @@ class Family:
         formula = copy(self.formula)
         formula.signature = with_further_names(formula.signature, binding)
         return replace(self, builder=replace(self.builder, formula=formula))
+
+    def by_convention(self, code: CodeSummary) -> Binding | None:
+        """The binding of a function whose argument names show how it is called."""
+        required = {each.name: each.required for each in code.call}
+        known = (
+            () if code.is_class else filter(None, (self.own_conventions.get(code.framework), self.convention))
+        )
+        return next(filter(None, (convention(code.name, required) for convention in known)), None)
 
     def subject_class_for(self, spec: CallSpec) -> str:
         return "harness.calling.contract_subject:ContractSubject" if spec.contract else self.subject_class

@@ -6,8 +6,16 @@ from pathlib import Path
 
 DISTRIBUTION = "attention-harness"
 VERSION = "0.1.0"
-EXTRAS = ("torch",)  # libraries that `pip install ".[NAME]"` adds
+# Libraries that are optional, each with the extra that adds it.
+EXTRAS = {"torch": "torch", "jax": "jax", "jaxlib": "jax", "flax": "jax", "keras": "keras"}
+LIBRARY_SETTINGS = ("KERAS_BACKEND",)  # variables that reach even a confined worker
 CACHE_VARIABLE = "HARNESS_CACHE_DIR"
+
+
+def how_to_install(missing: str) -> str:
+    """For one of EXTRAS."""
+    extra = EXTRAS[missing]
+    return f'This needs {missing}, which is not installed. Install it with `pip install ".[{extra}]"`.'
 
 
 def package_folders() -> dict[str, Path]:

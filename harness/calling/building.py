@@ -8,20 +8,22 @@ from typing import Any
 
 from harness.base.errors import UsageError, nearest
 from harness.base.expressions import evaluate
+from harness.calling.backends.numpy_backend import Backend
 from harness.calling.binding import Binding
 from harness.calling.errors import BindingError, ConstructorRaised
 from harness.calling.misfits import expected_constructor, init_entries, why_not
 from harness.calling.paths import lookup
 
 
-def build(binding: Binding, target: Any, scope: Mapping[str, Any]) -> Any:
+def build(binding: Binding, target: Any, scope: Mapping[str, Any], backend: Backend) -> Any:
     """A class or a factory is called with `init`. A function or an instance is used as it is."""
     if binding.init is None and not isinstance(target, type):
-        return target if inspect.isroutine(target) else copy.deepcopy(target)
+        return target if inspect.isroutine(target) else backend.adopted(copy.deepcopy(target))
     values = [(keyword, _value(value, target, scope)) for keyword, value in init_entries(binding.init)]
     positional, keywords = [v for keyword, v in values if not keyword], {k: v for k, v in values if k}
+    keywords |= backend.further_arguments(target, positional, keywords)
     try:
-        return target(*positional, **keywords)
+        return backend.adopted(target(*positional, **keywords))
     except Exception as error:
         if reason := why_not(target, positional, keywords):
             raise BindingError("init", reason, expected_constructor(binding)) from None

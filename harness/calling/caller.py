@@ -42,7 +42,7 @@ class Caller:
             raise BindingError(
                 "target", f"there is no `{binding.name}`. {nearest(binding.name, defined)}", expected
             )
-        return build(binding, target, scope)
+        return build(binding, target, scope, self.backend)
 
     def invoke(self, call: Call, tensors: Tensors, scope: dict[str, Any]) -> dict[str, Any]:
         """Makes one call."""

@@ -27,7 +27,7 @@ def from_autograd(
     # A weight that the oracle was not told of is no fault of the code, unless a contract lists them all.
     all_are_mapped = spec.has_oracle and not spec.contract and not spec.binding.setters
     for name in parameters.unmapped if all_are_mapped else ():
-        if name not in (*parameters.zeroed, *parameters.drawn) and theirs[name] is not None:
+        if name not in (*parameters.zeroed, *parameters.drawn) and backend.is_reached(theirs[name]):
             raise BindingError(
                 "parameters",
                 f"the outputs depend on `{name}`, which is not mapped to any weight of the formula.",

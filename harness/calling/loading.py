@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 import numpy.random  # once in the server, and not in each worker
 
-from harness.calling.backends import BUNDLED, FRAMEWORKS, PLAIN
+from harness.calling.backends import BUNDLED, FRAMEWORKS, PLAIN, frameworks_among
 from harness.calling.compiling import run_source
 from harness.calling.stand_ins import StandInModules
 
@@ -38,6 +38,15 @@ class _NoHarness:
     def find_spec(name: str, *_: object) -> None:
         if name.partition(".")[0] == _PACKAGE:
             raise ImportError(f"a submission may not import {_PACKAGE}: write the attention yourself")
+
+
+class _BeforeImport:
+    """Prepares for a framework's import as late as can be, so that the code's own settings come first."""
+
+    @staticmethod
+    def find_spec(name: str, *_: object) -> None:
+        if name in FRAMEWORKS:
+            FRAMEWORKS[name].before_import()
 
 
 def seal() -> None:
@@ -68,7 +77,7 @@ def _import(location: CodeLocation) -> ModuleType:
     front = [*bundled, *location.path] if location.bundled_first else [*location.path, *bundled]
     sys.path[:] = [*front, *(folder for folder in sys.path if folder not in front)]
     if not any(isinstance(finder, _MergingFinder) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _MergingFinder(front))
+        sys.meta_path[:0] = [_MergingFinder(front), _BeforeImport]
     if location.module:
         return importlib.import_module(location.module)
     if not location.file:
@@ -113,8 +122,6 @@ def _framework_of(module: ModuleType, imported_before: set[str]) -> str:
         for value in list(vars(module).values())
     )
     named = {str(home).partition(".")[0] for home in homes}
-    for found in (named, set(sys.modules) - imported_before):
-        for name in FRAMEWORKS:
-            if name in found and name != PLAIN.name:
-                return name
-    return PLAIN.name
+    evidence = (named, set(sys.modules) - imported_before)
+    found = (name for packages in evidence for name in frameworks_among(packages))
+    return next((name for name in found if name != PLAIN.name), PLAIN.name)

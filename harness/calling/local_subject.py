@@ -71,11 +71,12 @@ class LocalSubject(Caller):
             self._built_from = built_from
         self.parameters.load(case, request.parameter_scale)
         tensors = self.tensors.arguments(case, request)
+        autograd = FRAMEWORKS[backend.name].autograd and not spec.backward
+        forward = self._recorded_forward if case.upstream and autograd else self.forward
         with backend.inference() if request.inference else nullcontext():
-            outputs = self.forward(case, request, tensors)
+            outputs = forward(case, request, tensors)
 
         upstream = self.tensors.upstream(case, request)
-        autograd = FRAMEWORKS[backend.name].autograd and not spec.backward
         found: dict[str, Array] = {}
         if case.upstream and not autograd:  # at once: it may rely on what the latest forward call left behind
             found = self._gradients_by_hand(case, tensors, upstream)
@@ -171,6 +172,19 @@ class LocalSubject(Caller):
     def _start(self, case: Case) -> None:
         self.module, self._built_from = self.new_module(case), None
         self.parameters = Parameters(self.spec, self.backend, self.module)
+
+    def _recorded_forward(self, case: Case, style: Forward, tensors: Tensors) -> dict[str, Any]:
+        """A framework that differentiates functions calls back, with its own module and tensors."""
+
+        def forward(module: Any, arguments: Tensors) -> dict[str, Any]:
+            self.module = module
+            return self.forward(case, style, arguments)
+
+        own = self.module
+        try:
+            return self.backend.recorded(forward, own, tensors, self.parameters.held)
+        finally:
+            self.module = own
 
     def _gradients_by_hand(
         self, case: Case, tensors: Tensors, upstream: Mapping[str, Any]

@@ -1,7 +1,9 @@
 """Writes a case's parameters into a module, through the binding's map, and reads their gradients."""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
+from operator import mul
 from typing import Any
 
 import numpy as np
@@ -54,7 +56,7 @@ class Parameters:
 
     def gradients(self, case: Case, by_their_name: Mapping[str, Array | None]) -> dict[str, Array]:
         return {
-            name: path.view(gradient, case.sizes).reshape(case.arrays[name].shape)
+            name: _merged(path, path.view(gradient, case.sizes), case.arrays[name].shape)
             for name, path in self._spec.parameters.items()
             if (gradient := by_their_name.get(path.name)) is not None
         }
@@ -117,14 +119,25 @@ class Parameters:
 
     def _put(self, case: Case, name: str, path: ModulePath, place: Array) -> None:
         value = case.arrays[name]
-        # Unit axes are free: v may be [1, A], and a 1x1 convolution's weight is [out, in, 1].
-        if place.shape != value.shape and place.squeeze().shape != value.squeeze().shape:
+        stored, ours = (place.T, value.T) if path.transposed else (place, value)
+        if not _is_split_of(stored.shape, ours.shape):
             axes = ", ".join(self._spec.signature.axes(name))
-            turned = place.T.squeeze().shape == value.squeeze().shape
+            turned = _is_split_of(stored.shape, ours.T.shape)
             advice = "Add or remove `.T`." if turned else "Check the name, any slice, `init` and `sizes`."
             shapes = f"expected shape [{axes}] = {list(value.shape)}, got {list(place.shape)}"
             raise BindingError(path.key, f"{shapes} from `{path.name}`.", advice=advice)
-        place[...] = value.reshape(place.shape)
+        stored[...] = ours.reshape(stored.shape)
+
+
+def _is_split_of(stored: Sequence[int], ours: Sequence[int]) -> bool:
+    """A matrix's axis may be several, as H*D is in [E, H, D], and a bias's too. Unit axes are free."""
+    theirs, wanted = ({1, *accumulate(shape, mul)} for shape in (stored, ours))
+    return wanted <= theirs and max(wanted) == max(theirs)
+
+
+def _merged(path: ModulePath, view: Array, shape: Sequence[int]) -> Array:
+    """`.T` swaps our two axes, and leaves the parts of each in their order."""
+    return view.T.reshape(shape[::-1]).T if path.transposed else view.reshape(shape)
 
 
 def is_bias(name: str) -> bool:

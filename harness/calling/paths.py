@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -65,5 +65,7 @@ def put(module: Any, dotted: str, value: Any) -> None:
     owner = lookup(module, path) if path else module
     if isinstance(owner, dict | list):
         owner[int(last) if isinstance(owner, list) else last] = value  # type: ignore[index]
+    elif is_dataclass(owner) and last in getattr(owner, "__dict__", {}):  # which may be frozen
+        vars(owner)[last] = value
     else:
         setattr(owner, last, value)

@@ -36,7 +36,9 @@ def _looked_at(subject: LocalSubject, case: Case, called: bool) -> Observation:
     np.random.seed(0)
     backend.generator(0)
     scope = subject.scope(case) | dict.fromkeys(spec.carried)
-    module = subject.module = build(spec.binding, lookup(subject.namespace, spec.binding.name), scope)
+    module = subject.module = build(
+        spec.binding, lookup(subject.namespace, spec.binding.name), scope, backend
+    )
     shapes = _shapes(backend, module)  # before the call, which may leave more arrays on the module
     if not called:
         return Observation(attributes=shapes)

@@ -37,8 +37,12 @@ class TensorMaker:
                 tensors[entry] = self.one(entry, value, case, style)
                 continue
             tensors[entry] = self._last[1][entry]
-            if not np.array_equal(old, value):
+            if np.array_equal(old, value):
+                continue
+            if self._backend.has_mutable_arrays:
                 self._backend.write(tensors[entry], value)
+            else:
+                tensors[entry] = self.one(entry, value, case, style)
         self._last, self._recording = (values, tensors), bool(case.upstream)
         return tensors
 

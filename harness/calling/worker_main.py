@@ -28,6 +28,7 @@ def serve(channel: Channel) -> None:
     """Several pieces of code may be loaded, each under its own key."""
     ours = dict(sys.modules)  # sealing takes them out of `sys.modules`
     subjects: dict[int, list[Subject]] = {}
+    backends: dict[int, Backend] = {}
     warnings.simplefilter("ignore")
     np.seterr(all="ignore")
     while True:
@@ -38,11 +39,12 @@ def serve(channel: Channel) -> None:
                 case Run(key, lane, request):
                     case = as_case(order, arrays)
                     subject = subjects[key][lane]
-                    seen = (
-                        probe(subject, case, request)
-                        if isinstance(request, Look)
-                        else subject.run(case, request)
-                    )
+                    with backends[key].running(case.dtype):
+                        seen = (
+                            probe(subject, case, request)
+                            if isinstance(request, Look)
+                            else subject.run(case, request)
+                        )
                     reply, results = as_reply(seen)
                 case Load():
                     home, _, name = order.subject_class.partition(":")
@@ -51,6 +53,7 @@ def serve(channel: Channel) -> None:
                     module, backend = _import(order, ours)
                     if order.fill_unwritten:
                         backend.fill_unwritten()
+                    backends[order.key] = backend
                     make = getattr(ours[home], name)
                     subjects[order.key] = [make(order.spec, backend, module) for _ in range(2)]
                     reply = Reply()

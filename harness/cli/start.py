@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 def command(folder: Path, flavour: str | None, assignment_file: Path | None) -> None:
     """Write stubs, a test skeleton and the students' copy of the assignment. No file is overwritten."""
     from harness.base.saving import save_new
-    from harness.grading.assignment import load_assignment
+    from harness.grading.assignment import load_assignment, require_references
     from harness.grading.starter import COPY_FOLDER, starter_from_templates
 
     assignment = load_assignment(assignment_file)
@@ -32,6 +32,7 @@ def command(folder: Path, flavour: str | None, assignment_file: Path | None) -> 
     if flavour and asked and flavour not in asked:
         raise UsageError(f"{assignment_file} asks for {asked[0]}, not {flavour}. Leave out --flavour.")
     if assignment.folder.uses_references:
+        require_references(flavour, "--flavour")
         starter = starter_from_templates(assignment, flavour or assignment.flavour or parts[0].layout.flavour)
     else:
         starter = _from_solution(assignment, folder.resolve())

@@ -12,6 +12,7 @@ from pathlib import Path
 import msgspec
 
 from harness.base.errors import UsageError, nearest
+from harness.base.installation import EXTRAS, how_to_install
 from harness.calling import SUBJECT_WORKER
 from harness.calling.backends import FRAMEWORKS, Framework
 from harness.calling.call_spec import CallSpec, capabilities_of
@@ -85,7 +86,9 @@ class Session:
         except WorkerEnded as ended:
             raise UsageError(f"Cannot load {target.shown}: {self.explained(ended)}") from None
         if reply.error:
-            raise UsageError(f"Cannot load {target.shown}: {self.explained(reply.error)}")
+            absent = (name for name in EXTRAS if reply.error.message == f"No module named '{name}'")
+            advice = "".join(f". {how_to_install(name)}" for name in absent)
+            raise UsageError(f"Cannot load {target.shown}: {self.explained(reply.error)}{advice}")
         assert reply.summary
         if not (found := reply.summary).name:
             missing = f"has no `{name}`" if name else "does not say which class or function to test"
@@ -108,8 +111,7 @@ class Session:
         contract, reference = family.reference_spec.contract, target.reference
         if contract and not reference and set(contract.recognised_by) <= set(found.methods):
             return family.reference_spec
-        required = {each.name: each.required for each in found.call}
-        if family.convention and not found.is_class and (binding := family.convention(found.name, required)):
+        if binding := family.by_convention(found):
             binding.reference = reference.shown if reference else ""
             return parse_binding(binding, family.formula.signature)
         raise UsageError(

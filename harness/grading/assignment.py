@@ -11,16 +11,20 @@ import msgspec
 
 from harness.assignments import BUILT_IN, built_in_names
 from harness.base.errors import UsageError, nearest
-from harness.calling.backends import BUNDLED
+from harness.calling.backends import BUNDLED, FRAMEWORKS
 from harness.grading.assignment_folder import AssignmentFolder, built_in_folder, read_folder
 from harness.grading.assignment_keys import FILE_NAME, AssignmentKeys, GivenToTests, Tiers, read_keys
+from harness.grading.intake.layout import WITH_REFERENCES
 from harness.grading.part import Part
 from harness.grading.solution_mutants import solution_mutants
 from harness.mutants.catalogue import Catalogue, load_catalogue
 from harness.mutants.mutant import TIERS, Mutant
 from harness.reports.model import Scoring
+from harness.sandbox.limits import Limits
 
 DEDUCTIONS = {"required": 0.25, "scored": 0.15, "stretch": 0.15, "validation": 0.05}
+
+COMPILER_SECONDS, COMPILER_MB = 15, 1500
 
 
 class Assignment(AssignmentKeys, frozen=True, dict=True):
@@ -65,6 +69,14 @@ class Assignment(AssignmentKeys, frozen=True, dict=True):
         """None where a submission may use any."""
         return part.spec.binding.framework or self.flavour or part.flavour
 
+    @property
+    def worker_limits(self) -> Limits:
+        """`limits` are for the code itself. A framework that compiles gets more, for its compiler."""
+        if not any(FRAMEWORKS[name].compiles for name in map(self.flavour_of, self.folder.parts) if name):
+            return self.limits
+        seconds, memory_mb = self.limits.seconds + COMPILER_SECONDS, self.limits.memory_mb + COMPILER_MB
+        return msgspec.structs.replace(self.limits, seconds=seconds, memory_mb=memory_mb)
+
     def catalogue(self, part: Part) -> Catalogue:
         """The mutants that edit the references of the part's family."""
         return load_catalogue(part.family, self.mutants if self.folder.uses_references else ())
@@ -108,10 +120,20 @@ def _check_content(assignment: Assignment) -> None:
         return
     for key in (key for key in ("solution", "rewrites", "layout", "starter") if getattr(assignment, key)):
         raise UsageError(f"`{key}` needs [[parts]] to go with it. Add one, with a `name` and a `binding`.")
+    require_references(assignment.flavour, "`flavour`")
     if assignment.family not in (names := built_in_names()):
         raise UsageError(
             f"`family` cannot be {assignment.family!r}: with no [[parts]], it names a built-in assignment. "
             + nearest(assignment.family, names)
+        )
+
+
+def require_references(flavour: str | None, key: str) -> None:
+    """For an assignment whose solution is its family's references."""
+    if flavour not in (None, *WITH_REFERENCES):
+        raise UsageError(
+            f"{key} cannot be {flavour} in this assignment, which is for {', '.join(WITH_REFERENCES)}. "
+            f"Make one from your own {flavour} solution, with `harness assignment new SOLUTION`."
         )
 
 

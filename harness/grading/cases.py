@@ -12,7 +12,9 @@ import msgspec
 from harness.base.errors import UsageError
 from harness.base.saving import save
 from harness.base.text import decode, read_bytes
+from harness.calling.backends import FRAMEWORKS
 from harness.engine.frozen_cases import FrozenCases
+from harness.engine.size_pool import SizePool
 from harness.grading.assignment import Assignment
 from harness.grading.part import Part
 from harness.properties.check import Check
@@ -102,12 +104,14 @@ def _drawn(part: Part, kept: list[_Row]) -> list[_Row]:
     capabilities = part.capabilities(part.layout.flavour)
     unwaived = replace(part.spec, binding=msgspec.structs.replace(part.spec.binding, checks={}))
     checks = part.family.checks_for(unwaived, graded=True)
+    pool, compiles = SizePool(part.family.formula, capabilities), FRAMEWORKS[part.layout.flavour].compiles
     rows, held = list(kept), {check_id for check_id, _ in kept}
     for check in (c for c in checks if c.id not in held and not c.why_skipped(capabilities)):
         # Checks with the default inputs share their cases, so that each is run only once.
         chooser = SeededChooser("" if check.inputs == InputSpace() else check.id)
         choose = partial(choose_recipe, chooser, part.family.builder, capabilities, check.inputs, graded=True)
-        rows += [(check.id, choose(stratum)) for stratum in range(_trials(check))]
+        recipes = [choose(stratum) for stratum in range(_trials(check))]
+        rows += [(check.id, pool.reused(each, check.inputs) if compiles else each) for each in recipes]
     return rows
 
 

@@ -23,7 +23,8 @@ def package_files() -> Iterator[tuple[PurePosixPath, Path]]:
 def library_versions() -> dict[str, str]:
     """Of the installed libraries that a grade depends on."""
     versions = {}
-    for name in ("hypothesis", "pytest", *(name for name in FRAMEWORKS if name not in BUNDLED)):
+    packages = (name for each in FRAMEWORKS.values() for name in each.packages if name not in BUNDLED)
+    for name in ("hypothesis", "pytest", *packages):
         with suppress(metadata.PackageNotFoundError):
             versions[name] = metadata.version(name)
     return versions

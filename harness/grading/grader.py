@@ -82,7 +82,7 @@ class Grader(Closing):
 
     def full_report(self, path: Path) -> Report:
         """With what only the instructor may read."""
-        return undisturbed(lambda: self._attempt(path), self.server, self.assignment.limits)
+        return undisturbed(lambda: self._attempt(path), self.server, self.assignment.worker_limits)
 
     def _attempt(self, path: Path) -> Report:
         started = time.monotonic()

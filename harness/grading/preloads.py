@@ -1,6 +1,7 @@
 """Libraries that are imported before a worker's limits apply, since importing them would use those up."""
 
 import re
+from importlib.util import find_spec
 
 from harness.calling.backends import FRAMEWORKS
 from harness.grading.intake.submission import Submission
@@ -17,10 +18,8 @@ def slow_imports(submission: Submission, with_tests: bool) -> list[str]:
     text = "\n".join(path.read_text("utf-8", "replace") for path in files)
     modules = []
     for framework in (each for each in FRAMEWORKS.values() if each.optional):
-        name = framework.name
+        name = f"({'|'.join(framework.packages)})"
         if re.search(rf"(?m)^[ \t]*(from {name}|import [\w., ]*\b{name})\b", text) and framework.installed:
-            modules += [
-                framework.backend,
-                *(part for part, sign in framework.slow_parts if re.search(sign, text)),
-            ]
+            parts = (part for part, sign in framework.slow_parts if re.search(sign, text))
+            modules += [framework.backend, *(part for part in parts if find_spec(part.partition(".")[0]))]
     return modules

@@ -11,7 +11,7 @@ from harness.assignments import BUILT_IN
 from harness.base.errors import UsageError
 from harness.base.saving import writing
 from harness.base.text import decode_source, read_bytes
-from harness.calling.backends import BUNDLED, FRAMEWORKS, PLAIN
+from harness.calling.backends import BUNDLED, PLAIN, frameworks_among
 from harness.grading.intake.imports import imported_files, imports_of
 
 MAX_FILES = 2000
@@ -67,7 +67,8 @@ class Solution:
         sources = self.sources
         own = imported_files([file], [_TOP, *file.parents], sources.get).files
         tops = {found.top for path in own for found in imports_of(sources[path]) if found.required}
-        return next((name for name in (*BUNDLED, *FRAMEWORKS) if name in {*tops, *file.parts}), PLAIN.name)
+        used = frameworks_among({*tops, *file.parts})
+        return next((name for name in (*BUNDLED, *used) if name in used), PLAIN.name)
 
 
 def read_solution(path: Path) -> Solution:

@@ -7,7 +7,7 @@ import sys
 from importlib.machinery import PathFinder
 from pathlib import Path
 
-from harness.base.installation import EXTRAS
+from harness.base.installation import EXTRAS, LIBRARY_SETTINGS
 
 INHERITED = (
     "PATH",
@@ -18,6 +18,7 @@ INHERITED = (
     "SYSTEMROOT",
     "OPENBLAS_CORETYPE",  # set where OpenBLAS misreads the CPU; it also decides the rounding
     "OPENBLAS_L2_SIZE",
+    *LIBRARY_SETTINGS,
 )
 # A fork hangs if its parent has run a thread pool.
 SINGLE_THREADED = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS")

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from harness.base.closing import Closing
 from harness.base.errors import HarnessError, UsageError
-from harness.base.installation import EXTRAS
+from harness.base.installation import EXTRAS, how_to_install
 from harness.sandbox import launch
 from harness.sandbox.ending import WorkerEnded
 from harness.sandbox.forking import ForkedProcess, ForkServer, ServerDied
@@ -164,7 +164,5 @@ class Server(Closing):
         # Forgetting them lets the next submission do without, and makes one that needs them fail again.
         self._preloaded = [module for module in self._preloaded if module not in answer["failed"]]
         if (name := answer["missing"]) in EXTRAS:
-            raise UsageError(
-                f'This needs {name}, which is not installed. Install it with `pip install ".[{name}]"`.'
-            )
+            raise UsageError(how_to_install(name))
         raise HarnessError(f"A worker could not import {', '.join(answer['failed'])}: {answer['error']}")

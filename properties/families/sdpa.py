@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from harness.calling.conventions import torch_convention
+from harness.calling.jax_convention import jax_convention
 from harness.properties.checks import causality, dot_product, gradients, heads, masking, values
 from harness.properties.checks.keys_read import keys_read, real_size_keys
 from harness.properties.checks.real_sizes import real_size_gradients, real_sizes
@@ -33,5 +34,6 @@ FAMILY = dot_product_family(
         *TRAINING,
     ],
     large_checks=(real_sizes, real_size_keys, real_size_gradients),
+    own_conventions={"jax": jax_convention},
     convention=torch_convention,
 )

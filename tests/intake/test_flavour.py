@@ -42,5 +42,5 @@ def test_the_course_position_counts_for_less_than_an_import(stage):
 
 def test_the_argument_overrides(stage):
     assert stage({COURSE: BARE}, flavour="numpy").flavour == "numpy"
-    with pytest.raises(UsageError, match="torch, tinyllm, numpy"):
-        stage({COURSE: BARE}, flavour="jax")
+    with pytest.raises(UsageError, match="torch, tinyllm, keras, jax, numpy"):
+        stage({COURSE: BARE}, flavour="mxnet")

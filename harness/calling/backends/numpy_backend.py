@@ -1,6 +1,6 @@
 """numpy, which has no autograd. Its class is the base of every back end."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from math import prod
 from typing import Any
@@ -12,15 +12,22 @@ from harness.calling.paths import put
 from harness.calling.unwritten import MAX_ELEMENTS, fill_results_of
 from harness.spec import Array
 
+ForwardPass = Callable[[Any, dict[Any, Any]], dict[str, Any]]  # of a module, on its arguments
+
 
 class Backend:
     """Moves arrays into and out of one framework, and takes vector-Jacobian products in it."""
 
     name = "numpy"
     lists_parameters = "state_dict"  # the method of a module that does
+    has_mutable_arrays = True
 
     def __init__(self, device: str = "cpu") -> None:
         self.device = device
+
+    def running(self, dtype: str) -> AbstractContextManager[object]:
+        """Encloses all that is done for one case."""
+        return nullcontext()
 
     def tensor(self, array: Array, dtype: str, gradient: bool = False, strided: str = "") -> Any:
         """A private copy of float data."""
@@ -52,6 +59,16 @@ class Backend:
     def write(self, tensor: Any, array: Array) -> None:
         tensor[...] = array
 
+    def further_arguments(
+        self, target: Any, positional: list[Any], keywords: dict[str, Any]
+    ) -> dict[str, Any]:
+        """What a constructor needs in this framework, and a binding need not give."""
+        return {}
+
+    def adopted(self, module: Any) -> Any:
+        """A new module, as an object that holds its parameters and can be called."""
+        return module
+
     def prepare(self, module: Any, dtype: str) -> bool:
         """Move a new module to `dtype`. True if it has layers that a first call must bring to life."""
         return False
@@ -69,6 +86,12 @@ class Backend:
         for name, array in values.items():
             put(module, name, array.astype(dtype))
 
+    def recorded(
+        self, forward: ForwardPass, module: Any, tensors: dict[Any, Any], held: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """The outputs of a forward pass that `backward` will follow."""
+        return forward(module, tensors)
+
     def backward(self, outputs: Sequence[Any], upstream: Sequence[Any]) -> None:
         raise NotImplementedError("numpy code has no autograd: the binding names its backward function")
 
@@ -76,6 +99,10 @@ class Backend:
         """Takes the gradient off a leaf."""
         gradient, tensor.grad = tensor.grad, None
         return None if gradient is None else self.array(f"the gradient of {name}", gradient)
+
+    def is_reached(self, gradient: Array | None) -> bool:
+        """Whether the outputs depend on the weight that got this gradient."""
+        return gradient is not None
 
     def inference(self) -> AbstractContextManager[object]:
         return nullcontext()

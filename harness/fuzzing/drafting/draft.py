@@ -56,9 +56,7 @@ def _described(session: Session) -> Definition:
 
 
 def _by_convention(session: Session, family: str) -> Binding | None:
-    convention, found = load_family(family).convention, session.code
-    required = {each.name: each.required for each in found.call}
-    return convention(found.name, required) if convention and not found.is_class else None
+    return load_family(family).by_convention(session.code)
 
 
 def _best(session: Session, interface: Interface, titled: list[str] | None) -> Draft | None:

@@ -83,7 +83,7 @@ class CodeGrader:
         capabilities = part.capabilities(submission.flavour)
         with (
             restoring(submission),
-            SubjectWorker(self._server, self._assignment.limits, writable=[submission.root]) as worker,
+            SubjectWorker(self._server, self._assignment.worker_limits, writable=[submission.root]) as worker,
         ):
             subject = worker.subject(load)
             yield Runner.bounded(self.corpus.oracle, capabilities, subject, part.rules), subject

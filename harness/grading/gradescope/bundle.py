@@ -13,11 +13,12 @@ from msgspec.structs import replace
 
 from harness.base.errors import UsageError
 from harness.base.installation import DISTRIBUTION
-from harness.calling.backends import FRAMEWORKS
+from harness.calling.backends import FRAMEWORKS, frameworks_among
 from harness.grading.assignment import Assignment
 from harness.grading.dependencies import library_versions, package_files
 from harness.grading.gradescope.carrying import carried, unpacked
 from harness.grading.intake.imports import imports_of
+from harness.grading.intake.layout import WITH_REFERENCES
 from harness.grading.settings import GradingSettings
 
 SETTINGS_FILE = "settings.json"
@@ -28,7 +29,9 @@ def autograder_zip(settings: GradingSettings, minutes: float) -> bytes:
     """`minutes` is the timeout that is set in Gradescope."""
     files = {f"lib/{name}": path.read_bytes() for name, path in package_files()}
     imported = _imported_by(settings.assignment)
-    files["requirements.txt"] = "\n".join([*_requirements(), *_other_packages(imported), ""]).encode()
+    frameworks = _frameworks(settings.assignment, imported)
+    requirements = [*_requirements(), *_framework_packages(frameworks), *_other_packages(imported)]
+    files["requirements.txt"] = "\n".join([*requirements, ""]).encode()
     # The versions that the instructor tried the assignment with.
     pins = (f"{name}=={version.partition('+')[0]}\n" for name, version in library_versions().items())
     files["constraints.txt"] = "".join(pins).encode()
@@ -45,7 +48,7 @@ def autograder_zip(settings: GradingSettings, minutes: float) -> bytes:
         text = templates.get_template(f"{script}.jinja").render(
             python="{}.{}".format(*sys.version_info),
             seconds=f"{60 * minutes * _TIME_USED:g}",
-            frameworks=_frameworks(settings.assignment, imported),
+            frameworks=frameworks,
         )
         files[script] = text.encode()
     return _zip_of(files)
@@ -67,9 +70,16 @@ def _imported_by(assignment: Assignment) -> set[str]:
 
 
 def _frameworks(assignment: Assignment, imported: set[str]) -> set[str]:
-    """All of them, where a submission may use any."""
+    """All that have references, where a submission may use any."""
     flavours = [assignment.flavour_of(part) for part in assignment.folder.parts]
-    return {name for name in FRAMEWORKS if name in {*flavours, *imported} or None in flavours}
+    free = WITH_REFERENCES if None in flavours else ()
+    return set(frameworks_among({*filter(None, flavours), *imported, *free}))
+
+
+def _framework_packages(frameworks: set[str]) -> list[str]:
+    """setup.sh itself sees to those that have references."""
+    others = (FRAMEWORKS[name] for name in frameworks.difference(WITH_REFERENCES))
+    return sorted({name for each in others for name in (*each.packages, *each.installed_with)})
 
 
 def _other_packages(imported: set[str]) -> list[str]:

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable
 from pathlib import PurePosixPath
 
-from harness.calling.backends import BUNDLED, FRAMEWORKS, PLAIN
+from harness.calling.backends import BUNDLED, PLAIN, frameworks_among
 from harness.grading.intake import imports
 from harness.grading.intake.entry import GradedModule
 from harness.grading.intake.imports import Import, bare_code, defines, imported_files, imports_in, imports_of
-from harness.grading.intake.layout import SubmissionLayout
+from harness.grading.intake.layout import WITH_REFERENCES, SubmissionLayout
 from harness.grading.intake.suite import SuiteFiles
 from harness.grading.intake.tree import FileTree
 
@@ -30,9 +30,7 @@ def frameworks_of(tree: FileTree, entry: GradedModule) -> list[str]:
     """The frameworks that a module always imports, itself or through its helpers. The likeliest is first."""
     own = imported_files([entry.path], entry.import_roots, tree.source).files
     tops = {*entry.path.parts, *(found.top for found in _imports(tree, own) if found.required)}
-    return sorted(
-        (name for name in dict.fromkeys([*BUNDLED, *FRAMEWORKS]) if name in tops), key=PLAIN.name.__eq__
-    )
+    return sorted(frameworks_among(tops), key=lambda name: name not in BUNDLED)
 
 
 def _from_code(tree: FileTree, entry: GradedModule, layout: SubmissionLayout) -> str | None:
@@ -69,5 +67,5 @@ def _imports(tree: FileTree, paths: Iterable[PurePosixPath]) -> list[Import]:
 def _library(imported: Iterable[Import], layout: SubmissionLayout) -> str | None:
     """Work on the course's engine often checks itself against torch, and never the other way round."""
     tops = {found.top for found in imported}
-    others = (name for name in FRAMEWORKS if name in tops and name != PLAIN.name)
+    others = (name for name in frameworks_among(tops) if name in WITH_REFERENCES and name != PLAIN.name)
     return layout.flavour if layout.engine in tops else next(others, None)

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+# Work with this layout is held to a contract and to references, which exist in these frameworks.
+WITH_REFERENCES = ("torch", "tinyllm", "numpy")
+
 
 @dataclass(frozen=True)
 class SubmissionLayout:

@@ -21,11 +21,10 @@ MISSING = (
 )
 # Not the short names, which are a letter away from real packages: `copy` from `cupy`, `time` from `timm`.
 _OFTEN_IMPORTED = (
-    *FRAMEWORKS,
     "pytest",
     "hypothesis",
     "math",
-    *(n for n in sys.stdlib_module_names if len(n) > 4),
+    *(n for n in (*FRAMEWORKS, *sys.stdlib_module_names) if len(n) > 4),
 )
 _SOUNDS_OWN = re.compile(r"(^|_)(my|utils?|helpers?)(_|$)", re.IGNORECASE)
 

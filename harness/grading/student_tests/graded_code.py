@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from harness.base.errors import UsageError
-from harness.calling.backends import FRAMEWORKS
+from harness.calling.backends import frameworks_among
 from harness.grading.assignment import Assignment
 from harness.grading.assignment_folder import AssignmentFolder
 from harness.grading.intake.imports import imported_files, imports_of, parse
@@ -119,7 +119,7 @@ def of_solution(assignment: Assignment, solution: Solution) -> GradedCode:
         its = _needed(folder, other, []) | {file: texts[file] for file in supplied}
         rewrites.append(Version.of(its, f"the rewrite {other.path.name}"))
     imported = {each.top for text in texts.values() for each in imports_of(text) if each.required}
-    flavours = sorted(FRAMEWORKS.keys() & {*imported, *(part.flavour for part in folder.parts)})
+    flavours = sorted(frameworks_among({*imported, *(part.flavour or "" for part in folder.parts)}))
     return GradedCode(reference, rewrites, mutants, surfaces, flavours, supplied, solution.private)
 
 

@@ -35,7 +35,7 @@ class Staging(Closing):
     def __init__(
         self, submission: Submission, assignment: Assignment, server: Server, code: GradedCode
     ) -> None:
-        self.limits = assignment.limits
+        self.limits = assignment.worker_limits
         self.budget = TimeBudget(GRADE_TIME * self.limits.seconds)
         self._server = server
         with _as_our_fault():
