@@ -79,10 +79,10 @@ def from_layer(spec: CallSpec, backend: Backend, module: Any, case: Case, return
             continue
         array = backend.plain_array(label, value)
         if path and (path.index or path.transposed):
-            ours = _reshaped(label, path.view(array, case.sizes), case.arrays[name].shape)
+            ours = _at(path, label, array, case, name)
         elif name in spec.parameters:
             place = replace(spec.parameters[name], name=path.name) if path else spec.parameters[name]
-            ours = _reshaped(label, place.view(array, case.sizes), case.arrays[name].shape)
+            ours = _at(place, label, array, case, name)
         else:
             layout = (entry or next(each for each in spec.arrays if each.name == name)).layout
             if name in spec.signature.parameters:
@@ -95,6 +95,12 @@ def from_layer(spec: CallSpec, backend: Backend, module: Any, case: Case, return
             with suppress(AttributeError):  # a property
                 put(module, path.name, np.zeros_like(value))
     return gradients
+
+
+def _at(path: ModulePath, label: str, array: Array, case: Case, name: str) -> Array:
+    view, ours = path.view(array, case.sizes), case.arrays[name]
+    is_split = path.shape and view.size == ours.size
+    return _reshaped(label, path.merged(view, ours.shape) if is_split else view, ours.shape)
 
 
 def _reshaped(label: str, array: Array, shape: tuple[int, ...]) -> Array:

@@ -56,7 +56,7 @@ class Parameters:
 
     def gradients(self, case: Case, by_their_name: Mapping[str, Array | None]) -> dict[str, Array]:
         return {
-            name: _merged(path, path.view(gradient, case.sizes), case.arrays[name].shape)
+            name: path.merged(path.view(gradient, case.sizes), case.arrays[name].shape)
             for name, path in self._spec.parameters.items()
             if (gradient := by_their_name.get(path.name)) is not None
         }
@@ -133,11 +133,6 @@ def _is_split_of(stored: Sequence[int], ours: Sequence[int]) -> bool:
     """A matrix's axis may be several, as H*D is in [E, H, D], and a bias's too. Unit axes are free."""
     theirs, wanted = ({1, *accumulate(shape, mul)} for shape in (stored, ours))
     return wanted <= theirs and max(wanted) == max(theirs)
-
-
-def _merged(path: ModulePath, view: Array, shape: Sequence[int]) -> Array:
-    """`.T` swaps our two axes, and leaves the parts of each in their order."""
-    return view.T.reshape(shape[::-1]).T if path.transposed else view.reshape(shape)
 
 
 def is_bias(name: str) -> bool:

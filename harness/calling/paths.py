@@ -1,7 +1,7 @@
 """A place inside a module, such as `attn.weight[:, :Dq].T`."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, is_dataclass
 from typing import Any, Self
 
@@ -11,27 +11,32 @@ from harness.base.errors import UsageError, nearest
 from harness.base.expressions import evaluate, names_in
 from harness.calling.errors import BindingError
 
-_PATH = re.compile(r"(?P<name>\w+(?:\.\w+)*?)\s*(?P<index>\[.+\])?(?P<transposed>\.T)?")
+_PATH = re.compile(
+    r"(?P<name>\w+(?:\.\w+)*?)(?:\.(?:reshape|view)\((?P<shape>[^][]+)\))?"
+    r"\s*(?P<index>\[.+\])?(?P<transposed>\.T)?"
+)
 
 
 @dataclass(frozen=True)
 class ModulePath:
-    """A dotted name, with an optional index and transpose."""
+    """A dotted name, with an optional reshape, index and transpose."""
 
     key: str  # of the binding
     name: str
     index: str
     transposed: bool
+    shape: str = ""  # that it is given before it is indexed, as for a qkv that is fused head by head
 
     @classmethod
     def parse(cls, key: str, text: str, axes: Mapping[str, object]) -> Self:
         match = _PATH.fullmatch(text.strip())
         index = f"index{match['index']}" if match and match["index"] else ""
-        if not match or (names := names_in(index or "0")) is None:
+        shape = f"[{match['shape']}]" if match and match["shape"] else ""
+        if not match or (names := names_in(f"{index or 0}, {shape or 0}")) is None:
             raise BindingError(key, f'{text!r} is not a dotted name, as in "attn.weight[:, :A].T".')
         for name in sorted(names - {"index", *axes}):
             raise BindingError(key, f"there is no size `{name}`. {nearest(name, axes)}")
-        return cls(key, match["name"], index, bool(match["transposed"]))
+        return cls(key, match["name"], index, bool(match["transposed"]), shape)
 
     @staticmethod
     def name_in(text: str) -> str:
@@ -39,6 +44,14 @@ class ModulePath:
 
     def view(self, array: Any, sizes: Mapping[str, int]) -> Any:
         """The part of the named array that the path means."""
+        if self.shape:
+            try:
+                array = array.reshape(*evaluate(self.shape, sizes))
+            except (RuntimeError, TypeError, ValueError, UsageError) as error:
+                shape = list(array.shape)
+                raise BindingError(
+                    self.key, f"cannot reshape {self.name}, of shape {shape}: {error}"
+                ) from None
         if self.index:
             try:
                 array = array[evaluate(self.index, {**sizes, "index": np.s_})]
@@ -46,6 +59,10 @@ class ModulePath:
                 shape = list(array.shape)
                 raise BindingError(self.key, f"cannot index {self.name}, of shape {shape}: {error}") from None
         return array.T if self.transposed else array
+
+    def merged(self, view: Any, shape: Sequence[int]) -> Any:
+        """A view in our shape. `.T` swaps our two axes, and leaves the parts of each in their order."""
+        return view.T.reshape(shape[::-1]).T if self.transposed else view.reshape(shape)
 
 
 def lookup(module: Any, dotted: str) -> Any:
