@@ -90,7 +90,7 @@ def load_catalogue(family: Family, folders: Sequence[Path | str] = ()) -> Catalo
     files: dict[str, Path] = {}
     for path in dict.fromkeys(file for folder in (*built_in, *folders) for file in mutant_files(folder)):
         mutant = read_mutant(path, family.name)
-        if mutant.family not in ("", family.name):
+        if mutant.family not in ("", family.name) or family.name in mutant.not_in:
             continue
         # A shared mutant gives way, since it may have reached the family after an instructor chose that id.
         if mutant.id in files and files[mutant.id].parent not in shared:

@@ -51,6 +51,7 @@ class Mutant(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     stage: str = ""  # the only one whose checks can show it, if that is so: "gradients" or "dropout"
     common: bool = False  # it is tried first, and so is named where another gives the same results
     needs: tuple[str, ...] = ()  # the variants of attention that must be on for it to show
+    not_in: tuple[str, ...] = ()  # the families that have its block, and in which it cannot show
     in_family: dict[str, Filing] = {}
 
     @property

@@ -9,7 +9,7 @@ from harness.spec.ball import Ball
 from harness.spec.block import Block, Options, OraclePass, Probe, Random, Sizes, Slot
 
 _GAINS = {"q": ("q_gain", "q_head_gains"), "k": ("k_gain", "k_head_gains")}
-_OPTIONS = ("qk_norm", "norm_eps", "gain_offset")
+_LAYERS = ("Wq", "b_q", "Wk", "b_k")
 _IS_ON = {"qk_norm": lambda form: form != "none"}
 
 
@@ -56,7 +56,8 @@ class QkNorm(Block):
     drawn = tuple(parameters)
     variants = {
         "qk_norm": ("qk_norm", "norm_eps", "q_gain", "k_gain"),
-        "head_gains": (*_OPTIONS, "q_head_gains", "k_head_gains"),
+        "gain_offset": ("gain_offset",),
+        "head_gains": ("qk_norm", "norm_eps", "q_head_gains", "k_head_gains"),
     }
     switch, breaks = "qk_norm", ("score-shift",)
     probes = (
@@ -89,7 +90,15 @@ class QkNorm(Block):
         offset, shape = case.option("gain_offset") or 0, capabilities.signature.shape
         names = [name for name in self.drawn if name in capabilities.arrays]
         gains = {name: random.uniform(0.4, 1.4, shape(name, case.sizes)) - offset for name in names}
+        if case.option("qk_norm", "none") != "none" and _may_be_small(case) and random.random_sample() < 0.2:
+            size = case.option("norm_eps") ** 0.5
+            case = case.with_arrays({n: case.arrays[n] * size for n in _LAYERS if n in case.arrays})
         return case.with_arrays({n: rounded(a, case.dtype) for n, a in gains.items()}) if gains else case
+
+
+def _may_be_small(case: Case) -> bool:
+    """eps matters only for a small q or k. Small inputs give those, unless a layer adds its bias."""
+    return bool(case.arrays.keys() & {"b_q", "b_k"}) and case.dtype == "float32" and not case.upstream
 
 
 def _gain(p: OraclePass, name: str) -> Ball | None:

@@ -21,7 +21,7 @@ class RelativeBias(Block):
 
     slot, last_in_slot = Slot.MODIFY, True
     options = {
-        "num_buckets": (32, 8, 12),
+        "num_buckets": (32, 12, 16),
         "max_distance": (128, 20, 40),
         "bucket_sides": ("auto", "both", "past"),  # auto: the past alone if the attention is causal
     }
