@@ -6,13 +6,24 @@ from typing import TYPE_CHECKING
 from harness.base.installation import VERSION
 
 if TYPE_CHECKING:
-    from harness.api import as_test, fuzz, grade, replay
+    from harness.api import as_test, fuzz, grade, replay, scan, scan_test
     from harness.base.errors import HarnessError, UsageError
     from harness.reports.json_file import read_report
     from harness.reports.report import Report
 
 __version__ = VERSION
-__all__ = ["HarnessError", "Report", "UsageError", "as_test", "fuzz", "grade", "read_report", "replay"]
+__all__ = [
+    "HarnessError",
+    "Report",
+    "UsageError",
+    "as_test",
+    "fuzz",
+    "grade",
+    "read_report",
+    "replay",
+    "scan",
+    "scan_test",
+]
 
 _HOMES = {
     "HarnessError": "base.errors",

@@ -5,6 +5,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -21,6 +22,8 @@ from harness.grading.solution_check import require_right_solution
 from harness.reports.model import FAILING
 from harness.reports.report import Report
 from harness.reports.text import check_text
+from harness.scanning import require_torch
+from harness.scanning.counterexample import ScanCounterexample
 
 PathLike = str | os.PathLike[str]
 
@@ -65,6 +68,57 @@ def fuzz(
     return fuzz_target(found, settings)
 
 
+def scan(
+    model: Any,
+    /,
+    *args: Any,
+    waive: Mapping[str, str] | None = None,
+    strict: bool = False,
+    save: PathLike | None = None,
+    **kwargs: Any,
+) -> Report:
+    """Check every attention layer of a torch model, as `harness scan` does. It runs in this process.
+
+    The other arguments are the model's example inputs. `model` may also be a function that makes it, or a
+    target of the command. `waive` has the reason for each "CHECK" or "CHECK:MODULE".
+    """
+    require_torch()
+    from harness.scanning.run import scan_target
+    from harness.scanning.target import load_target, made_by
+    from harness.scanning.waivers import Waivers
+
+    waivers = Waivers(waive or {})
+    if isinstance(model, str | os.PathLike):
+        target = load_target(_spelt(model))
+    else:
+        target = made_by(model, getattr(model, "__name__", type(model).__name__))
+    if args or kwargs:
+        target = replace(target, args=args, kwargs=kwargs, absolute="")
+    return scan_target(target, waivers, strict, Path(save) if save else None)
+
+
+def scan_test(model: Any, /, *args: Any, **kwargs: Any) -> Callable[[], None]:
+    """A pytest test that `scan` passes with these arguments. Assign it to a name that starts with `test_`.
+
+    A relative path is looked for beside the calling file first.
+    """
+    import pytest
+
+    home = Path(sys._getframe(1).f_globals.get("__file__", "")).resolve().parent
+
+    def test_scan() -> None:
+        try:
+            report = scan(
+                _beside(home, model) if isinstance(model, str | os.PathLike) else model, *args, **kwargs
+            )
+        except UsageError as error:
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
+        if not report.passed:
+            pytest.fail(str(report), pytrace=False)
+
+    return test_scan
+
+
 def replay(
     counterexample: PathLike | Mapping[str, Any],
     *,
@@ -79,6 +133,11 @@ def replay(
     else:
         saved, folder = read_counterexample(Path(counterexample)), Path(counterexample).parent
     saved = saved.located_in(folder)
+    if isinstance(saved, ScanCounterexample):
+        require_torch()
+        from harness.scanning.run import replay_scan
+
+        return replay_scan(saved, _spelt(target) if target else None)[0]
     return replay_on(saved, _spelt(target) if target else saved.target, timeout)
 
 
@@ -135,7 +194,7 @@ def as_test(
 
 def _beside(home: Path, target: object) -> str:
     text = _spelt(target)
-    is_there = (home / text).is_file() or (home / text.rpartition(":")[0]).is_file()
+    is_there = (home / text).exists() or (home / text.rpartition(":")[0]).is_file()
     return str(home / text) if is_there else text
 
 

@@ -41,3 +41,16 @@ def save_new(path: Path, content: str | bytes) -> bool:
     if is_free := not os.path.lexists(path):
         save(path, content)
     return is_free
+
+
+def relocated(target: str, folder: Path) -> str:
+    """An absolute target, as seen from `folder`, so that the two can move together."""
+    with suppress(ValueError):  # on another drive
+        if Path(target).is_absolute():
+            return "./" + Path(os.path.relpath(target, folder.resolve())).as_posix()
+    return target
+
+
+def located(target: str, folder: Path) -> str:
+    """Undoes `relocated`."""
+    return os.path.normpath(folder.resolve() / target) if target.startswith("./") else target

@@ -16,7 +16,7 @@ from harness.cli.utf8 import restart_if_ascii
 
 COMMANDS = (
     *("grade", "grade-class", "assignment", "start", "diff", "export"),
-    *("fuzz", "bind", "replay", "mutants", "checks"),
+    *("scan", "fuzz", "bind", "replay", "mutants", "checks"),
 )
 BAD_USAGE, OUR_FAULT, INTERRUPTED = 2, 3, 130
 

@@ -14,8 +14,7 @@ from harness.cli import options
 def command(target: str, family_name: str | None, out: Path | None) -> None:
     """Draft a binding file for TARGET: file.py, file.py:Name or module:Name."""
     from harness.base.errors import UsageError
-    from harness.base.saving import save
-    from harness.fuzzing.counterexample import relocated
+    from harness.base.saving import relocated, save
     from harness.fuzzing.drafting.draft import draft_binding
     from harness.fuzzing.session import open_session
     from harness.fuzzing.target import read_target

@@ -35,14 +35,7 @@ _DTYPE = click.Choice(["float32", "float64", "float16", "bfloat16"])
 @click.option(
     "--dtype", "dtypes", multiple=True, type=_DTYPE, help="Use only these. Most checks run in the first."
 )
-@click.option(
-    "--save",
-    type=options.PATH,
-    default="counterexamples",
-    show_default=True,
-    metavar="DIR",
-    help="Where to save them.",
-)
+@options.save
 @reporting.report_files
 def command(
     target: str, family_name: str | None, reference: str | None, files: reporting.ReportFiles, **settings: Any

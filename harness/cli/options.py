@@ -33,6 +33,17 @@ family = click.option(
 mutant_folders = click.option(
     "--mutants", "folders", type=PATH, multiple=True, metavar="DIR", help="A folder of your own mutants."
 )
+save = click.option(
+    "--save",
+    type=PATH,
+    default="counterexamples",
+    show_default=True,
+    metavar="DIR",
+    help="Where to save counterexamples.",
+)
+trust_remote_code = click.option(
+    "--trust-remote-code", is_flag=True, help="Run the code that a Hugging Face folder brings with it."
+)
 json_file = click.option("--json", "json_file", type=FILE, help="Write the result as JSON.")
 
 

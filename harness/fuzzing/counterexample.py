@@ -1,10 +1,8 @@
 """A counterexample as a file. This is a stored format: add keys, with defaults, and never change one."""
 
 import hashlib
-import os
 import re
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -13,11 +11,13 @@ import msgspec
 import numpy as np
 
 from harness.base.errors import UsageError, too_deep
-from harness.base.saving import save
+from harness.base.saving import located, relocated, save
 from harness.base.text import read_text
 from harness.base.toml_file import convert
 from harness.calling.binding import Dtype
 from harness.reports.model import Number, ReportData
+from harness.scanning import counterexample as scans
+from harness.scanning.counterexample import ScanCounterexample
 from harness.spec import Array, Case, Scalar
 from harness.spec.large_case import LargeCase, LargeRecipe
 
@@ -83,8 +83,8 @@ class Counterexample(msgspec.Struct):
 
     def located_in(self, folder: Path) -> Self:
         """With absolute paths, if it was saved in `folder`."""
-        target, assignment = (_located(each, folder) for each in (self.target, self.assignment))
-        reference = self.reference and _located(self.reference, folder)
+        target, assignment = (located(each, folder) for each in (self.target, self.assignment))
+        reference = self.reference and located(self.reference, folder)
         return msgspec.structs.replace(self, target=target, assignment=assignment, reference=reference)
 
     def text(self) -> str:
@@ -123,7 +123,7 @@ def save_counterexamples(folder: Path, report: ReportData, cases: Mapping[str, C
         result.saved = str(path)
 
 
-def parse_counterexample(text: str, source: str) -> Counterexample:
+def parse_counterexample(text: str, source: str) -> Counterexample | ScanCounterexample:
     try:
         table = msgspec.json.decode(text, type=dict)
     except msgspec.DecodeError as error:
@@ -132,25 +132,15 @@ def parse_counterexample(text: str, source: str) -> Counterexample:
         raise too_deep(source) from None
     if "format" not in table:
         raise UsageError(
-            f"{source} is not a saved counterexample. Name a file that `fuzz` or `grade --save` wrote."
+            f"{source} is not a saved counterexample. Name a file that `fuzz`, `scan` or `grade --save` wrote."
         )
+    if table.get("kind") == scans.KIND:
+        return convert(table, ScanCounterexample, scans.FORMAT, source)
     return convert(table, Counterexample, FORMAT, source)
 
 
-def read_counterexample(path: Path) -> Counterexample:
+def read_counterexample(path: Path) -> Counterexample | ScanCounterexample:
     return parse_counterexample(read_text(path, MAX_BYTES), str(path))
-
-
-def relocated(target: str, folder: Path) -> str:
-    """An absolute target, as seen from `folder`, so that the two can move together."""
-    with suppress(ValueError):  # on another drive
-        if Path(target).is_absolute():
-            return "./" + Path(os.path.relpath(target, folder.resolve())).as_posix()
-    return target
-
-
-def _located(target: str, folder: Path) -> str:
-    return os.path.normpath(folder.resolve() / target) if target.startswith("./") else target
 
 
 def _stored(array: Array) -> StoredArray:

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import msgspec
 
-from harness.fuzzing.counterexample import Counterexample, relocated
+from harness.base.saving import relocated
+from harness.fuzzing.counterexample import Counterexample
+from harness.scanning.counterexample import ScanCounterexample
 
 _TEMPLATE = '''"""A regression test: an input on which the check `{check}` once failed."""
 
@@ -23,9 +25,11 @@ def test_{name}():
 '''
 
 
-def regression_test(saved: Counterexample, target: str, file: Path) -> str:
+def regression_test(saved: Counterexample | ScanCounterexample, target: str, file: Path) -> str:
     """In JSON a quote inside text is escaped, so no text can end the string early."""
-    target, assignment = (relocated(each, file.parent) for each in (target, saved.assignment))
-    reference = saved.reference and relocated(saved.reference, file.parent)
-    text = msgspec.structs.replace(saved, target=target, assignment=assignment, reference=reference).text()
+    paths: dict[str, str | None] = {"target": target}
+    if isinstance(saved, Counterexample):
+        paths |= {"assignment": saved.assignment, "reference": saved.reference}
+    moved = {name: path and relocated(path, file.parent) for name, path in paths.items()}
+    text = msgspec.structs.replace(saved, **moved).text()
     return _TEMPLATE.format(check=saved.check, text=text, name=saved.check.replace("-", "_"))

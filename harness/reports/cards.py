@@ -48,7 +48,7 @@ def _advice(report: ReportData, check: CheckResult | None, named: list[Pitfall])
     hints = [pitfall.hint for pitfall in named if pitfall.hint]
     if check:
         compared = check.example and (check.example.got or check.example.expected)
-        sought = report.command != "replay"
+        sought = report.command not in ("replay", "scan")
         if compared and sought and not named and check.status == "failed":
             lines.append(UNNAMED)
         hints = hints or [check.hint]

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jinja2
 from markupsafe import Markup
 
-from harness.reports import cards, words
+from harness.reports import cards, layers, words
 from harness.reports.class_tally import ClassEntry, ClassTally
 from harness.reports.model import CAUGHT, HeatMap, MutationResult, Number, ReportData
 from harness.reports.parts import by_part
@@ -68,7 +68,13 @@ def _templates() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.globals.update(
-        by_part=by_part, words=words, cards=cards, heat_maps=_heat_maps, killers=_killers, CAUGHT=CAUGHT
+        by_part=by_part,
+        words=words,
+        cards=cards,
+        layers=layers,
+        heat_maps=_heat_maps,
+        killers=_killers,
+        CAUGHT=CAUGHT,
     )
     environment.filters["score"] = "{:.2f}".format
     return environment

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 
 from harness.reports import words
-from harness.reports.model import CheckResult, MutationResult, ReportData
+from harness.reports.model import CheckResult, LayerResult, MutationResult, ReportData
 from harness.reports.parts import by_part
 from harness.reports.text import check_text
 
@@ -35,6 +35,8 @@ def report_junit(report: ReportData) -> str:
         cases += [_Case("not tested", "skipped", line) for line in view.not_tested]
         cases += [_Case(name, "skipped", "waived by the binding") for name in view.waived]
         _add_suite(root, view, f"code.{part.name}" if part else "code", cases)
+    if report.layers:
+        _add_suite(root, report, "layers", [_layer(report, layer) for layer in report.layers])
     if report.mutation:
         _add_suite(root, report, "tests", list(_mutation(report.mutation)))
     return _document(root)
@@ -80,9 +82,19 @@ def _add_suite(root: ElementTree.Element, report: ReportData, part: str, cases: 
 def _check(report: ReportData, check: CheckResult) -> _Case:
     if check.status == "passed":
         return _Case(check.id)
-    kind = _KINDS.get(check.status, "failure" if report.strict else "skipped")  # the default is a hazard's
-    message = f"{check.status}: {check.message}"
-    return _Case(check.id, kind, message, check_text(report, check))
+    message = f"waived: {check.waiver}" if check.waiver else f"{check.status}: {check.message}"
+    return _Case(check.id, _kind(report, check.status), message, check_text(report, check))
+
+
+def _layer(report: ReportData, layer: LayerResult) -> _Case:
+    kind = None if layer.status == "passed" else _kind(report, layer.status)
+    return _Case(
+        layer.name or report.subject, kind, f"{layer.status}: {', '.join(layer.checks)}", layer.formula
+    )
+
+
+def _kind(report: ReportData, status: str) -> Kind:
+    return _KINDS.get(status, "failure" if report.strict else "skipped")  # the default is a hazard's
 
 
 def _mutation(mutation: MutationResult) -> Iterator[_Case]:

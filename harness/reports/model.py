@@ -34,6 +34,13 @@ class HeatMap(msgspec.Struct):
     readable: list[list[bool]]
 
 
+class ReachMap(msgspec.Struct):
+    """Which token reaches which: a row for each that reads, a column for each that is read."""
+
+    expected: list[list[bool]]
+    got: list[list[bool]]
+
+
 class Example(msgspec.Struct):
     """The smallest input found on which a check fails."""
 
@@ -43,6 +50,7 @@ class Example(msgspec.Struct):
     expected: Grid | None = None
     got: Grid | None = None
     weights: HeatMap | None = None
+    reach: ReachMap | None = None
 
 
 class Location(msgspec.Struct):
@@ -69,6 +77,17 @@ class CheckResult(msgspec.Struct, omit_defaults=True):
     blocked_by: str = ""
     saved: str = ""  # the counterexample's file
     part: str = ""  # of an assignment that has several
+    layers: list[str] = []  # the modules of a scanned model that it was laid at
+    waiver: str = ""  # the user's reason for accepting what it found
+
+
+class LayerResult(msgspec.Struct):
+    """One attention layer of a scanned model."""
+
+    name: str
+    status: Status
+    formula: str = ""
+    checks: list[str] = []  # ids of those that found something in it
 
 
 class Pitfall(msgspec.Struct):
@@ -176,7 +195,8 @@ class ReportData(msgspec.Struct, kw_only=True):
     mutation: MutationResult | None = None
     code: CodeResult | None = None
     parts: list[PartResult] = []  # whose weighted mean is the code's score
-    command: Literal["grade", "fuzz", "replay"] = "grade"
+    layers: list[LayerResult] = []
+    command: Literal["grade", "fuzz", "replay", "scan"] = "grade"
     subject: str = ""
     title: str = ""  # of the assignment
     max_points: float | None = None

@@ -5,7 +5,7 @@ from harness.reports.text import report_text
 
 
 class Report(ReportData, kw_only=True):
-    """The result of a grade, a fuzz run or a replay. `str()` gives the terminal's text."""
+    """The result of a grade, a fuzz run, a scan or a replay. `str()` gives the terminal's text."""
 
     def __str__(self) -> str:
         return report_text(self)

@@ -6,7 +6,7 @@ from textwrap import TextWrapper
 
 import click
 
-from harness.reports import cards, words
+from harness.reports import cards, layers, words
 from harness.reports.model import UNCOUNTED, CheckResult, Example, MutationResult, ReportData
 from harness.reports.parts import by_part
 
@@ -16,6 +16,7 @@ _COLOURS = {"PASSED": "green", "HAZARD": "yellow"}
 
 def report_text(report: ReportData, colour: bool = False) -> str:
     lines = [f"{report.subject}: {words.topic(report)}", *_notes(report)]
+    lines += _layers(report)
     for part, view in by_part(report):
         if part:
             heading = f"Part {part.name}: {'passed' if part.passed else 'failed'}"
@@ -32,6 +33,18 @@ def report_text(report: ReportData, colour: bool = False) -> str:
 
 def _notes(report: ReportData) -> list[str]:
     return [line for note in report.notes for line in wrapped(f"Note: {words.sentence(note)}", "")]
+
+
+def _layers(report: ReportData) -> Iterator[str]:
+    if groups := layers.groups(report.layers):
+        yield from ("", "Layers:")
+    width = max((len(group.status) for group in groups), default=0)
+    for group in groups:
+        yield from wrapped(
+            f"{group.status:{width}}  {group.names}" + f" ({group.checks})" * bool(group.checks)
+        )
+        yield from wrapped(group.formula, " " * (width + 6))
+    yield from (line for waiver in layers.waivers(report) for line in wrapped(waiver, "  ", "    "))
 
 
 def _sum(rows: list[tuple[str, str]]) -> Iterator[str]:
@@ -117,7 +130,7 @@ def tally_lines(report: ReportData, why_skipped: bool = True) -> Iterator[str]:
     yield from wrapped(words.precision_notice(report), "  ", "    ")
     reasons: dict[tuple[str, str], list[str]] = {}
     for check in report.checks:
-        if check.status in UNCOUNTED:
+        if check.status in UNCOUNTED and not check.waiver:
             reason = check.message if why_skipped or check.status != "skipped" or check.blocked_by else ""
             reasons.setdefault((check.status, reason), []).append(check.id)
     for (status, reason), ids in reasons.items():
@@ -172,4 +185,5 @@ def _closing(report: ReportData) -> str:
     hazards = sum(check.status == "hazard" and not check.blocked_by for check in report.checks)
     effect = "" if report.strict else ", which --strict would fail"
     found = f" with {hazards} hazard{'s' * (hazards > 1)}{effect}" if hazards else ""
-    return f"{words.verdict(report)}{words.basis(report)}{found} (seed {report.seed})"
+    detail = layers.summary(report) if report.command == "scan" else f"seed {report.seed}"
+    return f"{words.verdict(report)}{words.basis(report)}{found} ({detail})"

@@ -1,0 +1,36 @@
+"""Says what a model raised, and where."""
+
+import traceback
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from harness.reports.model import Location
+
+_NOT_THE_MODEL = (Path(torch.__file__).parent, Path(__file__).parent)
+
+
+def described(error: BaseException) -> str:
+    lines = " ".join(str(error).split()).rstrip(".")
+    return f"{type(error).__name__}: {lines[:300]}" if lines else type(error).__name__
+
+
+def raised_in(model: nn.Module, error: BaseException) -> list[str]:
+    """The paths of the modules that were running, outermost first."""
+    paths = {id(module): name for name, module in model.named_modules()}
+    selves = (id(frame.f_locals.get("self")) for frame, _ in traceback.walk_tb(error.__traceback__))
+    return [paths[each] for each in selves if each in paths]
+
+
+def last_line(error: BaseException) -> Location | None:
+    for frame in reversed(traceback.extract_tb(error.__traceback__)):
+        file = Path(frame.filename)
+        if file.is_file() and not any(map(file.is_relative_to, _NOT_THE_MODEL)):
+            return Location(file.name, str(frame.lineno), frame.line or "")
+    return None
+
+
+def described_with_line(error: BaseException) -> str:
+    line = last_line(error)
+    return described(error) + (f" ({line.file}, line {line.line})" if line else "")

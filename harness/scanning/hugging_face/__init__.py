@@ -1,0 +1,1 @@
+"""Models of the transformers library. Only `folder` imports it, and only when a folder is scanned."""

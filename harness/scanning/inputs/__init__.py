@@ -1,0 +1,1 @@
+"""What a model takes, and inputs of our own making for it."""
