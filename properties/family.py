@@ -16,10 +16,11 @@ from harness.properties.inputs.cases import CaseBuilder
 from harness.properties.inputs.drawing import draw_recipes
 from harness.properties.reference import Reference
 from harness.properties.severity import with_severities
-from harness.properties.stage import Stage
+from harness.properties.stage import Stage, stages_of
 from harness.properties.user_reference.checks import against_reference
-from harness.spec import Capabilities, Case, Feature
+from harness.spec import Capabilities, Case, Feature, Signature
 from harness.spec.formula import Formula
+from harness.spec.mod import Mod
 
 Convention = Callable[[str, Mapping[str, bool]], Binding | None]
 
@@ -53,11 +54,23 @@ class Family:
         return self.references[self.mutated[0]].spec
 
     def for_binding(self, binding: Binding) -> "Family":
-        """With the options and arrays that only the binding's reference knows."""
-        if not binding.reference:
-            return self
+        """With the binding's own mods, and the options and arrays that only its reference knows."""
+        family, signature = self, self.formula.signature
+        if mods := {
+            key: m for key, m in binding.mods.items() if key in signature.mods and isinstance(m, Mod)
+        }:
+            signature = replace(signature, mods=signature.mods | mods)
+            family = self._with(signature)
+            references = {
+                flavour: replace(each, spec=replace(each.spec, signature=signature))
+                for flavour, each in self.references.items()
+            }
+            family = replace(family, references=references, stages=stages_of(family.builder))
+        return family._with(with_further_names(signature, binding)) if binding.reference else family
+
+    def _with(self, signature: Signature) -> "Family":
         formula = copy(self.formula)
-        formula.signature = with_further_names(formula.signature, binding)
+        formula.signature = signature
         return replace(self, builder=replace(self.builder, formula=formula))
 
     def by_convention(self, code: CodeSummary) -> Binding | None:

@@ -1,9 +1,11 @@
 """A right implementation of ours, as text, with how to call it."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from harness.calling.backends import FRAMEWORKS, PLAIN, Framework
 from harness.calling.call_spec import CallSpec, capabilities_of
@@ -25,6 +27,9 @@ class Reference:
     @property
     def framework(self) -> Framework:
         return FRAMEWORKS.get(self.flavour, PLAIN)
+
+    def with_variants(self, variants: Iterable[str]) -> Self:
+        return replace(self, variants=tuple(variants))
 
     @cached_property
     def capabilities(self) -> Capabilities:

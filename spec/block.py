@@ -8,6 +8,7 @@ import numpy as np
 
 from harness.spec import Array, Axes, Capabilities, Case, Precision, Results, Scalar, Signature
 from harness.spec.ball import Ball
+from harness.spec.mod import Mod
 
 Random = np.random.RandomState  # the one generator whose stream numpy promises not to change
 Sizes = dict[str, int]
@@ -89,6 +90,7 @@ class Block:
     comes_with: Mapping[str, str] = {}
     variants: Mapping[str, tuple[str, ...]] = {}
     variant_values: Mapping[str, Mapping[str, tuple[Scalar, ...]]] = {}
+    mods: Mapping[str, Mod] = {}
     without_gradient: tuple[str, ...] = ()
     variables: tuple[str, ...] = ()
     drawn: tuple[str, ...] = ()

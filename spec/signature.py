@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from harness.spec.case import Case, Gradient, Key, Results, Scalar
+from harness.spec.mod import Mod
 from harness.spec.precision import Array
 
 Axes = tuple[str, ...]
@@ -46,6 +47,7 @@ class Signature:
     variants: dict[str, tuple[str, ...]] = field(default_factory=dict)
     # The values that options then take, for a variant that is only some values of an option.
     variant_values: dict[str, dict[str, tuple[Scalar, ...]]] = field(default_factory=dict)
+    mods: dict[str, Mod] = field(default_factory=dict)  # the functions that these options turn on
     without_gradient: tuple[str, ...] = ()  # outputs, such as a mask, that depend on no input's values
     variables: tuple[str, ...] = ()  # further names that get a value at each call
     drawn: tuple[str, ...] = ()  # small parameters that a block draws itself, with any axis of their own

@@ -6,6 +6,7 @@ import msgspec
 
 from harness.calling.backends import FrameworkName
 from harness.spec import Scalar
+from harness.spec.mod import ARGUMENTS, Mod
 
 FORMAT = 1
 _Size = Annotated[int, msgspec.Meta(ge=1)]
@@ -50,6 +51,8 @@ class Binding(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     format: Annotated[int, msgspec.Meta(ge=1)] = FORMAT
     family: str = ""
     reference: str = ""  # code that is the truth, in place of the family's formula
+    mask_mod: str | Mod = ""  # FlexAttention's, as "file.py:name", and once it is traced, as its steps
+    score_mod: str | Mod = ""
     returns: list[str] = []
     init: dict[str, Any] | list[Any] | None = None
     method: str = ""
@@ -77,6 +80,10 @@ class Binding(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     supplied: list[str] = []  # the course's helper files, for a submission that lacks them
     checks: dict[str, Literal["error", "hazard", "waived"]] = {}
     confirm: list[str] = []  # a draft's guesses; nothing runs until the user has deleted them
+
+    @property
+    def mods(self) -> dict[str, str | Mod]:
+        return {key: getattr(self, key) for key in ARGUMENTS if getattr(self, key)}
 
     @property
     def name(self) -> str:

@@ -262,6 +262,7 @@ def capabilities_of(spec: CallSpec, framework: Framework) -> Capabilities:
         dtypes=(),
         pair_axes=frozenset(set.intersection(*varying) if varying else ()),
         labels=binding.parameters,
+        same_in_each_row=frozenset(entry.name for entry in constants if BATCH not in entry.factors),
         demands=_demands_of(spec),
         default_options=frozenset(spec.options.keys() - binding.options.keys()),
         open_options=frozenset(

@@ -15,6 +15,7 @@ from harness.calling.call_entries import WEIGHT_FORMS, ArrayEntry, Entry, ValueE
 from harness.calling.call_spec import Call, CallSpec, name_of
 from harness.calling.errors import BindingError, WrongReturn
 from harness.calling.misfits import expected_call, expected_constructor, why_not
+from harness.calling.mod_arguments import ModArguments
 from harness.calling.paths import lookup
 from harness.calling.tensors import Tensors
 from harness.spec import SOURCE, WEIGHTS
@@ -32,6 +33,7 @@ class Caller:
     def __init__(self, spec: CallSpec, backend: Backend, namespace: Any) -> None:
         self.spec, self.backend, self.namespace = spec, backend, namespace
         self.module: Any = None
+        self._mods = ModArguments(spec, backend)
         self.left_out: list[Entry] = []  # optional arguments, for code that has defaults for them
 
     def constructed(self, binding: Binding, scope: Mapping[str, Any]) -> Any:
@@ -42,7 +44,7 @@ class Caller:
             raise BindingError(
                 "target", f"there is no `{binding.name}`. {nearest(binding.name, defined)}", expected
             )
-        return build(binding, target, scope, self.backend)
+        return build(binding, target, self._mods.added_to(scope), self.backend)
 
     def invoke(self, call: Call, tensors: Tensors, scope: dict[str, Any]) -> dict[str, Any]:
         """Makes one call."""
@@ -70,6 +72,8 @@ class Caller:
             raise BindingError(call.key, reason, expected(), _LAYER_STYLE * undeclared) from None
 
     def arguments(self, call: Call, tensors: Tensors, scope: Mapping[str, Any]) -> Arguments:
+        scope = self._mods.added_to(scope)
+
         def passed(entry: Entry) -> Any:
             if isinstance(entry, ArrayEntry):
                 return tensors[entry]

@@ -17,6 +17,7 @@ from harness.calling.errors import BindingError
 from harness.calling.paths import ModulePath
 from harness.calling.training import RATE, VARIABLES, training_options
 from harness.spec import Scalar, Signature
+from harness.spec.mod import BLOCK_MASK, MASK_MOD
 from harness.spec.ragged import BEAMS
 
 _MAX_SIZE = 10_000_000
@@ -102,7 +103,10 @@ def _check_no_circle(fixed: Mapping[str, int | str], signature: Signature) -> No
 
 def _options(spec: CallSpec, axes: set[str]) -> dict[str, tuple[Scalar, ...]]:
     """An option takes the binding's values, or all of the family's if it is passed, or the default."""
-    signature, declared = spec.signature, spec.binding.options
+    signature = spec.signature
+    for key in sorted(spec.binding.mods.keys() - signature.mods.keys()):
+        raise BindingError(key, "this family takes none. Use sdpa, mha or decode.")
+    declared = {**dict.fromkeys(spec.binding.mods, True), **spec.binding.options}
     choices = signature.options
     known = {*axes, *choices, *spec.carried, *signature.variables, *VARIABLES}
     in_calls: set[str] = set()
@@ -121,6 +125,10 @@ def _options(spec: CallSpec, axes: set[str]) -> dict[str, tuple[Scalar, ...]]:
     present = {*choices.keys() - absent, *spec.given, *spec.outputs}
     absent -= {name for name, other in signature.comes_with.items() if other in present}
     passed = in_calls | spec.built_from
+    if BLOCK_MASK in in_calls - spec.carried and MASK_MOD in absent:
+        raise BindingError(
+            "call", f'`{BLOCK_MASK}` is made from a function. Add {MASK_MOD} = "file.py:name".'
+        )
     options = {n: values if n in passed else values[:1] for n, values in choices.items() if n not in absent}
     for name, value in declared.items():
         if name not in choices:

@@ -1,4 +1,4 @@
-"""Reads TARGET, which is `file.py`, `file.py:Name`, `module:Name` or a binding file. It runs no code."""
+"""Reads TARGET, which is `file.py`, `file.py:Name`, `module:Name` or a binding file. It runs no target."""
 
 import re
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from harness.calling.binding import FORMAT, Binding
 from harness.calling.call_spec import CallSpec
 from harness.calling.errors import BindingError
 from harness.calling.loading import CodeLocation
+from harness.calling.mod_tracing import with_traced_mods
 from harness.calling.parsing import parse_binding
 from harness.grading.assignment_folder import reference_part
 from harness.properties.families import load_family
@@ -56,6 +57,7 @@ def read_target(text: str, family_name: str | None = None, reference: str | None
     home = Path.cwd() if reference else path.resolve().parent
     binding = structs.replace(binding, reference=reference or binding.reference)
     try:
+        binding = with_traced_mods(binding, path.resolve().parent)
         family = load_family(binding.family or family_name).for_binding(binding)
         spec = parse_binding(binding, family.formula.signature)
         family.checks_for(spec, graded=False)

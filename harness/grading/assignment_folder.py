@@ -44,6 +44,7 @@ class AssignmentFolder:
         for part in self.parts:
             files |= {f"{part.name}/supplied/{path}": data for path, data in part.supplied.items()}
             files[f"{part.name}/binding"] = part.binding_file.read_bytes()
+            files |= {f"{part.name}/{key}": repr(mod).encode() for key, mod in part.spec.binding.mods.items()}
             files[f"{part.name}/cases"] = part.cases.read_bytes() if part.cases.is_file() else b""
         for number, top in enumerate(self.rewrites):
             found = {str(name): file for name, file in files_in(top).items()} if top.is_dir() else {"": top}

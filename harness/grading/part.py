@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from msgspec import json
 from msgspec.structs import replace
 
 from harness.base.errors import UsageError, nearest
@@ -18,6 +19,7 @@ from harness.calling.backends import FRAMEWORKS, PLAIN
 from harness.calling.binding import FORMAT, Binding, Contract
 from harness.calling.call_spec import CallSpec, capabilities_of
 from harness.calling.errors import BindingError
+from harness.calling.mod_tracing import with_traced_mods
 from harness.calling.parsing import parse_binding
 from harness.grading.assignment_keys import PartKeys
 from harness.grading.intake.definitions import makes
@@ -58,6 +60,7 @@ class Part:
         """The binding's keys, with no path that starts at its own folder."""
         table = tomllib.loads(read_text(self.binding_file))
         table.pop("supplied", None)
+        table |= json.decode(json.encode(self.spec.binding.mods))  # as steps, which need no file
         return table | {"target": f"{self.file}:{self.spec.binding.target}"}
 
     @cached_property
@@ -72,7 +75,7 @@ class Part:
 
 
 def read_part(keys: PartKeys, solution: Solution | None, layout: SubmissionLayout | None) -> Part:
-    """Runs no code. `layout` is given where the solution is the family's references."""
+    """Runs only a binding's mods. `layout` is given where the solution is the family's references."""
     path = Path(keys.binding)
     binding = read_toml(path, Binding, FORMAT)
     contract = read_toml(Path(keys.contract), Contract, FORMAT) if keys.contract else None
@@ -85,7 +88,8 @@ def read_part(keys: PartKeys, solution: Solution | None, layout: SubmissionLayou
             "so delete that key, or run `harness fuzz` on each submission."
         )
     try:
-        family = load_family(binding.family)
+        binding = with_traced_mods(binding, path.resolve().parent)
+        family = load_family(binding.family).for_binding(binding)
         home, _, name = binding.target.strip().rpartition(":")
         if not _DOTTED.fullmatch(name) or name.endswith(".py"):
             raise BindingError("target", 'name a class or function, as in "solution/model.py:Attention".')

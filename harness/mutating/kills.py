@@ -1,7 +1,7 @@
 """Finds out which of our own checks kill a mutant. A kill is a failed comparison, never an exception."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Literal
 
@@ -55,7 +55,7 @@ class KillFinder:
         """Those that apply to the reference. A hazard that it has itself cannot tell a mutant from it."""
         family, graded = self._family, self._rules.graded
         pool = family.references if mutated.spec is family.reference_spec else family.released
-        if (reference := replace(pool[mutated.flavour], variants=mutated.variants)) not in self._checks:
+        if (reference := pool[mutated.flavour].with_variants(mutated.variants)) not in self._checks:
             runner, self._checks[reference] = self.runner(reference), []
             for check in family.graded if graded else family.fuzzed:
                 if check.why_skipped(reference.capabilities):

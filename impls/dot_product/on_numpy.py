@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from .beams import reorder  # noqa: F401  (the binding calls it)
 from .left_padding import LeftPadded
+from .mods import Mods
 from .patterns import Patterns
 from .scaled_rope import ScaledRope
 from .score_variants import ScoreVariants
@@ -28,7 +29,7 @@ class KeptRows(NamedTuple):
 
 
 @dataclass(eq=False, repr=False)
-class Attention(ScoreVariants, Patterns, LeftPadded):
+class Attention(ScoreVariants, Patterns, Mods, LeftPadded):
     """One call. An option that a family lacks keeps its default."""
 
     # query, keys and values: [B, heads, length, width], or [B, length, width] to be projected, as x is.
@@ -71,11 +72,13 @@ class Attention(ScoreVariants, Patterns, LeftPadded):
         self.k, self.v = self.for_each_head(k), self.for_each_head(v)
 
         scores = self.capped(self.q @ self.k.mT * self.factor())
+        scores = self.by_score_mod(scores)
         scores = self.with_position_biases(scores)
         keep, bias = np.broadcast_to(self.real & self.pairs, scores.shape), self.bias
         if bias is not None:
             scores = scores + bias
         keep = keep & self.in_sight(*scores.shape[2:])
+        keep = self.by_mask_mod(keep, scores)
         weights = softmax(scores, keep, axis=-1)
         if SPLIT:
             weights = by_splits(np.where(keep, scores, -np.inf), SPLIT(scores.shape[3]))
@@ -109,6 +112,7 @@ class Attention(ScoreVariants, Patterns, LeftPadded):
         weights, d_total = self.weights, (d_read @ self.v.mT) * self.kept + d_weights
         d_scores = weights * (d_total - (weights * d_total).sum(-1, keepdims=True))
         d_scores = self.with_normaliser(d_scores, d_total, d_lse, found)
+        d_scores = self.before_score_mod(d_scores)
         if self.softcap:
             d_scores = d_scores * (1 - self.squashed**2)
         d_q = self.rotate(d_scores @ self.k * self.factor(), self.positions, backward=True)

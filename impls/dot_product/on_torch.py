@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import dropout as drop
 from torch.nn.functional import linear
 
-from .torch_patterns import in_order, patterned
+from .torch_patterns import in_order, modified, patterned
 from .torch_scaled_rope import scaled_angles
 from .torch_scores import normalised, normed, with_position_biases
 
@@ -48,10 +48,11 @@ def attend(
     if softcap:
         scores = softcap * torch.tanh(scores / softcap)
     diagonal = S - T if align == "bottom_right" else 0
+    scores, keep = modified(scores, diagonal, given)
     scores = with_position_biases(scores, diagonal, causal, given)
     if bias is not None:
         scores = scores + bias
-    keep = torch.ones_like(scores, dtype=torch.bool) & real & pairs
+    keep = keep & real & pairs
     keep = in_order(keep, diagonal, causal, given)
     if window:
         keep = (keep if causal else keep.tril(diagonal + window - 1)).triu(diagonal - window + 1)

@@ -20,6 +20,7 @@ class Patterns:
     sparse_block: int | None = None
     local_blocks: int = 0
     global_tokens: int = 0
+    documents: Any = None  # [B, every token so far]
 
     def patterned(self, sight: Any, rows: Places, columns: Places, is_causal: bool, tokens: Any) -> Any:
         """`sight` is what causality allows. `tokens` is [B, 1, 1, S], and False at padding."""
@@ -33,6 +34,9 @@ class Patterns:
         if (block := self.sparse_block or 0) > 0:
             nearby = abs(rows // block - columns // block) <= self.local_blocks
             sight = sight & (nearby | (rows < self.global_tokens) | (columns < self.global_tokens))
+        if (ids := self.documents) is not None:
+            of_queries, of_keys = ids[:, None, rows], ids[:, None, None, columns]
+            sight = sight & (of_queries == of_keys)
         return sight
 
     def between_the_sides(self, ahead: Places) -> Any:

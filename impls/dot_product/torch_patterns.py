@@ -28,4 +28,23 @@ def patterned(keep: Tensor, diagonal: int, real: Tensor | bool, given: dict[str,
         blocks, is_global = keys // given["sparse_block"], keys < given.get("global_tokens", 0)
         local = (blocks[own, None] - blocks).abs() <= given.get("local_blocks", 0)
         keep = keep & (local | is_global[own, None] | is_global)
+    if "documents" in given:
+        ids = given["documents"][:, None, None]
+        keep = keep & (ids[..., own].mT == ids)
+    if given.get("mask_mod"):
+        keep = keep & given["mask_mod"](*indices_of(keep, diagonal))
     return keep
+
+
+def modified(scores: Tensor, diagonal: int, given: dict[str, Any]) -> tuple[Tensor, Tensor]:
+    """The scores after any score_mod, and where that leaves them readable."""
+    if not given.get("score_mod"):
+        return scores, torch.ones_like(scores, dtype=torch.bool)
+    # A function that ignores the score still gives q and k a gradient, of 0.
+    scores = given["score_mod"](scores, *indices_of(scores, diagonal)) + 0 * scores
+    return scores.nan_to_num(neginf=0), ~scores.isneginf()
+
+
+def indices_of(pairs: Tensor, diagonal: int) -> tuple[Tensor, ...]:
+    b, h, t, s = torch.meshgrid(*(torch.arange(n, device=pairs.device) for n in pairs.shape), indexing="ij")
+    return b, h, t + diagonal, s

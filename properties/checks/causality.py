@@ -20,7 +20,7 @@ def future(ctx: CheckContext, case: Case) -> None:
     signature, readable = ctx.signature, ctx.formula.readable(case)
     reads = readable.reshape(-1, *readable.shape[-2:]).any(0)  # [T, S]
     last_read = np.where(reads, np.arange(reads.shape[1]), -1).max(1)
-    if ctx.formula.reads_itself(case):
+    if ctx.formula.reads_itself(case) or QUERIES not in signature.roles:
         last_read = np.maximum(last_read, np.arange(reads.shape[0]))
     if not len(ends := last_read[last_read < reads.shape[1] - 1]):
         raise NotApplicable

@@ -25,7 +25,9 @@ def rows_sum_to_one(ctx: CheckContext, case: Case, weights: Array, score_size: f
     sums = weights.sum(-1, keepdims=True, dtype=np.float64)
     step = precision.unit + precision.storage
     radius = (weights.shape[-1] + 24) * precision.unit + 4 * precision.storage + 2 * step * score_size
-    if not (good := np.abs(sums - 1) <= RADII_ALLOWED * radius).all():
+    good = np.abs(sums - 1) <= RADII_ALLOWED * radius
+    # A user's `mask_mod` may leave a row nothing to read.
+    if not good.all() and not (good := good | (sums == 0) & ctx.formula.empty_rows(case)[..., None]).all():
         at = int(good.argmin())
         row = element(ctx.capabilities, WEIGHTS, sums, at).removesuffix("0]")
         expected = ctx.expect.truth(case)[WEIGHTS].value if Feature.ORACLE in ctx.capabilities else None

@@ -9,7 +9,7 @@ from harness.calling.subject import Forward, Observation
 from harness.properties.check import check
 from harness.properties.context import CheckContext, Violation
 from harness.properties.expectations.calibrated import RowAllowance, rms
-from harness.properties.inputs.large_cases import LARGE_SCORES
+from harness.properties.inputs.large_cases import LARGE_SCORES, MOST_ROWS
 from harness.properties.inputs.recipe import InputSpace
 from harness.properties.labels import label, shown_axes
 from harness.properties.lost_precision import is_only_rounding
@@ -141,12 +141,23 @@ def _look_at_every_row(ctx: CheckContext, case: LargeCase, key: Key, peaks: Mapp
             wrong, why = peak == 0, "is all zeros, though it has keys to read"
             if (real := ctx.formula.real_queries(replace(case.at_rows(inputs=False), rows=None))) is not None:
                 wrong &= real[:, None]
+            wrong = _less_empty_rows(ctx, case, wrong) if wrong.any() else wrong
     if wrong.any():
         at = np.unravel_index(wrong.argmax(), wrong.shape)
         name = row_name(ctx, key, peak[..., None], [int(n) for n in at])
         ctx.fail(
             f"{name} {why}, as {int(wrong.sum())} of {wrong.size} rows are", key, got=peak[at].reshape(1)
         )
+
+
+def _less_empty_rows(ctx: CheckContext, case: LargeCase, rows: Array) -> Array:
+    """A user's `mask_mod` may leave some nothing to read. Then only the first are told apart."""
+    first = np.flatnonzero(rows.any((0, 1)))[:MOST_ROWS]
+    if (reads := ctx.formula.readable(replace(case, rows=first)).any(-1)).all():
+        return rows
+    kept = np.zeros_like(rows)
+    kept[..., first] = rows[..., first] & reads
+    return kept
 
 
 def row_name(ctx: CheckContext, key: Key, array: Array, index: list[int]) -> str:

@@ -19,6 +19,7 @@ from harness.properties.reference import references_in
 from harness.properties.stage import stages_of
 from harness.spec import MASK, PAIR_MASK, QUERIES, SOURCE, WEIGHTS, Array, Signature
 from harness.spec.block import Random
+from harness.spec.blocks.documents import DOCUMENTS
 from harness.spec.blocks.log_sum_exp import LSE
 from harness.spec.formula import Formula
 from harness.spec.ragged import BEAMS, ENCODING_OPTIONS
@@ -60,6 +61,7 @@ def _reference_binding(signature: Signature, encoded: bool) -> Binding:
 
     length = SOURCE if QUERIES in signature.roles else SO_FAR
     masks = {MASK: f"real=keep_mask:B,1,1,{length}", PAIR_MASK: "pairs=keep_mask:B,H,T,S"}
+    masks[DOCUMENTS] = f"{DOCUMENTS}={DOCUMENTS}:B,{length}"
     arrays = [*signature.inputs, *signature.parameters, *signature.constants]
     options = [name for name in signature.options if name not in ENCODING_OPTIONS]
     names = [*options, *signature.roles.keys() & {"D", "E"}, "cache"]

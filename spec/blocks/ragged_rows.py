@@ -9,7 +9,13 @@ from harness.spec.block import Block, OraclePass, Random, Slot
 from harness.spec.ragged import real_queries
 
 # Options that count positions from slot 0, each with the values that are off. Left padding would move them.
-COUNTED_FROM_THE_START = {"prefix": (), "sparse_block": (0,), "alibi_origin": ("query", "last_key")}
+COUNTED_FROM_THE_START = {
+    "prefix": (),
+    "sparse_block": (0,),
+    "alibi_origin": ("query", "last_key"),
+    "mask_mod": (False,),
+    "score_mod": (False,),
+}
 
 
 class RaggedRows(Block):

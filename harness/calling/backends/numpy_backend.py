@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from harness.calling.errors import WrongReturn
+from harness.calling.errors import BindingError, WrongReturn
 from harness.calling.paths import put
 from harness.calling.unwritten import MAX_ELEMENTS, fill_results_of
 from harness.spec import Array
+from harness.spec.mod import Mod
 
 ForwardPass = Callable[[Any, dict[Any, Any]], dict[str, Any]]  # of a module, on its arguments
 
@@ -113,6 +114,13 @@ class Backend:
             return np.exp(value.astype(np.float64))
         shares = np.exp(value.astype(np.float64) - value.max(axis, keepdims=True))
         return shares / shares.sum(axis, keepdims=True)
+
+    def mod(self, mod: Mod, key: str) -> Any:
+        """A `mask_mod` or a `score_mod`, as a function that the code can call."""
+        return mod
+
+    def block_mask(self, mask_mod: Any, shape: tuple[int, int, int, int], offset: int) -> Any:
+        raise BindingError("call", "a `block_mask` is torch's.", advice="Pass `mask_mod` in its place.")
 
     def generator(self, seed: int) -> Any:
         """What a constructor takes as `rng`. None where the framework is seeded as a whole."""

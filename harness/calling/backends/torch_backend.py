@@ -11,10 +11,12 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 from harness.calling.backends.numpy_backend import Backend, described, scattered
+from harness.calling.backends.torch_mods import block_mask_of, in_torch
 from harness.calling.errors import BindingError, WrongReturn
 from harness.calling.unwritten import MAX_ELEMENTS, fill_results_of
 from harness.sandbox.confinement import PREPARATIONS
 from harness.spec import Array
+from harness.spec.mod import Mod
 
 _CASTS = {"float32": "float", "float64": "double", "float16": "half", "bfloat16": "bfloat16"}
 _DECORATORS = ("disable", "allow_in_graph", "assume_constant_result")  # of torch.compiler
@@ -111,6 +113,12 @@ class TorchBackend(Backend):
     def weights_from(self, form: str, value: Any, axis: int) -> Any:
         value = value.to(torch.promote_types(value.dtype, torch.float32))  # to add no rounding of ours
         return value.exp() if form == "log_weights" else value.softmax(axis)
+
+    def mod(self, mod: Mod, key: str) -> Any:
+        return in_torch(mod, key, self.device)
+
+    def block_mask(self, mask_mod: Any, shape: tuple[int, int, int, int], offset: int) -> Any:
+        return block_mask_of(mask_mod, shape, offset, self.device)
 
     def generator(self, seed: int) -> Any:
         torch.manual_seed(seed)
