@@ -36,10 +36,13 @@ class Reference:
         return capabilities_of(self.spec, self.framework).with_window_alone().with_only(self.variants)
 
 
-def references_in(folder: Path, signature: Signature, spec: CallSpec | None = None) -> dict[str, Reference]:
-    """Each file `on_FLAVOUR.py`, called by `spec` or else by the folder's binding.toml."""
+def references_in(
+    folder: Path, signature: Signature, spec: CallSpec | None = None, prefix: str = ""
+) -> dict[str, Reference]:
+    """Each file `on_FLAVOUR.py` after the prefix, called by `spec` or else by the folder's binding.toml."""
     spec = spec or read_binding(folder / "binding.toml", signature)
-    files = {p.name.partition(".")[0].removeprefix("on_"): p for p in sorted(folder.glob("on_*.py*"))}
+    start = f"{prefix}on_"
+    files = {p.name.partition(".")[0].removeprefix(start): p for p in sorted(folder.glob(f"{start}*.py*"))}
     return {flavour: Reference(flavour, as_one_text(file), spec) for flavour, file in files.items()}
 
 

@@ -146,7 +146,9 @@ class Capabilities:
         options = {name: values for name, values in self.options.items() if name not in off}
         narrowed = [self.signature.variant_values.get(variant, {}) for variant in variants]
         for name in options.keys() & self.open_options:
-            options[name] = tuple(value for each in narrowed for value in each.get(name, ())) or options[name]
+            wanted = (value for each in narrowed for value in each.get(name, ()))
+            possible = (value for value in wanted if not isinstance(value, str) or value in options[name])
+            options[name] = tuple(possible) or options[name]
         outputs = tuple(name for name in self.outputs if name not in off)
         return replace(self, arrays=self.arrays - off, outputs=outputs, options=options)
 

@@ -12,6 +12,7 @@ from harness.spec import Case, Feature, Gradient
 from harness.spec.blocks.cache import CHUNK_STARTS
 
 _TAKES_A_PREFILL = {"chunks": lambda chunks: chunks != "single"}
+_HAS_SCHEDULES = {"chunks": lambda chunks: chunks in ("any", "prefill")}
 
 
 def _in_one_call(case: Case) -> Case:
@@ -24,8 +25,8 @@ def _in_one_call(case: Case) -> Case:
     why="A model is trained on full passes, and generates through its cache.",
     hint="A new token stands after all earlier ones, evicted or not, and reads the cached ones too.",
     binding_hint='If the code is meant for one prefill and then single tokens, set chunks = "prefill" under '
-    "[options].",
-    inputs=InputSpace(regimes=("unit",), least={"S": 4}, options=_TAKES_A_PREFILL),
+    '[options]. If it has no cache, set chunks = "whole".',
+    inputs=InputSpace(regimes=("unit",), least={"S": 4}, options=_HAS_SCHEDULES),
     explained_by=("deterministic",),
     trials=110,
 )
@@ -56,7 +57,9 @@ gradients = replace(
 finite_differences = _of_a_full_pass(shared.finite_differences)
 
 cached_gradients = replace(
-    shared.gradients.drawing(shapes=SMALL_SHAPES, least={"S": 3}),
+    shared.gradients.drawing(
+        shapes=SMALL_SHAPES, least={"S": 3}, options={"chunks": lambda chunks: chunks != "whole"}
+    ),
     id="cached-gradients",
     claim="Gradients flow back through the cache as they do in one full pass.",
     why="It matters only for training in chunks. A cache that serves inference may be detached.",

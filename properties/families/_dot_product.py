@@ -30,13 +30,15 @@ mild_padding_content = masking.padding_content.drawing(garbage=("3",))
 
 
 def dot_product_family(
-    name: str, summary: str, formula: Formula, checks: Sequence[Check], **more: Any
+    name: str, summary: str, formula: Formula, checks: Sequence[Check], prefix: str = "", **more: Any
 ) -> Family:
+    """`prefix` starts the names of the references' files and functions."""
     signature = formula.signature
     builder = CaseBuilder(formula, _regimes(signature), _ORDINARY)
     # The numpy reference, which mutants edit, also reads packed rows and caches, and reorders beams.
-    plain, encoded = (parse_binding(_reference_binding(signature, each), signature) for each in (False, True))
-    references = references_in(IMPLS / "dot_product", signature, plain)
+    bindings = (_reference_binding(signature, each, prefix) for each in (False, True))
+    plain, encoded = (parse_binding(binding, signature) for binding in bindings)
+    references = references_in(IMPLS / "dot_product", signature, plain, prefix)
     references["numpy"] = replace(references["numpy"], spec=encoded)
     released = IMPLS / "released" / name
     return Family(
@@ -53,7 +55,7 @@ def dot_product_family(
     )
 
 
-def _reference_binding(signature: Signature, encoded: bool) -> Binding:
+def _reference_binding(signature: Signature, encoded: bool, prefix: str) -> Binding:
     """It passes every array and option by its name, so a new block's reach the references unasked."""
 
     def spelt(name: str) -> str:
@@ -69,7 +71,7 @@ def _reference_binding(signature: Signature, encoded: bool) -> Binding:
     returned = ("context", WEIGHTS, "output", LSE)
     results = [spelt(name) if name in signature.outputs else "_" for name in returned]
     call = [masks.get(name, f"{name}={spelt(name)}") for name in arrays] + [f"{n}={n}" for n in names]
-    binding = Binding("attend", call, returns=[*results, "cache"], backward="backward", train=train)
+    binding = Binding(f"{prefix}attend", call, returns=[*results, "cache"], backward=f"{prefix}backward", train=train)
     if encoded and BEAMS in signature.options:
         binding.reorder = Step("reorder", ["cache", BEAM_IDX], ["cache"])
     return binding

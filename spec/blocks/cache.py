@@ -20,7 +20,7 @@ class Cache(Block):
 
     slot = Slot.TRANSFORM
     options: Mapping[str, tuple[Scalar, ...]] = {
-        "chunks": ("any", "prefill", "single"),
+        "chunks": ("any", "prefill", "single", "whole"),  # the last is for code that has no cache
         "max_positions": (256,),
     }
     large_options = {"max_positions": ("S + 40",)}
@@ -41,7 +41,7 @@ class Cache(Block):
     def finish(self, case: Case, capabilities: Capabilities, random: Random) -> Case:
         length, chunks = case.sizes["S"], case.option("chunks")
         starts = np.full(length, chunks == "single")
-        cuts = random.randint(1, min(length, MOST_CALLS)) if length > 1 else 0
+        cuts = random.randint(1, min(length, MOST_CALLS)) if length > 1 and chunks != "whole" else 0
         if chunks == "prefill" or random.random_sample() < 0.4:
             starts[length - cuts :] = True
         else:
@@ -55,4 +55,5 @@ class Cache(Block):
     def admits(self, case: Case, capabilities: Capabilities) -> bool:
         later = case.arrays[CHUNK_STARTS][1:]
         allowed = {"any": True, "prefill": (later[1:] >= later[:-1]).all(), "single": later.all()}
+        allowed["whole"] = not later.any()
         return bool(allowed[case.option("chunks")] and case.sizes["S"] <= case.option("max_positions"))

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from harness.spec.ball import Ball, einsum
 from harness.spec.block import Block, OraclePass, Slot
 
@@ -36,6 +38,13 @@ def per_head(subscripts: str, by_head: Ball, shared: Ball) -> Ball:
 def per_group(pairs: Ball, by_query: Ball, groups: int) -> Ball:
     """[B, H, T, S] and [B, H, T, D] to [B, Hkv, S, D], summed over the queries and over each group."""
     return einsum("bkgts,bkgtd->bkgsd", _grouped(pairs, groups), _grouped(by_query, groups)).sum(2)
+
+
+def side_by_side(left: Ball, right: Ball) -> Ball:
+    """Their channels in one array. The other axes broadcast."""
+    cut = left.value.shape[-1]
+    channel = np.arange(cut + right.value.shape[-1])
+    return left[..., np.minimum(channel, cut - 1)].where(channel < cut, right[..., np.maximum(channel - cut, 0)])
 
 
 def _grouped(ball: Ball, groups: int) -> Ball:

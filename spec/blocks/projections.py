@@ -38,12 +38,12 @@ class _Projections(Block):
     def run(self, p: OraclePass) -> Iterator[None]:
         sources = self.sources(p.case)
         for layer, name in sources.items():
-            heads = _split(_linear(p, p.values[name], layer), p.case.sizes["D"])
+            heads = split_heads(linear(p, p.values[name], layer), p.case.sizes["D"])
             p.values[layer] = heads + p.values[layer] if layer in p.values else heads
             p.values[_STEPS[layer]] = heads
         yield
         for layer, name in sources.items():
-            p.add_gradient(name, _linear_backward(p, p.values[name], layer, _merge(p.gradients[layer])))
+            p.add_gradient(name, linear_backward(p, p.values[name], layer, merge_heads(p.gradients[layer])))
 
 
 class CrossProjections(_Projections):
@@ -94,19 +94,20 @@ class OutputProjection(Block):
         self.outputs = {"output": ("B", queries, "E")}
 
     def run(self, p: OraclePass) -> Iterator[None]:
-        merged = _merge(p.values["context"])
-        p.values["output"] = _linear(p, merged, "o")
+        merged = merge_heads(p.values["context"])
+        p.values["output"] = linear(p, merged, "o")
         yield
-        d_merged = _linear_backward(p, merged, "o", p.gradient("output"))
-        p.gradients["context"] = _split(d_merged, p.case.sizes["D"]) + p.gradient("context")
+        d_merged = linear_backward(p, merged, "o", p.gradient("output"))
+        width = p.values["context"].value.shape[-1]
+        p.gradients["context"] = split_heads(d_merged, width) + p.gradient("context")
 
 
-def _linear(p: OraclePass, x: Ball, layer: str) -> Ball:
-    product = einsum("bti,oi->bto", x, p.value(f"W{layer}"), joined_terms=1)
+def linear(p: OraclePass, x: Ball, layer: str, joined_terms: int = 1) -> Ball:
+    product = einsum("bti,oi->bto", x, p.value(f"W{layer}"), joined_terms)
     return product + p.value(f"b_{layer}").leading(x.value.shape[-1])
 
 
-def _linear_backward(p: OraclePass, x: Ball, layer: str, upstream: Ball) -> Ball:
+def linear_backward(p: OraclePass, x: Ball, layer: str, upstream: Ball) -> Ball:
     """Sets the gradients of the layer's parameters, and gives that of `x`."""
     p.gradients[f"W{layer}"] = einsum("bto,bti->oi", upstream, x)
     p.gradients[f"b_{layer}"] = upstream.sum((0, 1))
@@ -114,11 +115,11 @@ def _linear_backward(p: OraclePass, x: Ball, layer: str, upstream: Ball) -> Ball
     return einsum("bto,oi->bti", upstream, p.value(f"W{layer}"), joined_terms=2 * p.case.sizes["HD"])
 
 
-def _split(joined: Ball, width: int) -> Ball:
+def split_heads(joined: Ball, width: int) -> Ball:
     """[B, T, H * D] to [B, H, T, D]."""
     return joined.moved(lambda array: array.reshape(*array.shape[:2], -1, width).swapaxes(1, 2))
 
 
-def _merge(split: Ball) -> Ball:
+def merge_heads(split: Ball) -> Ball:
     """[B, H, T, D] to [B, T, H * D]."""
     return split.moved(lambda array: array.swapaxes(1, 2).reshape(len(array), array.shape[2], -1))

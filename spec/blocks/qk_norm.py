@@ -81,8 +81,7 @@ class QkNorm(Block):
     def fit(self, sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes:
         if "qk_norm" not in options and (gains := sorted(capabilities.arrays.intersection(self.drawn))):
             raise UsageError(f'`{gains[0]}` is the gain of a norm. Add qk_norm = "head" under [options].')
-        if not isinstance(eps := options.get("norm_eps", 1.0), str) and not (eps and float(eps) > 0):
-            raise UsageError(f"norm_eps is {eps!r}. In the binding, make it a number above 0.")
+        require_positive_eps(options)
         return sizes
 
     def finish(self, case: Case, capabilities: Capabilities, random: Random) -> Case:
@@ -99,6 +98,12 @@ class QkNorm(Block):
 def _may_be_small(case: Case) -> bool:
     """eps matters only for a small q or k. Small inputs give those, unless a layer adds its bias."""
     return bool(case.arrays.keys() & {"b_q", "b_k"}) and case.dtype == "float32" and not case.upstream
+
+
+def require_positive_eps(options: Options) -> None:
+    eps = options.get("norm_eps", 1.0)
+    if not isinstance(eps, str) and not (isinstance(eps, int | float) and eps > 0):
+        raise UsageError(f"norm_eps is {eps!r}. In the binding, make it a number above 0.")
 
 
 def _gain(p: OraclePass, name: str) -> Ball | None:

@@ -35,7 +35,7 @@ _TABLES: dict[str, tuple[Scalar, ...]] = {
     "longrope": (_table("longrope", 4.0, 4, short_factor=[1.0, 1.2, 1.5], long_factor=[1.1, 2.5, 4.0]),),
 }
 # With these a rotation is on, and has several pairs.
-TURNING: dict[str, tuple[Scalar, ...]] = {"rope": LAYOUTS, "rotary_dim": ("D", "max(2, D - 2)")}
+TURNING: dict[str, tuple[Scalar, ...]] = {"rope": LAYOUTS, "rotary_dim": ("D", "max(2, D - 2)", "Dr")}
 
 
 def probe_for(stage: str, wanted: Callable[[RopeTable], bool], length: int = 8) -> Probe:

@@ -45,7 +45,7 @@ class RotaryHeads(Block):
 def rotate(p: OraclePass, layout: str, positions: Array, names: Mapping[str, str]) -> Iterator[None]:
     """Turns each array of `names` into the one that it maps to. The backward pass turns the other way."""
     case, table = p.case, table_of(p.case.options)
-    width, turned = case.sizes["D"], int(rotated_width(case.sizes, case.options))
+    width, turned = p.values[next(iter(names))].value.shape[-1], int(rotated_width(case.sizes, case.options))
     pair = np.arange(turned // 2)
     first, second = (pair, pair + turned // 2) if layout == "half" else (2 * pair, 2 * pair + 1)
     # Channels past the rotated width are their own partners, with frequency 0.
@@ -110,9 +110,10 @@ def rotated_width(sizes: Mapping[str, int], options: Options) -> Any:
     return evaluate(options["rotary_dim"], sizes) if share == 1 else int(sizes["D"] * share)
 
 
-def can_turn(sizes: Mapping[str, int], options: Options) -> bool:
-    turned = rotated_width(sizes, options)
-    fits = isinstance(turned, int | float) and 0 < turned <= sizes["D"] and turned % 2 == sizes["D"] % 2 == 0
+def can_turn(sizes: Mapping[str, int], options: Options, axis: str = "D") -> bool:
+    """`axis` has the channels that may turn."""
+    turned, width = rotated_width(sizes, options), sizes[axis]
+    fits = isinstance(turned, int | float) and 0 < turned <= width and turned % 2 == width % 2 == 0
     return fits and table_of(options).allows(turned)
 
 
@@ -123,12 +124,12 @@ def suited(options: Options, capabilities: Capabilities) -> Options:
     return {**options, "rotary_dim": next(possible, values[0])}
 
 
-def widened(sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes:
+def widened(sizes: Sizes, options: Options, capabilities: Capabilities, axis: str = "D") -> Sizes:
     """`sizes` with the next head width whose rotated part is a whole number of pairs."""
     options, table = suited(options, capabilities), table_of(options)
-    for width in chain([sizes["D"]], range(2 * table.pairs or sizes["D"] + 1, _WIDEST + 1)):
-        wider = capabilities.resolve(sizes | dict.fromkeys(capabilities.tied_to("D"), width))
-        if can_turn(wider, options):
+    for width in chain([sizes[axis]], range(2 * table.pairs or sizes[axis] + 1, _WIDEST + 1)):
+        wider = capabilities.resolve(sizes | dict.fromkeys(capabilities.tied_to(axis), width))
+        if can_turn(wider, options, axis):
             return wider
     if table.pairs or table.kind == "dynamic" or table.share_turned != 1:
         count = 2 * table.pairs or f"an even number of{' at least 4' * (table.kind == 'dynamic')}"
@@ -137,8 +138,8 @@ def widened(sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes
             "gives that. Correct the table, `rotary_dim` or the sizes."
         )
     raise UsageError(
-        f"No head width D suits rotary_dim = {options['rotary_dim']!r}: both must be even, and rotary_dim "
-        "from 2 to D. Correct it, or D, in the binding."
+        f"No head width {axis} suits rotary_dim = {options['rotary_dim']!r}: both must be even, and "
+        f"rotary_dim from 2 to {axis}. Correct it, or {axis}, in the binding."
     )
 
 

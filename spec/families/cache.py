@@ -17,7 +17,7 @@ class StoredRows(Cache):
     """Gives back all that it was given, or the latest of it. Zeros stand for positions that are left out."""
 
     options = {
-        "chunks": Cache.options["chunks"],
+        "chunks": tuple(chunks for chunks in Cache.options["chunks"] if chunks != "whole"),
         "max_positions": (64, 8, 5),
         "window": (None, 2, 3, 1, 5),
         "evicts": ("first", "afterwards"),
