@@ -10,14 +10,33 @@ from transformers.masking_utils import create_causal_mask, create_sliding_window
 def tiny_config(model, base=None, rope_scaling=None, **settings):
     """`model` is a `model_type`, such as "llama". The settings are its config's own."""
     if base:
-        settings["rope_parameters"] = {"rope_theta": base, **(rope_scaling or {})}
+        table = settings["rope_parameters"] = {"rope_theta": base, **(rope_scaling or {})}
+        if "max_position_embeddings" in table:  # the config holds it, and not its table
+            settings["max_position_embeddings"] = table.pop("max_position_embeddings")
     return AutoConfig.for_model(model, num_hidden_layers=1, attn_implementation="eager", **settings)
+
+
+def code_of(config):
+    return import_module(type(config).__module__.replace("configuration_", "modeling_"))
 
 
 def class_of(config, suffix):
     """The model's own class, such as LlamaAttention for the suffix "Attention"."""
-    code = import_module(type(config).__module__.replace("configuration_", "modeling_"))
-    return getattr(code, type(config).__name__.removesuffix("Config") + suffix)
+    code, name = code_of(config), type(config).__name__.removesuffix("Config")
+    return getattr(code, name + suffix, None) or getattr(code, name.removesuffix("Text") + suffix)
+
+
+class Rotary(nn.Module):
+    """A model's rotary tables, applied to queries and keys."""
+
+    def __init__(self, model, **settings):
+        super().__init__()
+        config = tiny_config(model, **settings)
+        self.tables = class_of(config, "RotaryEmbedding")(config)
+        self.turn = code_of(config).apply_rotary_pos_emb
+
+    def forward(self, query, keys, position_ids):
+        return self.turn(query, keys, *self.tables(query, position_ids))
 
 
 class CachedAttention(nn.Module):
