@@ -49,7 +49,12 @@ _STAGES = (
         reads=("state",),
         disturbed_by=("masking", "outputs"),
     ),
-    FaultStage("gradients", "the gradients are wrong", ("gradients", "finite-differences"), reads=_FORWARD),
+    FaultStage(
+        "gradients",
+        "the gradients are wrong",
+        ("gradients", "finite-differences", "gumbel-gradients"),
+        reads=_FORWARD,
+    ),
     FaultStage(
         "precision",
         "large scores or another dtype give wrong results",

@@ -12,7 +12,7 @@ from harness.calling.call_spec import CallSpec, capabilities_of
 from harness.calling.parsing import read_binding
 from harness.spec import Capabilities, Signature
 
-_SIBLING_IMPORT = re.compile(r"^from \.(\w+) import (?:\([^)]*\)|.*)\n", re.MULTILINE)
+_SIBLING_IMPORT = re.compile(r"^from \.(?:\.(\w+)\.)?(\w+) import (?:\([^)]*\)|.*)\n", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,17 @@ def references_in(
 
 
 def as_one_text(file: Path) -> str:
-    """Each file that it imports from its own folder stands in place of the first such import."""
-    included: set[str] = set()
+    """Each file that it imports from its own or a sibling folder stands in place of the first import."""
+    included: set[Path] = set()
 
-    def text_of(name: str) -> str:
-        if name in included:
+    def text_of(path: Path) -> str:
+        if path in included:
             return ""
-        included.add(name)
-        text = file.with_name(name).read_text("utf-8")
-        return _SIBLING_IMPORT.sub(lambda found: text_of(f"{found[1]}.py"), text)
+        included.add(path)
 
-    return text_of(file.name)
+        def imported(found: re.Match[str]) -> str:
+            return text_of((path.parents[1] / found[1] if found[1] else path.parent) / f"{found[2]}.py")
+
+        return _SIBLING_IMPORT.sub(imported, path.read_text("utf-8"))
+
+    return text_of(file)

@@ -189,6 +189,9 @@ class EntryParser:
         missing = list(self.signature.factors(ours))
         flat: list[str | None] = []
         written = [factor for axis in theirs for factor in axis]
+        if written.count(SOURCE) == 2 and QUERIES in missing:  # a square matrix: its rows are the queries
+            written[written.index(SOURCE)] = QUERIES
+            self.tie(QUERIES, SOURCE)
         for factor in written:
             flat.append(missing.pop(missing.index(factor)) if factor in missing else None)
         wrong = BindingError(key, f"{text!r} does not have the axes [{', '.join(ours)}], in any order.")
@@ -203,10 +206,9 @@ class EntryParser:
             else:
                 raise wrong
         for axis in missing:
-            if (
-                self.signature.roles.get(axis) in ("source", "width", None)
-                or self.fixed.setdefault(axis, 1) != 1
-            ):
+            if self.signature.roles.get(axis) in ("source", "width", None) and self.fixed.get(axis) != 1:
+                raise wrong
+            if self.fixed.setdefault(axis, 1) != 1 and self.fixed.get(self._root(axis)) != 1:
                 raise wrong
         names = iter(flat)
         return [tuple(name for _ in axis if (name := next(names))) for axis in theirs]

@@ -95,8 +95,8 @@ def _one_change_at_a_time(ctx: CheckContext, case: Case) -> list[tuple[str, Case
         step = replace(step.with_arrays(halved), seed=case.seed // 2 + 1)
         steps.append(("new parameters", step))
     for name in (name for name in signature.inputs if name in ctx.capabilities.arrays):
-        step = step.with_arrays({name: -step.arrays[name]})
-        steps.append((f"new {name}", step))
+        if ctx.formula.admits(negated := step.with_arrays({name: -step.arrays[name]}), ctx.capabilities):
+            steps.append((f"new {name}", step := negated))
     if MASK in step.arrays:
         steps.append(("a new mask", step := step.with_arrays({MASK: step.arrays[MASK] | True})))
     for axis in (SOURCE, BATCH):

@@ -10,7 +10,7 @@ from harness.properties.check import Check
 from harness.properties.family import Family
 from harness.properties.inputs.cases import CaseBuilder
 from harness.properties.inputs.choosing import SeededChooser, choose_recipe
-from harness.properties.inputs.recipe import SMALL
+from harness.properties.inputs.recipe import SMALL, SMALL_SHAPES, InputSpace, Shape
 from harness.properties.inputs.regimes import Regime, common
 from harness.properties.reference import references_in
 from harness.properties.stage import Stage, stages_of
@@ -18,6 +18,7 @@ from harness.spec import SOURCE, Capabilities, Case
 from harness.spec.formula import Formula
 
 PLAIN_CASES = 12
+SHORT: tuple[Shape, ...] = (*SMALL_SHAPES, "wide", "different", "batch")  # no long sequence
 
 
 def small_family(
@@ -27,18 +28,24 @@ def small_family(
     checks: Sequence[Check],
     regimes: Mapping[str, Regime] | None = None,
     ordinary: tuple[str, ...] = ("unit", "mixed", "unit", "tiny", "ties"),
+    matched_on: InputSpace = SMALL,
     **more: Any,
 ) -> Family:
+    """Where no block has probes, pitfalls are matched on cases of `matched_on`."""
     builder = CaseBuilder(formula, {**common(formula.signature), **(regimes or {})}, ordinary)
-    has_probes = any(block.probes for block in formula.blocks)
-    stages = stages_of(builder) if has_probes else (Stage("plain", partial(_plain_cases, builder)),)
+    has_probes = any(probe.stage == "plain" for block in formula.blocks for probe in block.probes)
+    stages = (
+        stages_of(builder) if has_probes else (Stage("plain", partial(_plain_cases, builder, matched_on)),)
+    )
     references = references_in(IMPLS / name, formula.signature)
     return Family(name, summary, builder, tuple(checks), references, stages=stages, **more)
 
 
-def _plain_cases(builder: CaseBuilder, capabilities: Capabilities) -> list[Case]:
+def _plain_cases(builder: CaseBuilder, space: InputSpace, capabilities: Capabilities) -> list[Case]:
     """A mutant that changes these in another way than the code does is not named, whatever else it fits."""
-    draw, space = SeededChooser("plain"), replace(SMALL, least={SOURCE: 4})
+    if not all(space.options_for(capabilities).values()):
+        return []
+    draw, space = SeededChooser("plain"), replace(space, least={SOURCE: 4})
     recipes = (choose_recipe(draw, builder, capabilities, space, stratum) for stratum in range(PLAIN_CASES))
     return [builder.build(capabilities, space, recipe) for recipe in recipes]
 

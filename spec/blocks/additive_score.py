@@ -7,6 +7,9 @@ import numpy as np
 from harness.spec.ball import Ball, einsum
 from harness.spec.block import Block, OraclePass, Slot
 
+# An earlier block may leave a further term of the sum under this name, [B, T, S, A], and gets its gradient.
+PAIR_TERM = "pair term"
+
 
 class AdditiveScore(Block):
     """scores = scale * v . tanh(W q + b_query + U k + b). A given `proj` stands for U k + b."""
@@ -31,7 +34,9 @@ class AdditiveScore(Block):
         # W and U may be one joined matrix, so each product may be summed together with the other.
         asked = einsum("btq,aq->bta", query, W, joined_terms=sizes["Dk"]) + b_query
         proj = p.values.get("proj") or einsum("bsk,ak->bsa", keys, U, joined_terms=sizes["Dq"]) + b
-        hidden, slope = _activate(asked[:, :, None] + proj[:, None], p.case.option("activation"))
+        inner = asked[:, :, None] + proj[:, None]
+        inner = inner + p.values[PAIR_TERM] if PAIR_TERM in p.values else inner
+        hidden, slope = _activate(inner, p.case.option("activation"))
         p.values |= {"proj": proj, "scores": _scaled(einsum("btsa,a->bts", hidden, v), scale)}
         yield
         d_scores = _scaled(p.gradients["scores"], scale)
@@ -42,6 +47,7 @@ class AdditiveScore(Block):
         p.add_gradient("query", einsum("bta,aq->btq", d_asked, W))
         p.add_gradient("keys", einsum("bsa,ak->bsk", d_projected, U))
         p.gradients |= {
+            PAIR_TERM: d_sum,
             "proj": d_proj,
             "W": einsum("bta,btq->aq", d_asked, query, joined_terms=pairs),
             "U": einsum("bsa,bsk->ak", d_projected, keys, joined_terms=pairs),

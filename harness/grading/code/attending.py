@@ -14,6 +14,7 @@ from harness.calling.call_spec import CallSpec
 from harness.calling.subject import Subject, Verbatim
 from harness.engine.runner import Runner
 from harness.spec import MASK, PAIR_MASK, SOURCE, WEIGHTS, Array, Case, Feature, Key, Results, rounded
+from harness.spec.block import Random
 from harness.spec.formula import Formula
 from harness.spec.precision import SINGLE
 
@@ -52,12 +53,15 @@ def _all_masked(spec: CallSpec, case: Case, masks: Collection[str]) -> Case:
 def _responds_on(runner: Runner, spec: CallSpec, case: Case) -> bool:
     """Whether a result is not all one number, is no input, and changes with the inputs, if there are any."""
     drawn = _redrawn(spec, case)
+    if not runner.formula.admits(case.with_arrays(drawn), runner.capabilities):  # such as negative weights
+        finished = runner.formula.finish(case.with_arrays(drawn), runner.capabilities, Random(0))
+        drawn = {name: rounded(finished.arrays[name], case.dtype) for name in drawn}
     first, other = (_outputs(runner.subject, spec, each) for each in (case, case.with_arrays(drawn)))
     for block in runner.formula.blocks:
         if (verdict := block.shows_work(case, first)) is not None:
             return verdict
     return any(
-        len(np.unique(array[~np.isnan(array.astype(float))])) > 1
+        len(np.unique(array[~np.isnan(array.astype(float))])) > min(array.ndim, 1)
         and not any(np.array_equal(array, case.arrays[name]) for name in drawn)
         and not (drawn and np.array_equal(array, other.get(key, array), equal_nan=True))
         for key, array in first.items()
@@ -69,6 +73,8 @@ def _attends_on(runner: Runner, spec: CallSpec, case: Case) -> bool:
     first, again = (_outputs(subject, spec, case) for _ in range(2))
     if not first:
         return False
+    if any(block.shows_work(case, first) for block in runner.formula.blocks):
+        return True
     noisy = any(not np.array_equal(array, again.get(key, 0), equal_nan=True) for key, array in first.items())
     grid = _changed_cases(runner.formula, spec, case)
     runs = [[_outputs(subject, spec, each) for each in grid] for _ in range(REPEATS if noisy else 1)]
