@@ -31,7 +31,7 @@ _DTYPE = click.Choice(["float32", "float64", "float16", "bfloat16"])
 )
 @options.timeout
 @click.option("--seed", type=int, metavar="N", help="Repeat the run that printed this seed.")
-@click.option("--device", default="cpu", show_default=True, help="Where torch runs.")
+@click.option("--device", default="cpu", show_default=True, help="Where the code runs.")
 @click.option(
     "--dtype", "dtypes", multiple=True, type=_DTYPE, help="Use only these. Most checks run in the first."
 )

@@ -26,7 +26,9 @@ from harness.spec.large_case import LargeCase
 
 IMPORT_TIME = 3  # times the limit of one call
 TOTAL_TIME = 30
-_OUT_OF_MEMORY = re.compile(r"can't allocate memory|not enough memory|bad_alloc|Cannot allocate memory")
+_OUT_OF_MEMORY = re.compile(
+    r"can't allocate memory|not enough memory|bad_alloc|Cannot allocate memory|RESOURCE_EXHAUSTED"
+)
 _DEVICE_IS_FULL = re.compile(r"\b(CUDA|HIP|MPS|XPU)\b.*out of memory")
 _DEVICE_FAULT = re.compile(
     r"\b(CUDA|HIP) (driver |kernel )?error|Triton Error \[(CUDA|HIP)\]|cudaError[A-Z]|CUDA_ERROR_"

@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -62,13 +63,22 @@ def nnx_variables(module: Any) -> dict[str, Any]:
 
 def nnx_rngs(target: Any, positional: list[Any], keywords: dict[str, Any], seed: int) -> dict[str, Any]:
     """The argument `rngs`, if the constructor takes one and has not been given it."""
-    try:
-        signature = inspect.signature(target)
-        given = signature.bind_partial(*positional, **keywords).arguments
-    except (TypeError, ValueError):  # the call itself will say what is wrong
+    if "flax.nnx" not in sys.modules or "rngs" in keywords:
         return {}
-    is_wanted = "flax.nnx" in sys.modules and "rngs" in signature.parameters and "rngs" not in given
-    return {"rngs": sys.modules["flax.nnx"].Rngs(seed)} if is_wanted else {}
+    # nnx's metaclass hides a class's signature.
+    constructors = (
+        [partial(vars(base)["__init__"], None) for base in target.__mro__[:-1] if "__init__" in vars(base)]
+        if isinstance(target, type)
+        else [target]
+    )
+    with suppress(TypeError, ValueError):  # the call itself will say what is wrong
+        for signature in map(inspect.signature, constructors):
+            if "rngs" in signature.parameters:
+                is_given = "rngs" in signature.bind_partial(*positional).arguments
+                return {} if is_given else {"rngs": sys.modules["flax.nnx"].Rngs(seed)}
+            if all(each.kind != each.VAR_KEYWORD for each in signature.parameters.values()):
+                break  # it hands no keywords on to its base
+    return {}
 
 
 def nnx_copy(module: Any) -> Any:
