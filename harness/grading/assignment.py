@@ -24,7 +24,7 @@ from harness.sandbox.limits import Limits
 
 DEDUCTIONS = {"required": 0.25, "scored": 0.15, "stretch": 0.15, "validation": 0.05}
 
-COMPILER_SECONDS, COMPILER_MB = 15, 1500
+COMPILER_SECONDS, COMPILER_MB = 15, 2000
 
 
 class Assignment(AssignmentKeys, frozen=True, dict=True):

@@ -6,7 +6,7 @@ import jax
 
 from harness.sandbox.confinement import PREPARATIONS
 
-MOST_PROGRAMS = 1000  # JAX keeps every one, at nearly 1 MB
+MOST_PROGRAMS = 800  # JAX keeps every one, at over 1 MB
 _COMPILED = "/jax/core/compile/backend_compile_duration"
 _QUICK_FLAGS = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
 _programs = 0
