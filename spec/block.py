@@ -1,8 +1,9 @@
 """One feature of attention, such as a mask or a score function, with all that the harness knows of it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
+from typing import Any
 
 import numpy as np
 
@@ -38,6 +39,15 @@ class Probe:
         return all(mask is not None and (mask.dtype != bool or not mask.all()) for mask in masks) and all(
             name in case.options and usable(case.options[name]) for name, usable in options.items()
         )
+
+
+@dataclass(frozen=True)
+class Omission:
+    """Options that a binding may have left out, though its code has the variant."""
+
+    options: Callable[[Any], Options]  # for each of the values
+    values: Sequence[Any]  # the likeliest first
+    is_real: bool = False  # so that the value may lie between these
 
 
 class OraclePass:
@@ -121,6 +131,10 @@ class Block:
     def visible(self, signature: Signature, case: Case) -> Array | None:
         """Where it lets a query read, in a shape that broadcasts to the scores. None hides nothing."""
         return None
+
+    def omissions(self, case: Case) -> Iterable[Omission]:
+        """What to try when code fails on this case, and its binding does not turn the block on."""
+        return ()
 
     def shows_work(self, case: Case, results: Results) -> bool | None:
         """Whether wrong results still earn credit, where a constant or an echo can be right. Else None."""

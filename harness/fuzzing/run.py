@@ -25,6 +25,7 @@ from harness.fuzzing.counterexample import Origin, save_counterexamples
 from harness.fuzzing.not_tested import never_drawn
 from harness.fuzzing.session import open_session, timer_for
 from harness.fuzzing.target import Target
+from harness.fuzzing.undeclared import undeclared_variants
 from harness.fuzzing.user_reference import load_reference
 from harness.mutants.catalogue import load_catalogue
 from harness.properties.check import Check
@@ -94,8 +95,9 @@ def fuzz_target(
         small = [outcome for outcome in outcomes if not outcome.check.inputs.large]
         if own:
             own.stop_searching()
-        elif target.spec:  # a mistake in a binding would mislead its reference too
-            remarks |= both_causes(session, runner, spec, small)
+        else:  # a mistake in a binding would mislead its reference too
+            slips = both_causes(session, runner, spec, small) if target.spec else {}
+            remarks |= slips or undeclared_variants(family, runner, small)
         with ReferencePool(load_catalogue(family), session.server) as references:
             name_more = partial(own.pitfalls, references) if own else None
             findings = findings_of(

@@ -1,14 +1,14 @@
 """ALiBi: each head's scores fall with the distance, at a slope of its own."""
 
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from math import prod
 
 import numpy as np
 
 from harness.spec import BATCH, SOURCE, Array, Capabilities, Case, Feature, Scalar
 from harness.spec.ball import Ball
-from harness.spec.block import Block, Options, OraclePass, Probe, Random, Sizes, Slot
+from harness.spec.block import Block, Omission, Options, OraclePass, Probe, Random, Sizes, Slot
 from harness.spec.blocks.alignment import distances
 
 SLOPES = "alibi_slopes"
@@ -34,6 +34,9 @@ class Alibi(Block):
 
     def switches(self) -> Mapping[str, Callable[[Scalar], bool]]:
         return {"alibi": bool, SLOPES: bool}
+
+    def omissions(self, case: Case) -> Iterable[Omission]:
+        yield Omission(lambda origin: {"alibi": True, "alibi_origin": origin}, self.options["alibi_origin"])
 
     def run(self, p: OraclePass) -> Iterator[None]:
         if (slopes := slopes_of(p.case)) is not None:

@@ -7,7 +7,7 @@ from operator import not_
 import numpy as np
 
 from harness.spec import MASK, QUERIES, SOURCE, Array, Capabilities, Case, Feature, Signature
-from harness.spec.block import Probe, Random
+from harness.spec.block import Omission, Probe, Random
 from harness.spec.blocks.alignment import query_positions
 from harness.spec.blocks.position_mask import PositionMask, at_least, can_be_spared, left_padding
 
@@ -30,6 +30,9 @@ class Chunk(PositionMask):
 
     def edges(self, case: Case) -> Iterable[int]:
         return (size - 1, size, 2 * size - 1, 2 * size) if (size := self.setting(case, "chunk")) else ()
+
+    def omissions(self, case: Case) -> Iterable[Omission]:
+        yield Omission(lambda size: {"chunk": size}, range(2, case.sizes[SOURCE]))
 
     def visible(self, signature: Signature, case: Case) -> Array | None:
         if not (size := self.setting(case, "chunk")):

@@ -6,7 +6,7 @@ import numpy as np
 
 from harness.base.errors import UsageError
 from harness.spec import MASK, QUERIES, SOURCE, Array, Capabilities, Case, Signature
-from harness.spec.block import Probe, Random
+from harness.spec.block import Omission, Probe, Random
 from harness.spec.blocks.alignment import distances
 from harness.spec.blocks.cache import CHUNK_STARTS
 from harness.spec.blocks.position_mask import PositionMask, at_least, can_be_spared, left_padding
@@ -29,6 +29,9 @@ class Prefix(PositionMask):
 
     def edges(self, case: Case) -> Iterable[int]:
         return (length - 2, length - 1, length) if (length := self.setting(case, "prefix")) else ()
+
+    def omissions(self, case: Case) -> Iterable[Omission]:
+        yield Omission(lambda length: {"prefix": length}, range(2, case.sizes[SOURCE] + 1))
 
     def visible(self, signature: Signature, case: Case) -> Array | None:
         if (length := self.setting(case, "prefix")) is None:

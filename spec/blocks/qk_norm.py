@@ -1,12 +1,12 @@
 """The RMS norm of q and k, after the projections and before RoPE."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from math import prod
 
 from harness.base.errors import UsageError
 from harness.spec import Capabilities, Case, rounded
 from harness.spec.ball import Ball
-from harness.spec.block import Block, Options, OraclePass, Probe, Random, Sizes, Slot
+from harness.spec.block import Block, Omission, Options, OraclePass, Probe, Random, Sizes, Slot
 
 _GAINS = {"q": ("q_gain", "q_head_gains"), "k": ("k_gain", "k_head_gains")}
 _LAYERS = ("Wq", "b_q", "Wk", "b_k")
@@ -64,6 +64,12 @@ class QkNorm(Block):
         Probe("qk_norm", options=_IS_ON),
         Probe("qk_norm", options={**_IS_ON, "rope": lambda layout: layout != "none"}),
     )
+
+    def omissions(self, case: Case) -> Iterable[Omission]:
+        forms = [
+            {"qk_norm": form, "norm_eps": eps} for form in self.options["qk_norm"][1:] for eps in (1e-6, 1e-5)
+        ]
+        yield Omission(dict, forms)
 
     def run(self, p: OraclePass) -> Iterator[None]:
         if (form := p.case.option("qk_norm", "none")) == "none":

@@ -1,13 +1,13 @@
 """The cases that show RoPE's scalings for a longer context. `rope_table.py` has their formulas."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from harness.base.errors import UsageError
 from harness.spec import QUERIES, SOURCE, Array, Capabilities, Case, Scalar
-from harness.spec.block import Block, Options, Probe, Random, Sizes, Slot
+from harness.spec.block import Block, Omission, Options, Probe, Random, Sizes, Slot
 from harness.spec.blocks.cache import CHUNK_STARTS
 from harness.spec.blocks.rope_table import PLAIN, ROPE_SCALING, RopeTable, parsed, table_of
 from harness.spec.blocks.rotary import LAYOUTS, MROPE_POSITIONS, call_lengths, longest, suited
@@ -33,6 +33,14 @@ _TABLES: dict[str, tuple[Scalar, ...]] = {
     ),
     "llama3": (_table("llama3", 8.0, 64, low_freq_factor=0.5, high_freq_factor=8.0),),
     "longrope": (_table("longrope", 4.0, 4, short_factor=[1.0, 1.2, 1.5], long_factor=[1.1, 2.5, 4.0]),),
+}
+# What is tried on code whose binding declares no scaling.
+_FACTORS = (4.0, 8.0, 2.0, 32.0, 16.0, 40.0)
+_TRAINED = (8192, 4096, 2048, 32768, 1024, 512, 256, 128, 64, 32, 16)
+_USUAL_KEYS: dict[str, dict[str, float]] = {
+    "yarn": {},
+    "llama3": {"low_freq_factor": 1.0, "high_freq_factor": 4.0},
+    "dynamic": {},
 }
 # With these a rotation is on, and has several pairs.
 TURNING: dict[str, tuple[Scalar, ...]] = {"rope": LAYOUTS, "rotary_dim": ("D", "max(2, D - 2)", "Dr")}
@@ -60,6 +68,16 @@ class RopeScaling(Block):
     }
     # `fit` takes the second length just past the trained one.
     probes = tuple(probe_for(f"{kind} RoPE", _is(kind), length) for kind in _TABLES for length in (8, 17))
+
+    def omissions(self, case: Case) -> Iterable[Omission]:
+        if case.option("rope", case.option("layout", "none")) == "none":
+            return
+        linear = {"rope_type": "linear"}
+        yield Omission(lambda factor: {ROPE_SCALING: linear | {"factor": factor}}, _FACTORS, is_real=True)
+        for kind, more in _USUAL_KEYS.items():
+            lengths = (n for n in _TRAINED if kind != "dynamic" or n < call_lengths(case).max())
+            tables = [_table(kind, factor, trained, **more) for trained in lengths for factor in _FACTORS]
+            yield Omission(lambda table: {ROPE_SCALING: table}, tables)
 
     def fit(self, sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes:
         """Code that takes no positions gets to the trained length only by a sequence that long."""

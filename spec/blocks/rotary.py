@@ -1,6 +1,7 @@
 """Rotary position embedding: at position p, pair i of R / 2 turns by the angle p * base^(-2i / R)."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -10,7 +11,7 @@ from harness.base.errors import UsageError
 from harness.base.expressions import evaluate
 from harness.spec import Array, Capabilities, Case, Precision, Scalar, rounded
 from harness.spec.ball import Ball
-from harness.spec.block import Block, Options, OraclePass, Sizes, Slot
+from harness.spec.block import Block, Omission, Options, OraclePass, Sizes, Slot
 from harness.spec.blocks.rope_table import table_of
 from harness.spec.precision import SINGLE
 
@@ -23,6 +24,7 @@ ROTARY_OPTIONS: dict[str, tuple[Scalar, ...]] = {
 ROUNDED_FREQUENCIES = "rounded_frequencies"
 MROPE_POSITIONS = "mrope_positions"  # they take the place of any other positions
 _WIDEST = 1024
+_USUAL_BASES = (10000.0, 500000.0, 1000000.0, 100000.0, 1000.0, 100.0)
 
 
 class RotaryHeads(Block):
@@ -30,6 +32,13 @@ class RotaryHeads(Block):
 
     slot = Slot.TRANSFORM
     options = {"rope": ("none", *LAYOUTS), **ROTARY_OPTIONS}
+
+    def omissions(self, case: Case) -> Iterable[Omission]:
+        if case.option("rope", "none") != "none":
+            yield Omission(lambda base: {"base": base}, _USUAL_BASES, is_real=True)
+            return
+        for layout in LAYOUTS:
+            yield Omission(partial(_turning, layout), _USUAL_BASES, is_real=True)
 
     def run(self, p: OraclePass) -> Iterator[None]:
         if (layout := p.case.option("rope")) != "none":
@@ -40,6 +49,10 @@ class RotaryHeads(Block):
 
     def admits(self, case: Case, capabilities: Capabilities) -> bool:
         return case.option("rope") == "none" or can_turn(case.sizes, case.options)
+
+
+def _turning(layout: str, base: float) -> Options:
+    return {"rope": layout, "base": base}
 
 
 def rotate(p: OraclePass, layout: str, positions: Array, names: Mapping[str, str]) -> Iterator[None]:

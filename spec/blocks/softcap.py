@@ -1,10 +1,10 @@
 """The soft cap on the scores, as in Gemma 2."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
-from harness.spec import MASK
-from harness.spec.block import Block, OraclePass, Probe, Slot
+from harness.spec import MASK, Case
+from harness.spec.block import Block, Omission, OraclePass, Probe, Slot
 
 
 class Softcap(Block):
@@ -20,6 +20,11 @@ class Softcap(Block):
         Probe("softcap", options={"softcap": bool, "causal": bool}),
         Probe("softcap", (MASK,), options={"softcap": bool}),
     )
+
+    def omissions(self, case: Case) -> Iterable[Omission]:
+        yield Omission(
+            lambda cap: {"softcap": cap}, (50.0, 30.0, 20.0, 10.0, 5.0, 2.0, 1.0, 100.0), is_real=True
+        )
 
     def run(self, p: OraclePass) -> Iterator[None]:
         if not (cap := p.case.option("softcap")):

@@ -5,8 +5,8 @@ from operator import not_
 
 import numpy as np
 
-from harness.spec import QUERIES, Array, Case, Signature
-from harness.spec.block import Probe
+from harness.spec import QUERIES, SOURCE, Array, Case, Signature
+from harness.spec.block import Omission, Probe
 from harness.spec.blocks.alignment import distances
 from harness.spec.blocks.position_mask import PositionMask, at_least
 
@@ -35,6 +35,11 @@ class UnevenWindow(PositionMask):
     def edges(self, case: Case) -> Iterable[int]:
         left, right = self.setting(case, LEFT), self.setting(case, RIGHT)
         return [*(() if left is None else (left, left + 1)), *(() if right is None else (-right - 2,))]
+
+    def omissions(self, case: Case) -> Iterable[Omission]:
+        reaches = range(case.sizes[SOURCE] - 1)
+        yield Omission(lambda reach: {LEFT: reach}, reaches)
+        yield Omission(lambda reach: {RIGHT: reach}, reaches)
 
     def visible(self, signature: Signature, case: Case) -> Array | None:
         left, right = self.setting(case, LEFT), self.setting(case, RIGHT)

@@ -5,8 +5,8 @@ from operator import not_
 
 import numpy as np
 
-from harness.spec import Array, Capabilities, Case, Signature
-from harness.spec.block import Block, Probe, Random, Slot
+from harness.spec import SOURCE, Array, Capabilities, Case, Signature
+from harness.spec.block import Block, Omission, Probe, Random, Slot
 from harness.spec.blocks.alignment import distances
 
 
@@ -24,6 +24,9 @@ class Window(Block):
 
     def edges(self, case: Case) -> Iterable[int]:
         return (window - 1, window) if (window := case.option("window")) else ()
+
+    def omissions(self, case: Case) -> Iterable[Omission]:
+        yield Omission(lambda window: {"window": window}, range(1, case.sizes[SOURCE]))
 
     def visible(self, signature: Signature, case: Case) -> Array | None:
         if not (window := case.option("window")):

@@ -36,25 +36,25 @@ def binding_text(binding: Binding, heading: Sequence[str] = (), comments: Mappin
     tables = []
     for key, value in keys.items():
         comment = [f"# {line}" for line in comments.get(key, "").splitlines()]
-        line = f"{key} = {_inline(value)}"
+        line = f"{key} = {inline(value)}"
         if isinstance(value, dict) and (key == "parameters" or len(line) > _WIDEST):
-            entries = (f"{tomlkit.key(name).as_string()} = {_inline(item)}" for name, item in value.items())
+            entries = (f"{tomlkit.key(name).as_string()} = {inline(item)}" for name, item in value.items())
             tables += ["", *comment, f"[{key}]", *entries]
         else:
             lines += [*comment, line]
     if doubts:
         lines += ["", "# Check each guess against the code's documentation, then delete this list."]
-        lines += ["confirm = [", *(f"    {_inline(doubt)}," for doubt in doubts), "]"]
+        lines += ["confirm = [", *(f"    {inline(doubt)}," for doubt in doubts), "]"]
     return "\n".join([*lines, *tables]) + "\n"
 
 
-def _inline(value: Any) -> str:
+def inline(value: Any) -> str:
     if isinstance(value, dict):
         return (
             "{ "
-            + ", ".join(f"{tomlkit.key(k).as_string()} = {_inline(v)}" for k, v in value.items() if v != [])
+            + ", ".join(f"{tomlkit.key(k).as_string()} = {inline(v)}" for k, v in value.items() if v != [])
             + " }"
         )
     if isinstance(value, list):
-        return "[" + ", ".join(map(_inline, value)) + "]"
+        return "[" + ", ".join(map(inline, value)) + "]"
     return str(tomlkit.item(value).as_string())
