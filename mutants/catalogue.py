@@ -14,6 +14,7 @@ from harness.properties.family import Family
 from harness.properties.reference import Reference
 
 BUILT_IN = Path(__file__).resolve().parent
+_BLOCKS = BUILT_IN / "blocks"
 References = Mapping[str, Reference]  # by flavour
 
 
@@ -59,13 +60,14 @@ class Catalogue:
             source = apply_edits(reference.source, [edit for each in edits for edit in each])
         except DoesNotApply:
             return None
-        needed = dict.fromkeys(name for variant in variants for name in self._needed_by(variant.mutant))
+        needed = dict.fromkeys(name for variant in variants for name in self.needed_by(variant.mutant))
         return Reference(flavour, source, reference.spec, tuple(needed)) if all(edits) else None
 
-    def _needed_by(self, mutant: Mutant) -> list[str]:
+    def needed_by(self, mutant: Mutant) -> list[str]:
         """The variants of attention in which it shows: by default, the first of its block."""
         formula, folder = self.family.formula, self.files.get(mutant.id, BUILT_IN).parent
-        own = [name for b in formula.blocks if folder == BUILT_IN / "blocks" / b.name for name in b.variants]
+        blocks = formula.blocks if folder.parent == _BLOCKS else ()
+        own = [name for block in blocks if block.name == folder.name for name in block.variants]
         return [name for name in mutant.needs or own[:1] if name in formula.signature.variants]
 
     def edited(self, variant: Variant) -> list[Reference]:
@@ -84,7 +86,7 @@ class Catalogue:
 
 
 def load_catalogue(family: Family, folders: Sequence[Path | str] = ()) -> Catalogue:
-    shared = [BUILT_IN / "blocks" / block.name for block in family.formula.blocks if family.shares_mutants]
+    shared = [_BLOCKS / block.name for block in family.formula.blocks if family.shares_mutants]
     built_in = [folder for folder in (*shared, BUILT_IN / family.name) if folder.is_dir()]
     mutants: dict[str, Mutant] = {}
     files: dict[str, Path] = {}

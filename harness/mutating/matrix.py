@@ -48,10 +48,16 @@ class KillMatrix(msgspec.Struct):
 
 
 def kill_matrix(catalogue: Catalogue, server: Server, own: Collection[str] = ()) -> KillMatrix:
-    """If `own` names some mutants, those are looked at in depth, and the rest only until they are killed."""
+    """If `own` names some mutants, those are looked at in depth, and the rest only until they are killed.
+
+    The rest then leave out those of the variants of attention, which are hundreds.
+    """
+    mutants = [
+        each for each in catalogue.mutants if not own or each.id in own or not catalogue.needed_by(each)
+    ]
     with ReferencePool(catalogue, server) as references:
         finder = KillFinder(references)
-        rows = [_row(finder, catalogue, mutant, own) for mutant in catalogue.mutants]
+        rows = [_row(finder, catalogue, mutant, own) for mutant in mutants]
         checks = [check.id for check in finder.checks(next(iter(catalogue.references.values())))]
     killed = sum(row.status == "killed" for row in rows)
     absent = [flavour for flavour, each in catalogue.references.items() if not each.framework.installed]
@@ -90,7 +96,14 @@ def _row(finder: KillFinder, catalogue: Catalogue, mutant: Mutant, own: Collecti
 
 
 def _twins(finder: KillFinder, catalogue: Catalogue, variant: Variant, record: KillRecord) -> list[str]:
-    others = (other for other in catalogue.variants if other.mutant is not variant.mutant)
+    """Of the mutants that show in the same variants of attention."""
+    needs = catalogue.needed_by(variant.mutant)
+    alike = (
+        each
+        for each in catalogue.mutants
+        if each is not variant.mutant and catalogue.needed_by(each) == needs
+    )
+    others = (other for mutant in alike for other in mutant.variants)
     sources = ((other, catalogue.mutated([other], record.mutated.flavour)) for other in others)
     return [other.label for other, source in sources if source and finder.behaves_like(record, source)]
 

@@ -82,7 +82,7 @@ def test_the_oracles_gradients_match_central_differences(name):
     assert compared >= 22
 
 
-SHARING = [name for name in FAMILIES if len(load_catalogue(load_family(name)).variants) > 50]
+SHARING = [name for name in FAMILIES if load_family(name).shares_mutants]
 LIKELY = {
     "": ("formula",),
     "gradients": ("gradients",),
@@ -92,11 +92,14 @@ LIKELY = {
 
 @pytest.mark.parametrize("name", SHARING)
 def test_every_shared_mutant_is_killed_and_none_repeats_another(name, warm):
-    """They are too many for the whole matrix. Two that are the same have the same first kill."""
+    """They are too many for the whole matrix. Two that are the same have the same first kill.
+
+    Those of the variants of attention are in test_every_variant.py.
+    """
     catalogue, alive, twins, earlier = load_catalogue(load_family(name)), [], [], []
     with ReferencePool(catalogue, warm) as references:
         finder = KillFinder(references)
-        for variant in catalogue.variants:
+        for variant in (each for each in catalogue.variants if not catalogue.needed_by(each.mutant)):
             (mutated,) = catalogue.edited(variant)
             record = finder.record(mutated, every_check=False, likely=LIKELY[variant.mutant.stage])
             if not record.kills:
@@ -108,7 +111,7 @@ def test_every_shared_mutant_is_killed_and_none_repeats_another(name, warm):
                 if is_alike and other.mutant is not variant.mutant and finder.behaves_like(record, source):
                     twins.append((variant.label, other.label))
             earlier.append((variant, mutated, case, violation))
-    assert len(earlier) > 50
+    assert len(earlier) > (50 if "scores" in catalogue.family.formula.signature else 15)
     assert (alive, twins) == ([], [])
 
 
