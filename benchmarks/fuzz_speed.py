@@ -15,13 +15,17 @@ TARGETS = {
     "rope": ([ROOT / "examples" / "rotary.toml"], 15),
     "decode": ([ROOT / "examples" / "sliding_cache.toml"], 15),
 }
+WITH_VARIANTS = {
+    f"{file.stem} with three variants": ([file], 15)
+    for file in sorted(ROOT.glob("benchmarks/variants/*.toml"))
+}
 
 
 def main(scratch):
     compile_source()
     print(f"P = {measure_p().wall:.2f} s; importing torch takes {cost_of(TORCH, 3).wall:.2f} s")
     met = []
-    for family, (target, limit) in TARGETS.items():
+    for family, (target, limit) in (TARGETS | WITH_VARIANTS).items():
         seconds, in_p = timed([HARNESS, "fuzz", *target, "--max-length", 0], 5, beyond=TORCH, cwd=scratch)
         met.append(verdict(f"{family}, {seconds.wall:.1f} s", in_p.wall, "P", at_most=limit))
     usual, tenfold = (

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import msgspec
 
+from harness.calling.backends import FRAMEWORKS
 from harness.calling.binding import Binding
 from harness.calling.errors import BindingError
 from harness.calling.loading import CodeLocation
@@ -21,6 +22,8 @@ def with_traced_mods(binding: Binding, folder: Path) -> Binding:
     named = {key: text for key, text in binding.mods.items() if isinstance(text, str)}
     if not named:
         return binding
+    if not FRAMEWORKS["torch"].installed:
+        raise BindingError(next(iter(named)), 'it is traced with torch: `pip install ".[torch]"`.')
     requests = {key: _request(key, text, folder) for key, text in named.items()}
     mods = {}
     with Server([_TRACER]) as server, server.start(f"{_TRACER}:serve", _LIMITS, confined=False) as worker:

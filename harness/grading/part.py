@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from msgspec import json
+from msgspec import to_builtins
 from msgspec.structs import replace
 
 from harness.base.errors import UsageError, nearest
@@ -60,7 +60,7 @@ class Part:
         """The binding's keys, with no path that starts at its own folder."""
         table = tomllib.loads(read_text(self.binding_file))
         table.pop("supplied", None)
-        table |= json.decode(json.encode(self.spec.binding.mods))  # as steps, which need no file
+        table |= to_builtins(self.spec.binding.mods)  # as steps, which need no file
         return table | {"target": f"{self.file}:{self.spec.binding.target}"}
 
     @cached_property
