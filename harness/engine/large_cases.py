@@ -36,6 +36,7 @@ class LargeCases:
 
     def __call__(self, check: Check, attempt: Attempt) -> None:
         deadline = time.monotonic() + (self.seconds or math.inf)
+        self.reach.renew_budget(self.reach.capabilities.dtypes[0])
         for recipe in self._recipes(check):
             if (
                 attempt(build_large(self.reach.formula, self.reach.capabilities, self.reach.within(recipe)))

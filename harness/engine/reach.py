@@ -34,7 +34,8 @@ class _Record:
     longest: int = 0  # that ran
     work: float = 0.0  # of the largest that ran
     rate: float = 0.0  # seconds for a unit of work
-    spent: float = 0.0
+    spent: float = 0.0  # of the budget
+    spent_up_to: int = 0  # the longest that ran on it
     limit: int | None = None  # beyond which the code refuses, or fails to answer
     refuses: bool = False  # so a case of just that length is worth running
     why: str = ""  # a longer one was not run
@@ -82,6 +83,11 @@ class Reach:
             self._excuse(case, record, f"{seen.error.types[0]}: {seen.error.message}")
         return seen
 
+    def renew_budget(self, dtype: str) -> None:
+        """For a further check, which would otherwise get no long case of slow code."""
+        if record := self._records.get((dtype, False)):
+            record.spent, record.spent_up_to = 0.0, 0
+
     def within(self, recipe: LargeRecipe) -> LargeRecipe:
         """Shortened to the longest that the code is known to take."""
         record = self._records.get((recipe.dtype, recipe.gradients))
@@ -124,13 +130,15 @@ class Reach:
             if cost := self.subject.run(earlier, request).cost:
                 record.rate = min(record.rate, cost.seconds / self._work(earlier))
         seconds = record.rate * work
-        is_spare = record.spent > TOTAL_SECONDS and length < 1.5 * record.longest and seconds > QUICK_SECONDS
+        is_spare = record.spent > TOTAL_SECONDS and length < 1.5 * record.spent_up_to
+        is_spare &= seconds > QUICK_SECONDS
         if seconds > CALL_SECONDS or is_spare:
             return f"at {length} a call would take about {seconds:.0f} s; --max-length overrules this"
         return ""
 
     def _count(self, case: LargeCase, request: Request, record: _Record, cost: CallCost) -> None:
         work, record.spent = self._work(case), record.spent + cost.seconds
+        record.spent_up_to = max(record.spent_up_to, length_of(case))
         if length_of(case) > record.longest:
             record.longest, record.why = length_of(case), record.why if record.limit is not None else ""
         if work > record.work or cost.seconds < record.rate * work:

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from typing import Any, Literal
 
@@ -24,8 +25,10 @@ MOST_KEYS = 1 << 15  # over all query heads
 MOST_ELEMENTS = 1 << 21  # in one input
 LONGEST_WITH_PAIRS = 2 * USUAL_POWER
 _ALONE = 2100  # the length at which each option and mask is tried with no other
+_MOST_HEADS_ALONE = 4  # over the batch, as such cases are many
 
-Form = Literal["square", "few", "chunk", "tall"]  # T is S, a few, a good part of S, or more than S
+# T is S, 1, a few, a good part of S, or more than S.
+Form = Literal["square", "one", "few", "chunk", "tall"]
 Variety = Literal["plain", "mixed", "all"]  # how many of the options with several values are on
 
 
@@ -36,6 +39,7 @@ class _Step:
     variety: Variety = "mixed"
     widest: int = max(WIDTHS)
     only: str = ""  # the one option or mask that a plain step has on
+    regime: str = ""  # if it is not to be drawn
 
 
 class _Cycles:
@@ -61,7 +65,7 @@ def large_recipes(
 ) -> Iterator[LargeRecipe]:
     """Without gradients. An `effort` of 1 gives about 5 recipes, 2 about 11, and 3 about 21.
 
-    From 2 on, each option and each kind of mask adds one.
+    From 2 on, each option and each kind of mask adds two, and at 3 four.
     """
     random = Random(zlib.crc32(seed.encode()))
     cycle = _Cycles(random)
@@ -85,7 +89,7 @@ def large_recipes(
             int(random.randint(2**32, dtype=np.int64)),
             dtype,
             options,
-            regime="sharp" if step.variety == "all" else cycle(("regime", group), regimes),
+            regime=step.regime or cycle(("regime", group), regimes),
             padding=mask if mask not in (PAIR_MASK, BIAS) else "",
             pairs=(mask,) if mask in (PAIR_MASK, BIAS) and step.length <= LONGEST_WITH_PAIRS else (),
             strided="" if is_plain else cycle(("strided", group), ("", "", "rows", "odd")),
@@ -129,15 +133,20 @@ def _steps(random: Random, max_length: int | None, effort: int, features: list[s
         yield _Step(min(top, beside(power)), variety="plain" if at == 0 else "mixed")
         if effort > 2:
             yield _Step(min(top, beside(power)), others[at % len(others)])
-    if effort > 1:  # one feature hides another's fault, as a window hides the padding
-        yield from (_Step(min(top, _ALONE + n), "square", "plain", 64, f) for n, f in enumerate(features))
+    # One feature hides another's fault, as a window hides the padding. And a kernel's paths for prefill
+    # and decoding each apply it in their own way.
+    for at, feature in enumerate(features if effort > 1 else ()):
+        alone = partial(_Step, variety="plain", widest=64, only=feature)
+        yield from (alone(min(top, _ALONE + at)), alone(min(top, _ALONE // 2 + at), "chunk", regime="peaked"))
+        if effort > 2:
+            yield from (alone(past, "one", regime="sharp"), alone(last, "few"))
     yield _Step(last, variety="plain", widest=128 if effort > 1 else 64)
     yield _Step(past, "few")
     if effort > 1:
         yield from (_Step(past, variety="plain", widest=64), _Step(last, "chunk"), _Step(top, widest=64))
     if effort > 2:
-        yield from (_Step(last, "few", "plain"), _Step(last, "few", "all"), _Step(past, "tall"))
-        yield _Step(max(1, top - 1), variety="all", widest=64)
+        yield from (_Step(last, "few", "plain"), _Step(last, "few", "all", regime="sharp"))
+        yield from (_Step(past, "tall"), _Step(max(1, top - 1), variety="all", widest=64, regime="sharp"))
     if max_length and max_length > last:
         # Each of these costs four times the one before, so there are few.
         further = [(1 << n) + 1 for n in range(top.bit_length(), (max_length // 2).bit_length())]
@@ -165,12 +174,13 @@ def _sizes(capabilities: Capabilities, step: _Step, cycle: _Cycles, random: Rand
             min(length, cycle("few", (1, 1, 3, 17, 65))),
             max(1, int(length * random.uniform(0.1, 0.3))),
         )
-        sizes[QUERIES] = {"few": few, "chunk": part}.get(form, length)
+        sizes[QUERIES] = {"one": 1, "few": few, "chunk": part}.get(form, length)
         sizes[SOURCE] = part if form == "tall" else length
-    return _within_budget(capabilities, sizes, random)
+    most_keys = _MOST_HEADS_ALONE * length if step.only else MOST_KEYS
+    return _within_budget(capabilities, sizes, most_keys, random)
 
 
-def _within_budget(capabilities: Capabilities, sizes: Sizes, random: Random) -> Sizes:
+def _within_budget(capabilities: Capabilities, sizes: Sizes, most_keys: int, random: Random) -> Sizes:
     """Takes away rows and heads."""
     signature = capabilities.signature
     while True:
@@ -181,7 +191,7 @@ def _within_budget(capabilities: Capabilities, sizes: Sizes, random: Random) -> 
         most //= 2 if Feature.REFERENCE in capabilities else 1  # it holds all its scores, in float64
         spare = [a for a, role in signature.roles.items() if role in ("batch", "heads") and sizes[a] > 1]
         spare = [axis for axis in spare if capabilities.is_free(axis) and not capabilities.choices(axis)]
-        if not spare or (pairs <= most and keys <= MOST_KEYS and keys * now["D"] <= MOST_ELEMENTS):
+        if not spare or (pairs <= most and keys <= most_keys and keys * now["D"] <= MOST_ELEMENTS):
             return now
         axis = spare[random.randint(len(spare))]
         sizes = sizes | {axis: sizes[axis] - 1}

@@ -120,6 +120,13 @@ def test_what_the_code_cannot_take_is_not_tested(tmp_path, warm, monkeypatch, fa
     assert [line for line in report.not_tested if said in line], report.not_tested
 
 
+def test_each_check_gets_long_cases_of_code_that_uses_up_its_time(tmp_path, warm, monkeypatch):
+    monkeypatch.setattr(reach, "TOTAL_SECONDS", 0)
+    monkeypatch.setattr(reach, "QUICK_SECONDS", 0)
+    report = at_real_sizes(kernel(tmp_path, "", ", D = 16"), warm)
+    assert statuses(report)["real-size-keys"] == "passed"
+
+
 def test_a_list_of_sizes_gives_each_and_no_other(tmp_path):
     target = read_target(str(kernel(tmp_path, "", ", D = [64, 128]")))
     capabilities = capabilities_of(target.spec, FRAMEWORKS["torch"])
@@ -145,9 +152,12 @@ def test_the_recipes_cover_each_kind_of_case():
     assert len({recipe.regime for recipe in recipes}) == 6
 
 
-def test_each_option_and_mask_is_tried_alone_on_a_long_input():
+@pytest.mark.parametrize(
+    ("queries", "keys"), [(range(2049, 5000), 2049), ([1], 4097), (range(66, 400), 1025)]
+)
+def test_each_option_and_mask_is_tried_alone_in_prefill_decoding_and_chunks(queries, keys):
     _, _, recipes = recipes_of("sdpa")
-    long = [recipe for recipe in recipes if min(recipe.sizes["T"], recipe.sizes["S"]) > 2048]
+    long = [recipe for recipe in recipes if recipe.sizes["T"] in queries and recipe.sizes["S"] >= keys]
     features = {
         (r.padding, *r.pairs, *[name for name in ("window", "scale") if r.options[name]]) for r in long
     }
