@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import islice
-from math import floor, inf, log10, prod
+from math import ceil, inf, log10, prod
 from operator import itemgetter
 from typing import Any
 
@@ -21,7 +21,7 @@ from harness.spec.ball import RADII_ALLOWED
 from harness.spec.block import Omission, Options, Slot
 
 MOST_AT_ONCE = 3  # variants
-SEARCHED_CASES, FRESH_CASES, MOST_ROUNDS = 2, 30, 3
+SEARCHED_CASES, FRESH_CASES, MOST_ROUNDS = 2, 30, 4
 CLOSER = 4  # times. A variant that comes so much closer may be one of several
 LIKELY_MASKS, DIGITS = 4, 3
 BUDGET, CHEAP = 1000, 8000  # runs of the oracle on up to so many scores. A larger case counts as several
@@ -73,13 +73,14 @@ class _Search:
         self._budget = BUDGET
 
     def options_for(self, failing: Sequence[Case]) -> Options | None:
-        """Small cases leave some values open, such as a long prefix. Fresh ones that fail then join them."""
+        """Small cases leave some values open, such as a long prefix. Those that still fail then join them."""
+        left = failing
         for _ in range(MOST_ROUNDS):
-            self._trials[:0] = self._tried(failing)
+            self._trials[:0] = self._tried(left)
             explanations = (self._explained({}, 1 + depth) for depth in range(MOST_AT_ONCE))
             if not (found := next(filter(None, explanations), None)):
                 break
-            if not (failing := self._failing_afresh(found)):
+            if not (left := self._still_failing(found, failing)):
                 return found
         return None
 
@@ -89,7 +90,7 @@ class _Search:
         def order(case: Case) -> tuple[int, ...]:
             return case.sizes.get(QUERIES, 0) > case.sizes[SOURCE], self._cost(case), -case.sizes[SOURCE]
 
-        chosen = sorted((case.forward_only() for case in cases), key=order)[:KEPT]
+        chosen = sorted((case.forward_only() for case in cases), key=order)[:SEARCHED_CASES]
         trials = (_Trial(case, self._runner.subject.run(case)) for case in chosen)
         return [trial for trial in trials if not trial.seen.error]
 
@@ -105,7 +106,7 @@ class _Search:
     def _closer(self, trial: _Trial, options: Options) -> Iterator[Options]:
         """With each further variant that brings the formula to the code's results, or much closer."""
         case, before = trial.case.with_options(**self._completed(options)), self._misfit(trial, options)
-        for block, omission in ((block, each) for block in self._blocks for each in block.omissions(case)):
+        for block, omission in ((b, each) for b in self._blocks for each in b.omissions(case)):
             names = omission.options(omission.values[0]).keys() if omission.values else ()
             if self._budget <= 0 or not names or any(n in options or self._is_declared(n) for n in names):
                 continue
@@ -123,11 +124,12 @@ class _Search:
             return [(self._misfit(trial, {**options, **omission.options(each)}), each) for each in choices]
 
         ranked = sorted(tried(omission.values), key=itemgetter(0))
+        power = ceil(log10(ranked[0][1])) - 1 if omission.is_real else 0
         for digit in range(DIGITS * omission.is_real):
             misfit, best = ranked[0]
             if not RADII_ALLOWED < misfit < before / (1 + digit):
                 break
-            step = 10.0 ** (floor(log10(best)) - digit)
+            step = 10.0 ** (power - digit)
             near = (float(f"{(round(best / step) + n) * step:.{DIGITS}g}") for n in range(-6, 7))
             ranked = sorted(ranked + tried([n for n in near if 0 < n != best]), key=itemgetter(0))
         return ranked
@@ -152,8 +154,8 @@ class _Search:
         absent = (name for name in brought if name not in self._runner.capabilities.options)
         return {**{name: signature.options[name][0] for name in absent}, **options}
 
-    def _failing_afresh(self, options: Options) -> list[Case]:
-        """Of cases that are drawn with these options declared. They come back without them."""
+    def _still_failing(self, options: Options, earlier: Sequence[Case]) -> list[Case]:
+        """Of the earlier cases and fresh ones, with these options declared. They come back without them."""
         declared, completed = self._runner.capabilities, self._completed(options)
         capabilities = replace(
             declared,
@@ -162,10 +164,13 @@ class _Search:
         )
         runner = replace(self._runner, capabilities=capabilities)
         first = {name: choices[0] for name, choices in declared.options.items()}
+        cases = [case.with_options(**completed) for case in earlier]
+        cases = [case for case in cases if self._formula.is_ordinary(case, capabilities)]
+        cases += self._family.sample(values.formula, capabilities, FRESH_CASES)
+        failing = (case for case in sorted(cases, key=self._cost) if runner.violation(values.formula, case))
         return [
             replace(case, options={n: first[n] if n in completed else case.options[n] for n in first})
-            for case in self._family.sample(values.formula, capabilities, FRESH_CASES)
-            if runner.violation(values.formula, case)
+            for case in islice(failing, KEPT)
         ]
 
     def _is_declared(self, name: str) -> bool:

@@ -37,7 +37,8 @@ class UnevenWindow(PositionMask):
         return [*(() if left is None else (left, left + 1)), *(() if right is None else (-right - 2,))]
 
     def omissions(self, case: Case) -> Iterable[Omission]:
-        reaches = range(case.sizes[SOURCE] - 1)
+        """With causality, `window` says the same."""
+        reaches = () if case.option("causal", True) else range(case.sizes[SOURCE] - 1)
         yield Omission(lambda reach: {LEFT: reach}, reaches)
         yield Omission(lambda reach: {RIGHT: reach}, reaches)
 

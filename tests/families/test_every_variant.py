@@ -14,7 +14,8 @@ from harness.properties.expectations.oracle_cache import OracleCache
 from harness.properties.families import family_names, load_family
 
 FAMILIES = [name for name in family_names() if load_family(name).formula.signature.variants]
-BLOCKS = [(name, b.name) for name in FAMILIES for b in load_family(name).formula.blocks if b.variants]
+SHARING = [name for name in FAMILIES if load_family(name).shares_mutants]  # test_every_family kills the rest
+BLOCKS = [(name, b.name) for name in SHARING for b in load_family(name).formula.blocks if b.variants]
 COMPARING = ("formula", "gradients")
 
 
@@ -25,13 +26,17 @@ def catalogue_of(name):
 
 def pitfalls_of(name, block):
     catalogue = catalogue_of(name)
-    return [mutant for mutant in catalogue.mutants if catalogue.files[mutant.id].parent.name == block]
+    variants = {variant for b in catalogue.family.formula.blocks if b.name == block for variant in b.variants}
+    return [mutant for mutant in catalogue.mutants if variants.intersection(catalogue.needed_by(mutant))]
 
 
-@pytest.mark.parametrize("name", FAMILIES)
-def test_each_has_at_least_two_pitfalls_and_all_apply(name):
-    counts = {block: len(pitfalls_of(name, block)) for family, block in BLOCKS if family == name}
-    assert [block for block, count in counts.items() if count < 2] == []
+def test_each_has_at_least_two_pitfalls():
+    assert [each for each in BLOCKS if len(pitfalls_of(*each)) < 2] == []
+
+
+@pytest.mark.parametrize("name", SHARING)
+@pytest.mark.sweep(keep=1)
+def test_every_edit_applies(name):
     catalogue_of(name).require_applicable()
 
 
