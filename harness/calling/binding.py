@@ -76,6 +76,7 @@ class Binding(msgspec.Struct, forbid_unknown_fields=True, omit_defaults=True):
     constant: list[str] = []  # results that carry no gradient
     refuses: list[Refusal] = []
     padded_queries: Literal["judged", "unjudged"] = "judged"
+    more_queries: bool = False  # also try more causal queries than keys; the first then give zeros
     train: bool = False  # also run in training mode, with dropout
     supplied: list[str] = []  # the course's helper files, for a submission that lacks them
     checks: dict[str, Literal["error", "hazard", "waived"]] = {}

@@ -22,6 +22,7 @@ from harness.calling.call_entries import (
 from harness.calling.paths import ModulePath
 from harness.spec import Capabilities, Feature, Scalar
 from harness.spec.capabilities import Demands
+from harness.spec.ragged import KV_CACHE, OFF, PACKED, STALE
 from harness.spec.signature import BATCH, BIAS, MASK, PAIR_MASK, QUERIES, WEIGHTS, Signature
 
 SETTERS = "setters"
@@ -95,6 +96,10 @@ class CallSpec:
     @cached_property
     def given(self) -> set[str]:
         return {entry.name for entry in self.arrays} | set(self.parameters)
+
+    @property
+    def takes_a_mask(self) -> bool:
+        return not self.given.isdisjoint(MASK_FORMS)
 
     @cached_property
     def built_from(self) -> set[str]:
@@ -227,15 +232,18 @@ def capabilities_of(spec: CallSpec, framework: Framework) -> Capabilities:
     arrays = spec.given.union(*masks.values()).difference(MASK_FORMS, contract.optional if contract else ())
     if any(entry.name in ("additive_mask", "torch_mask") for entry in pairs):
         arrays.add(BIAS)
-    has_gradients = bool(spec.counted and spec.outputs.keys() - spec.constant)
+    is_ragged = bool(spec.options.keys() & {PACKED, KV_CACHE})
+    arrays |= {MASK} if is_ragged else set()
+    is_always_cached = OFF not in spec.options.get(KV_CACHE, [OFF])
+    has_gradients = bool(spec.counted and spec.outputs.keys() - spec.constant) and not is_always_cached
     autograd = has_gradients and framework.autograd and binding.backward is not False and not spec.backward
     constants = [entry for entry in spec.arrays if entry.name in signature.constants]
     features = {
         Feature.ORACLE: spec.has_oracle and not binding.reference,
         Feature.REFERENCE: binding.reference,
         Feature.MASK: MASK in arrays,
-        Feature.HOLES: "lengths" not in spec.given,
-        Feature.PADDING_APART: (MASK,) in masks.values(),
+        Feature.HOLES: "lengths" not in spec.given and (spec.takes_a_mask or not is_ragged),
+        Feature.PADDING_APART: (MASK,) in masks.values() or is_ragged,
         Feature.ADDITIVE_MASK: "additive_mask" in spec.given,
         Feature.MASK_OR_CAUSAL: "torch_mask" in spec.given,
         Feature.LIST_MASKS: contract and framework.name in contract.list_masks,
@@ -266,7 +274,7 @@ def capabilities_of(spec: CallSpec, framework: Framework) -> Capabilities:
         demands=_demands_of(spec),
         default_options=frozenset(spec.options.keys() - binding.options.keys()),
         open_options=frozenset(
-            (spec.called_with | spec.built_from) & spec.options.keys() - {*binding.options}
+            (spec.called_with | spec.built_from | {STALE}) & spec.options.keys() - {*binding.options}
         ),
     ).in_dtypes(dtypes)
 

@@ -10,6 +10,7 @@ import numpy as np
 from harness.calling.backends.numpy_backend import Backend, described
 from harness.calling.call_entries import ArrayEntry
 from harness.calling.call_spec import CallSpec
+from harness.calling.encodings.rows import to_ours
 from harness.calling.errors import BindingError, WrongReturn, WrongShape
 from harness.calling.parameters import Parameters
 from harness.calling.paths import ModulePath, lookup, put
@@ -36,7 +37,11 @@ def from_autograd(
             )
     passed = (entry for entry in tensors if tensors[entry] is not None and entry.name in spec.counted)
     leaves = {entry: backend.gradient(entry.name, tensors[entry]) for entry in passed}
-    return _summed(case, leaves) | parameters.gradients(case, theirs) | parameters.further_gradients(theirs)
+    return (
+        _summed(spec, case, leaves)
+        | parameters.gradients(case, theirs)
+        | parameters.further_gradients(theirs)
+    )
 
 
 def from_dict(
@@ -52,7 +57,9 @@ def from_dict(
             raise WrongReturn(f"the gradient of {name} has shape {shapes}")
     passed = (e for e in spec.arrays if e in spec.main.arguments or e.name in spec.signature.parameters)
     leaves = {entry: found.get(entry.name) for entry in passed if spec.is_differentiable(entry)}
-    return _summed(case, leaves) | parameters.gradients(case, found) | parameters.further_gradients(found)
+    return (
+        _summed(spec, case, leaves) | parameters.gradients(case, found) | parameters.further_gradients(found)
+    )
 
 
 def from_layer(spec: CallSpec, backend: Backend, module: Any, case: Case, returned: Any) -> dict[str, Array]:
@@ -84,10 +91,10 @@ def from_layer(spec: CallSpec, backend: Backend, module: Any, case: Case, return
             place = replace(spec.parameters[name], name=path.name) if path else spec.parameters[name]
             ours = _at(place, label, array, case, name)
         else:
-            layout = (entry or next(each for each in spec.arrays if each.name == name)).layout
+            entry = entry or next(each for each in spec.arrays if each.name == name)
             if name in spec.signature.parameters:
-                array = _reshaped(label, array, layout.shape(case.sizes))
-            ours = layout.to_ours(label, array, case.sizes)
+                array = _reshaped(label, array, entry.layout.shape(case.sizes))
+            ours = to_ours(spec, entry, label, array, case)
         gradients[name] = gradients[name] + ours if name in gradients else ours
     for _, value, path in found:
         # As an optimiser would, since some layers add each gradient to the last.
@@ -110,11 +117,11 @@ def _reshaped(label: str, array: Array, shape: tuple[int, ...]) -> Array:
     return array.reshape(shape)
 
 
-def _summed(case: Case, leaves: Mapping[ArrayEntry, Array | None]) -> dict[str, Array]:
+def _summed(spec: CallSpec, case: Case, leaves: Mapping[ArrayEntry, Array | None]) -> dict[str, Array]:
     """An array that was passed twice, as keys and as values say, gets the sum of its gradients."""
     gradients: dict[str, Array] = {}
     for entry, gradient in leaves.items():
         if gradient is not None:
-            ours = entry.layout.to_ours(f"the gradient of {entry.name}", gradient, case.sizes)
+            ours = to_ours(spec, entry, f"the gradient of {entry.name}", gradient, case)
             gradients[entry.name] = gradients[entry.name] + ours if entry.name in gradients else ours
     return gradients

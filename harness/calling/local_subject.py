@@ -15,7 +15,7 @@ from harness.calling.binding import Refusal
 from harness.calling.call_entries import ArrayEntry, Entry, ValueEntry
 from harness.calling.call_spec import SETTERS, Call, CallSpec
 from harness.calling.caller import Caller, paired
-from harness.calling.encodings.masks import argument
+from harness.calling.encodings.rows import to_ours
 from harness.calling.errors import BindingError
 from harness.calling.parameters import Parameters
 from harness.calling.paths import lookup
@@ -155,7 +155,7 @@ class LocalSubject(Caller):
     def ours(self, entry: ArrayEntry, label: str, value: Any, case: Case) -> Array:
         """A result, in the family's layout."""
         read = self.backend.plain_array if entry.name in self.spec.constant else self.backend.array
-        return entry.layout.to_ours(label, read(label, value), case.sizes)
+        return to_ours(self.spec, entry, label, read(label, value), case)
 
     @contextmanager
     def _same_draws(self) -> Iterator[None]:
@@ -202,9 +202,7 @@ class LocalSubject(Caller):
         self._start(case)
         self.parameters.load(case)
         entries = [entry for entry in (*self.spec.arrays, *call.arguments) if isinstance(entry, ArrayEntry)]
-        tensors = {
-            entry: self.tensors.one(entry, argument(self.spec, entry, case), case) for entry in entries
-        }
+        tensors = {entry: self.tensors.again(entry, case) for entry in entries}
         scope = self.scope(case) | dict.fromkeys(self.spec.carried)
         for setter in (each for each in self.spec.before if each.key == SETTERS):
             self.invoke(setter, tensors, scope)

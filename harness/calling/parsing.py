@@ -13,12 +13,13 @@ from harness.calling.binding import FORMAT, Binding, Contract, LayerBackward, St
 from harness.calling.call_entries import MASK_FORMS, WEIGHT_FORMS, Entry, EntryParser, ValueEntry
 from harness.calling.call_spec import SETTERS, Call, CallSpec
 from harness.calling.encodings.beams import BEAM_IDX
+from harness.calling.encodings.declaring import check_encodings
 from harness.calling.errors import BindingError
 from harness.calling.paths import ModulePath
 from harness.calling.training import RATE, VARIABLES, training_options
 from harness.spec import Scalar, Signature
 from harness.spec.mod import BLOCK_MASK, MASK_MOD
-from harness.spec.ragged import BEAMS
+from harness.spec.ragged import BEAMS, ENCODING_OPTIONS
 
 _MAX_SIZE = 10_000_000
 
@@ -71,6 +72,7 @@ def parse_binding(binding: Binding, signature: Signature, contract: Contract | N
     spec.options.update({BEAMS: (False,)} if spec.reorder else {})
     _check_complete(spec)
     terms.check_terms(spec)
+    check_encodings(spec, parser)
     for name, fallback in signature.optional.items():
         if fallback and name not in spec.given:
             for pair in zip(*(signature.factors(signature.axes(n)) for n in (name, fallback)), strict=True):
@@ -134,7 +136,7 @@ def _options(spec: CallSpec, axes: set[str]) -> dict[str, tuple[Scalar, ...]]:
         if name not in choices:
             raise BindingError("options", f"`{name}` is unknown. {nearest(name, choices)}")
         options[name], key = tuple(value) if isinstance(value, list) else (value,), f"options.{name}"
-        if not options[name] or (len(options[name]) > 1 and name not in passed):
+        if not options[name] or (len(options[name]) > 1 and name not in {*passed, *ENCODING_OPTIONS}):
             raise BindingError(key, "give one value, or pass the option in `init` or `call`.")
         is_numeric = not all(isinstance(choice, str | bool) for choice in choices[name])
         for item in options[name] if name not in signature.further else ():

@@ -9,6 +9,7 @@ from harness.calling.backends.numpy_backend import Backend
 from harness.calling.call_entries import ArrayEntry
 from harness.calling.call_spec import CallSpec
 from harness.calling.encodings.masks import argument
+from harness.calling.encodings.rows import is_cached, to_theirs
 from harness.calling.subject import ONE_CALL, Forward
 from harness.spec import Array, Case
 
@@ -37,7 +38,7 @@ class TensorMaker:
                 tensors[entry] = self.one(entry, value, case, style)
                 continue
             tensors[entry] = self._last[1][entry]
-            if np.array_equal(old, value):
+            if np.array_equal(old, value) and not is_cached(self._spec, case):  # a call writes into a cache
                 continue
             if self._backend.has_mutable_arrays:
                 self._backend.write(tensors[entry], value)
@@ -56,9 +57,13 @@ class TensorMaker:
             return value.tolist()
         return self._backend.constant(value, case.dtype, style.strided)
 
+    def again(self, entry: ArrayEntry, case: Case) -> Any:
+        """A new copy of an argument."""
+        return self.one(entry, argument(self._spec, entry, case), case)
+
     def upstream(self, case: Case, style: Forward = ONE_CALL) -> dict[str, Any]:
         outputs = {name: entry for name, entry in self._spec.outputs.items() if name in case.upstream}
-        fed = {n: entry.layout.to_theirs(case.upstream[n], case.sizes) for n, entry in outputs.items()}
+        fed = {n: to_theirs(self._spec, entry, case.upstream[n], case) for n, entry in outputs.items()}
         return {name: self._backend.tensor(a, case.dtype, False, style.strided) for name, a in fed.items()}
 
     def changed(
@@ -66,7 +71,7 @@ class TensorMaker:
     ) -> dict[str, tuple[Array, Array]]:
         """Those that no longer hold what was passed, as they were and as they are."""
         pairs = [
-            (entry.name, self.one(entry, argument(self._spec, entry, case), case), tensor)
+            (entry.name, self.again(entry, case), tensor)
             for entry, tensor in tensors.items()
             if tensor is not None and not isinstance(tensor, list)
         ]

@@ -13,6 +13,7 @@ from .mods import Mods
 from .patterns import Patterns
 from .scaled_rope import ScaledRope
 from .score_variants import ScoreVariants
+from .serving import by_sequence, gradients_by_sequence
 
 Array = NDArray[Any]
 HEADS = {"q": "query", "k": "keys", "v": "values"}
@@ -320,12 +321,14 @@ def call_of(arguments: dict[str, Any]) -> Attention:
     return Attention(arrays, **options)
 
 
+@by_sequence
 def attend(**arguments: Any) -> tuple[Array, Array, Array, Array, KeptRows]:
     call = call_of(arguments)
     cache = call.forward()
     return call.context, call.weights, call.output, call.lse, cache
 
 
+@gradients_by_sequence
 def backward(**arguments: Any) -> dict[str, Array]:
     """Also takes any of d_context, d_weights, d_output and d_lse."""
     call = call_of(arguments)

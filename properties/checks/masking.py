@@ -23,6 +23,8 @@ def rows_sum_to_one(ctx: CheckContext, case: Case, weights: Array, score_size: f
         return
     precision = ctx.capabilities.precision(case.dtype)
     sums = weights.sum(-1, keepdims=True, dtype=np.float64)
+    if (real := ctx.formula.real_queries(case)) is not None:
+        sums = np.where(real[:, None, :, None], sums, 1)
     step = precision.unit + precision.storage
     radius = (weights.shape[-1] + 24) * precision.unit + 4 * precision.storage + 2 * step * score_size
     good = np.abs(sums - 1) <= RADII_ALLOWED * radius

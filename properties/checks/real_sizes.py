@@ -30,7 +30,7 @@ NEVER_ALL_ZERO = 16  # a row of this many random numbers
     hint="Look at what changes at this size: the last tile, a split of the keys, a shortcut, an index type.",
     inputs=InputSpace(large=True),
     needs=(Feature.ORACLE,),
-    explained_by=("formula", "keys-read", "tile-edges", "half-precision", "deterministic"),
+    explained_by=("formula", "keys-read", "tile-edges", "half-precision", "deterministic", "stale-slots"),
     interleaved=False,
     locates=True,
     grading="off",

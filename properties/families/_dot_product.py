@@ -22,10 +22,24 @@ from harness.spec.block import Random
 from harness.spec.blocks.documents import DOCUMENTS
 from harness.spec.blocks.log_sum_exp import LSE
 from harness.spec.formula import Formula
-from harness.spec.ragged import BEAMS, ENCODING_OPTIONS
+from harness.spec.ragged import (
+    APPEND,
+    BEAMS,
+    CACHE_ROPE,
+    CACHE_VARIABLES,
+    ENCODING_OPTIONS,
+    KV_CACHE,
+    PACKED,
+    QUERY_MASK,
+)
 
 # No tanh bounds these scores, so large inputs, or large numbers in the padding, are a hazard.
 _ORDINARY = ("unit", "peaked", "unit", "tiny", "unit", "ties", "uneven")
+_ENCODINGS = {
+    PACKED: (PACKED, "cu_seqlens_q", "cu_seqlens_k"),
+    KV_CACHE: (CACHE_ROPE, *CACHE_VARIABLES),
+    APPEND: (),
+}
 mild_padding_content = masking.padding_content.drawing(garbage=("3",))
 
 
@@ -51,6 +65,7 @@ def dot_product_family(
         shares_mutants=True,
         large_checks=more.pop("large_checks", REAL_SIZES),
         stages=stages_of(builder),
+        subject_class=more.pop("subject_class", "harness.calling.serving_subject:ServingSubject"),
         **more,
     )
 
@@ -65,6 +80,7 @@ def _reference_binding(signature: Signature, encoded: bool, prefix: str) -> Bind
     masks = {MASK: f"real=keep_mask:B,1,1,{length}", PAIR_MASK: "pairs=keep_mask:B,H,T,S"}
     masks[DOCUMENTS] = f"{DOCUMENTS}={DOCUMENTS}:B,{length}"
     arrays = [*signature.inputs, *signature.parameters, *signature.constants]
+    arrays = [name for name in arrays if name != QUERY_MASK]
     options = [name for name in signature.options if name not in ENCODING_OPTIONS]
     names = [*options, *signature.roles.keys() & {"D", "E"}, "cache"]
     names += ["training", "seed"] if (train := "dropout" in signature.options) else []
@@ -74,6 +90,10 @@ def _reference_binding(signature: Signature, encoded: bool, prefix: str) -> Bind
     binding = Binding(f"{prefix}attend", call, returns=[*results, "cache"], backward=f"{prefix}backward", train=train)
     if encoded and BEAMS in signature.options:
         binding.reorder = Step("reorder", ["cache", BEAM_IDX], ["cache"])
+    for option, variables in _ENCODINGS.items() if encoded else ():
+        if option in signature.options:
+            binding.options[option] = list(signature.options[option])
+            binding.call += [f"{name}={name}" for name in variables]
     return binding
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from harness.spec import BATCH, MASK, SOURCE, Array, Capabilities, Case, Signature
+from harness.spec import BATCH, MASK, SOURCE, Array, Case, Signature
 from harness.spec.block import Probe
 from harness.spec.blocks.cache import CHUNK_STARTS
 from harness.spec.blocks.ragged_rows import PaddedQueries, key_lengths, with_key_lengths
@@ -30,7 +30,7 @@ class LeftPadding(PaddedQueries):
     def placed(self, case: Case) -> Case:
         if MASK not in case.arrays:
             return case
-        lengths, size = key_lengths(case, True), case.sizes[SOURCE]
+        lengths, size = np.maximum(key_lengths(case, True), 1), case.sizes[SOURCE]
         if case.upstream:  # a padded query's result may be NaN, which a backward pass would spread
             lengths = np.full_like(lengths, size)
         if case.option("chunks") == "prefill":  # every prompt has a token, and no step is padding
@@ -38,6 +38,3 @@ class LeftPadding(PaddedQueries):
         if case.option("rope_scaling"):  # which may go by the longest row
             lengths[lengths.argmax()] = size
         return with_key_lengths(case, lengths, True)
-
-    def admits(self, case: Case, capabilities: Capabilities) -> bool:
-        return MASK not in case.arrays or np.array_equal(case.arrays[MASK], self.placed(case).arrays[MASK])

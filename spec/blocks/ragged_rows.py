@@ -6,7 +6,7 @@ import numpy as np
 
 from harness.spec import BATCH, MASK, QUERIES, SOURCE, Array, Capabilities, Case, Signature
 from harness.spec.block import Block, OraclePass, Random, Slot
-from harness.spec.ragged import real_queries
+from harness.spec.ragged import QUERY_MASK, is_set, real_queries, window_sides
 
 # Options that count positions from slot 0, each with the values that are off. Left padding would move them.
 COUNTED_FROM_THE_START = {
@@ -25,6 +25,12 @@ class RaggedRows(Block):
 
     def finish(self, case: Case, capabilities: Capabilities, random: Random) -> Case:
         return self.placed(case)
+
+    def admits(self, case: Case, capabilities: Capabilities) -> bool:
+        placed = self.placed(case).arrays
+        return all(
+            np.array_equal(case.arrays.get(n, ()), placed[n]) for n in (MASK, QUERY_MASK) if n in placed
+        )
 
 
 class PaddedQueries(RaggedRows):
@@ -50,13 +56,9 @@ class PaddedQueries(RaggedRows):
 
 
 def padded(lengths: Array, size: int, on_the_left: bool) -> Array:
-    """[B, size], with at least one real position in each row."""
-    mask: Array = np.arange(size) < np.maximum(lengths, 1)[:, None]
+    """[B, size]"""
+    mask: Array = np.arange(size) < lengths[:, None]
     return mask[:, ::-1].copy() if on_the_left else mask
-
-
-def is_padded_so(mask: Array, on_the_left: bool) -> bool:
-    return np.array_equal(mask, padded(mask.sum(-1), mask.shape[1], on_the_left))
 
 
 def key_lengths(case: Case, on_the_left: bool) -> Array:
@@ -68,3 +70,20 @@ def key_lengths(case: Case, on_the_left: bool) -> Array:
 
 def with_key_lengths(case: Case, lengths: Array, on_the_left: bool) -> Case:
     return case.with_arrays({MASK: padded(lengths, case.sizes[SOURCE], on_the_left)})
+
+
+def pads_on_the_left(case: Case) -> bool:
+    """Rows that end together are each aligned at the bottom right."""
+    return bool(case.option("align") == "bottom_right")
+
+
+def has_token_constants(case: Case) -> bool:
+    """Such as positions, which serve a token both as a query and as a key."""
+    return any(array.dtype.kind == "i" for array in case.arrays.values())
+
+
+def goes_by_position(case: Case) -> bool:
+    """Whether a query may have nothing to read, or no position, in a row with fewer keys than queries."""
+    is_aligned = case.option("causal") or is_set(case, "rope")
+    is_local = window_sides(case) or case.option("chunk") or case.option("sparse_block")
+    return bool(is_local or (is_aligned and pads_on_the_left(case)))

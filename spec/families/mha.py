@@ -8,6 +8,7 @@ from harness.spec.blocks.dot_product import DotProduct
 from harness.spec.blocks.dropout import Dropout, OutputDropout
 from harness.spec.blocks.masks import Masks
 from harness.spec.blocks.mrope import MultimodalRope
+from harness.spec.blocks.packing import Packing
 from harness.spec.blocks.projections import CrossProjections, OutputProjection
 from harness.spec.blocks.read import ReadHeads
 from harness.spec.blocks.rope_scaling import RopeScaling
@@ -29,6 +30,7 @@ FORMULA = Formula(
         Causal(),
         Alignment(),
         *shared_blocks(),
+        Packing(),
         Softmax(_PAIRS),
         ReadHeads(queries="T", value_width="D"),
         OutputProjection(queries="T"),

@@ -3,12 +3,15 @@
 from harness.spec.blocks import shared_blocks
 from harness.spec.blocks.alignment import Alignment
 from harness.spec.blocks.bias import Bias
+from harness.spec.blocks.call_forms import CallForms
 from harness.spec.blocks.causal import Causal
 from harness.spec.blocks.dot_product import DotProduct
 from harness.spec.blocks.dropout import Dropout
 from harness.spec.blocks.heads import GroupedHeads
+from harness.spec.blocks.kv_cache import KvCache
 from harness.spec.blocks.masks import Masks
 from harness.spec.blocks.online_softmax import OnlineSoftmax
+from harness.spec.blocks.packing import Packing
 from harness.spec.blocks.read import ReadHeads
 from harness.spec.blocks.softmax import Softmax
 from harness.spec.formula import Formula
@@ -25,6 +28,9 @@ FORMULA = Formula(
         Causal(),
         Alignment(),
         *shared_blocks(),
+        Packing(),
+        KvCache(),
+        CallForms(),
         Softmax(_PAIRS),
         ReadHeads(queries="T", value_width="Dv"),
     ],

@@ -7,6 +7,7 @@ import numpy as np
 
 from harness.calling.call_entries import MASK_FORMS, ArrayEntry
 from harness.calling.call_spec import CallSpec
+from harness.calling.encodings.rows import to_theirs
 from harness.spec import BATCH, BIAS, MASK, PAIR_MASK, QUERIES, SOURCE, Array, Case, Key, Signature
 from harness.spec.precision import LARGEST
 from harness.spec.ragged import real_queries
@@ -19,7 +20,7 @@ def argument(spec: CallSpec, entry: ArrayEntry, case: Case) -> Array | None:
     array = _mask(spec, entry, case) if entry.name in MASK_FORMS else case.arrays.get(entry.name)
     if array is None:
         return None
-    array = entry.layout.to_theirs(array, case.sizes, expand=entry.name != "torch_mask")
+    array = to_theirs(spec, entry, array, case)
     if entry.name == "torch_mask":
         # torch's fused kernels want the last two axes in full, and its callers drop leading unit axes.
         array = np.broadcast_to(array, (*array.shape[:-1], case.sizes["S"]))
