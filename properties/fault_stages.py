@@ -98,6 +98,8 @@ _STAGES = (
         ("dropout", "dropout-rate", "dropout-random", "training-mode", "dropout-gradients"),
         reads=(*_FORWARD, "gradients"),
     ),
+    FaultStage("stale slots", "unused slots of the cache are read", ("stale-slots",), reads=_FORWARD),
+    FaultStage("cache update", "the cache is not updated as it should be", ("cache-update",)),
     VALIDATION,
 )
 _BY_CHECK = {check_id: stage for stage in _STAGES for check_id in stage.checks}

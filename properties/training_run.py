@@ -23,6 +23,11 @@ def unmasked(case: Case) -> Case:
     return case.with_arrays({name: a | True for name, a in case.arrays.items() if a.dtype == bool})
 
 
+def with_every_query(ctx: CheckContext, case: Case) -> Case:
+    """The zeros at a query that the code is not given would look like dropout."""
+    return case if ctx.formula.real_queries(case) is None else unmasked(case)
+
+
 def prepared(ctx: CheckContext, case: Case) -> KeyGroups:
     """The case cut to as many keys as can be told apart, with values that do so."""
     if {WEIGHTS, LSE}.issuperset(ctx.capabilities.outputs):
@@ -34,7 +39,7 @@ def prepared(ctx: CheckContext, case: Case) -> KeyGroups:
         smaller = ctx.formula.resized(case, ctx.capabilities, axis, [*range(size)])
         return smaller if smaller and not ctx.formula.has_empty_row(smaller) else case
 
-    case = case if ctx.capabilities.demands.padded_queries else unmasked(case)
+    case = with_every_query(ctx, case) if ctx.capabilities.demands.padded_queries else unmasked(case)
     groups = KeyGroups(case, ctx.capabilities)
     if case.sizes[SOURCE] >= _LONG:
         case = unmasked(case)  # a mask could hide the far keys, which are all that a long case is for

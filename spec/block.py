@@ -107,6 +107,8 @@ class Block:
 
     # The values of its options at real sizes, where the binding names none.
     large_options: Mapping[str, tuple[Scalar, ...]] = {}
+    # Options that hide its faults. Code that has the block is given them in fewer cases.
+    hidden_by: tuple[str, ...] = ()
 
     breaks: tuple[str, ...] = ()  # the ids of the checks that right code fails while the block is on
     switch = ""  # the option or the array that turns it on. Without one it is always on

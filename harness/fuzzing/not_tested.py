@@ -10,6 +10,7 @@ from harness.spec.blocks.log_sum_exp import LSE
 from harness.spec.case import hashable
 
 MOST_COMBINED = 4  # options. The combinations of more are too many to draw, or to read
+MOST_LISTED = 6
 
 
 def not_tested(capabilities: Capabilities) -> Iterator[str]:
@@ -63,6 +64,8 @@ def never_drawn(options: Mapping[str, tuple[Scalar, ...]], drawn: Collection[Set
         if unseen := tuple(value for value in values if all(case.get(name) != value for case in cases)):
             missing.append({name: unseen})
     for names in (names for count in range(2, MOST_COMBINED + 1) for names in combinations(varied, count)):
+        if len(missing) > MOST_LISTED:
+            break
         seen = {tuple(case.get(name) != varied[name][0] for name in names) for case in cases}
         for others in sorted(set(product((False, True), repeat=len(names))) - seen):
             wanted = {n: varied[n][1:] if o else varied[n][:1] for n, o in zip(names, others, strict=True)}
@@ -71,6 +74,7 @@ def never_drawn(options: Mapping[str, tuple[Scalar, ...]], drawn: Collection[Set
     if missing:
         spelt = (
             " with ".join(f"{name}={' or '.join(map(str, values))}" for name, values in each.items())
-            for each in missing
+            for each in missing[:MOST_LISTED]
         )
-        yield f"{'; '.join(spelt)} (never drawn)"
+        more = "; and further combinations" * (len(missing) > MOST_LISTED)
+        yield f"{'; '.join(spelt)}{more} (never drawn)"

@@ -107,7 +107,7 @@ class Sequences:
             own[name] = np.zeros((*own[name].shape[:-2], 1, own[name].shape[-1]), own[name].dtype)
         if "alibi_slopes" in given:
             own["alibi_slopes"] = given["alibi_slopes"][[row]]
-        return self.given | own | {"seed": given.get("seed", 0) + row, "first_row": row}
+        return self.given | own | {"seed": given.get("seed", 0) + row}
 
     def fitted(self, pairs: Any, queries: int, keys: int, mode: Any = "edge") -> Any:
         """Cut or padded to those lengths, on the side where the padding lies."""

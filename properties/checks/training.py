@@ -18,6 +18,7 @@ from harness.properties.training_run import (
     prepared,
     training_run,
     unmasked,
+    with_every_query,
 )
 from harness.spec import WEIGHTS, Array, Case, Feature, Gradient
 from harness.spec.ball import RADII_ALLOWED, Ball
@@ -49,6 +50,7 @@ _AXES = ("rows of the batch", "heads", "queries", "keys")
     trials=3,
 )
 def training_mode(ctx: CheckContext, case: Case) -> None:
+    case = with_every_query(ctx, case)
     expected, seen = ctx.baseline(case), dict(without_nan(ctx.run(case, Forward(training=True))))
     if "output" in seen and (declared := case.option("output_dropout")) not in (0, True):
         # The output may have dropout at a rate of its own, which `dropout` judges.

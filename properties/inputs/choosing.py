@@ -136,7 +136,11 @@ def choose_recipe(
         return choices[(stratum + drift * (stratum // len(choices))) % len(choices)]
 
     signature = capabilities.signature
-    options = {name: _one_of(draw, values) for name, values in wanted.options_for(capabilities).items()}
+    choices = wanted.options_for(capabilities)
+    declared = (block for block in builder.formula.blocks if block.options.keys() & choices.keys())
+    for name in capabilities.open_options.intersection(choices, (n for b in declared for n in b.hidden_by)):
+        choices[name] += choices[name][:1] * len(choices[name])
+    options = {name: _one_of(draw, values) for name, values in choices.items()}
     shape = choose(wanted.shapes, 1 if len(wanted.scenarios) > 1 else 0)
     drawn = _sizes(draw, signature, shape)
     if shape in ("long", "edges"):

@@ -6,6 +6,7 @@ from harness.spec import Capabilities, Case
 from harness.spec.block import Block, OraclePass, Probe, Random, Slot
 from harness.spec.blocks.alibi import SLOPES
 from harness.spec.blocks.log_sum_exp import LSE
+from harness.spec.blocks.uneven_window import LEFT, RIGHT
 from harness.spec.ragged import NUM_SPLITS, OFF, SLOPES_FORM, WITH_LSE, has_open_lse
 
 
@@ -13,6 +14,7 @@ class CallForms(Block):
     """With or without its lse; with no slopes, one set of them or a set a row; in any number of splits."""
 
     slot, last_in_slot = Slot.MERGE, True
+    hidden_by = (LEFT, RIGHT)
     options = {WITH_LSE: (True, False), SLOPES_FORM: (OFF, "shared", "by_row"), NUM_SPLITS: (0, 1, 2, 3, 7)}
     probes = tuple(
         Probe("alibi", sizes=sizes, options={SLOPES_FORM: form.__eq__})

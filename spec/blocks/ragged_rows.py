@@ -6,6 +6,7 @@ import numpy as np
 
 from harness.spec import BATCH, MASK, QUERIES, SOURCE, Array, Capabilities, Case, Signature
 from harness.spec.block import Block, OraclePass, Random, Slot
+from harness.spec.blocks.uneven_window import LEFT, RIGHT
 from harness.spec.ragged import QUERY_MASK, is_set, real_queries, window_sides
 
 # Options that count positions from slot 0, each with the values that are off. Left padding would move them.
@@ -22,6 +23,7 @@ class RaggedRows(Block):
     """Keeps a case's padding where each row gives the same results as it would alone."""
 
     slot, last_in_slot = Slot.MERGE, True
+    hidden_by = (LEFT, RIGHT)
 
     def finish(self, case: Case, capabilities: Capabilities, random: Random) -> Case:
         return self.placed(case)
