@@ -69,6 +69,11 @@ def real_queries(case: Case) -> Array | None:
     return case.arrays.get(QUERY_MASK) if is_set(case, PACKED) else None
 
 
+def token_constants(case: Case) -> dict[str, Array]:
+    """Such as positions, which serve a token both as a query and as a key."""
+    return {name: array for name, array in case.arrays.items() if array.dtype.kind == "i"}
+
+
 def window_sides(case: Case) -> list[int]:
     """The reach of each side on which a window limits a query."""
     sides = (case.option(name) for name in ("window", "window_left", "window_right"))

@@ -78,9 +78,9 @@ def copy_of_module(folder, binding, *edits):
     return write(folder / f"{binding}.toml", text)
 
 
-def fuzzed(target, server, checks=None, **settings):
+def fuzzed(target, server, checks=None, family=None, **settings):
     """Fuzz in this process. Each check draws from its own seed, so leaving some out changes no other."""
-    found = read_target(str(target))
+    found = read_target(str(target), family)
     kept = tuple(check for check in found.family.listed_checks if checks is None or check.id in checks)
     found = dataclasses.replace(found, family=dataclasses.replace(found.family, listed_checks=kept))
     return fuzz_target(found, FuzzSettings(**{"seed": 0, "max_length": 0, **settings}), warm=server)

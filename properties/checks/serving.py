@@ -19,6 +19,7 @@ from harness.spec.ragged import (
     TOGETHER,
     appended,
     is_set,
+    token_constants,
     window_sides,
 )
 
@@ -67,11 +68,16 @@ def cache_update(ctx: CheckContext, case: Case) -> None:
     changed, layout = ctx.observe(case, Forward(watch=True)).changed, layout_of(case)
     for name in (name for name in CACHED if name in changed):
         due, held = changed[name]
-        wrong, is_new = _slots_that_differ(due, held), layout.new_slots()
+        wrong, is_new = _slots_that_differ(due, held), np.zeros(due.shape[::2], bool)
+        is_new[layout.new_places] = True
         if (strays := wrong & ~is_new).any():
             how, wrong = "was changed, though no new token belongs there", strays
         elif not _slots_that_differ(layout.cache(name), held)[wrong].any():
             how = "was not given its new token"
+        elif np.array_equal(
+            held.swapaxes(1, 2)[layout.new_places], np.concatenate(layout.new(name).swapaxes(1, 2))
+        ):
+            how = "holds its new token as it was before the rotation"
         else:
             how = "holds something else than its new token"
         row, slot = np.argwhere(wrong)[0]
@@ -115,8 +121,6 @@ def more_queries(ctx: CheckContext, case: Case) -> None:
         raise NotApplicable
     kept = min(source, 1 + case.seed % (queries - 1))
     case = ctx.signature.take(case, SOURCE, range(source - kept, source))
-    if ctx.capabilities.resolve(case.sizes) != case.sizes or any(
-        a.dtype.kind == "i" for a in case.arrays.values()
-    ):
+    if ctx.capabilities.resolve(case.sizes) != case.sizes or token_constants(case):
         raise NotApplicable
     ctx.match_oracle(case, ctx.run(case), when=f"with {queries} queries and at most {kept} keys, ")

@@ -9,7 +9,6 @@ from harness.spec.block import Options, Probe, Random, Sizes
 from harness.spec.blocks.ragged_rows import (
     RaggedRows,
     goes_by_position,
-    has_token_constants,
     key_lengths,
     pads_on_the_left,
     with_key_lengths,
@@ -34,6 +33,7 @@ from harness.spec.ragged import (
     appended,
     cache_form,
     is_set,
+    token_constants,
 )
 
 FORMS = (
@@ -72,8 +72,11 @@ class KvCache(RaggedRows):
         _probe("cache lengths", RAGGED),
         Probe("cache lengths", (MASK,), {QUERIES: 4, SOURCE: 12}, {KV_CACHE: _ON, "causal": bool}),
         _probe("pages", PAGED, 600),
+        # Only in rows that nearly fill their pages does a mask that is aligned to those hide anything.
+        Probe("pages", (MASK,), {SOURCE: 765}, {KV_CACHE: lambda form: PAGED in str(form), "causal": bool}),
         *(_probe("cache rows", word) for word in (INDEXED, LEFTPAD)),
         _probe("appending", **{APPEND: "each"}),
+        *(_probe("cache rotary", **{APPEND: "each", CACHE_ROPE: each}) for each in ("interleaved", "half")),
     )
 
     def is_on(self, signature: Signature, case: Case) -> bool:
@@ -126,7 +129,7 @@ class KvCache(RaggedRows):
         if goes_by_position(case):
             lengths = np.where(lengths, np.maximum(lengths, case.sizes[QUERIES]), 0)
         lengths = np.clip(lengths, appended(case), source)
-        if RAGGED not in form or has_token_constants(case):
+        if RAGGED not in form or token_constants(case):
             lengths[:] = source
         return with_key_lengths(case, lengths, on_the_left)
 

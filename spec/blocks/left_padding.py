@@ -6,6 +6,7 @@ from harness.spec import BATCH, MASK, SOURCE, Array, Case, Signature
 from harness.spec.block import Probe
 from harness.spec.blocks.cache import CHUNK_STARTS
 from harness.spec.blocks.ragged_rows import PaddedQueries, key_lengths, with_key_lengths
+from harness.spec.blocks.rope_table import table_of
 
 _LONGER = {SOURCE: 14}
 
@@ -35,6 +36,6 @@ class LeftPadding(PaddedQueries):
             lengths = np.full_like(lengths, size)
         if case.option("chunks") == "prefill":  # every prompt has a token, and no step is padding
             lengths = np.maximum(lengths, case.arrays[CHUNK_STARTS][1:].sum() + 1)
-        if case.option("rope_scaling"):  # which may go by the longest row
+        if table_of(case.options).depends_on_length:  # which may go by the longest row
             lengths[lengths.argmax()] = size
         return with_key_lengths(case, lengths, True)

@@ -4,18 +4,27 @@ from dataclasses import replace
 
 import numpy as np
 
-from harness.spec import BATCH, MASK, QUERIES, SOURCE, Capabilities, Case, Signature
+from harness.spec import BATCH, MASK, QUERIES, SOURCE, Array, Capabilities, Case, Signature
 from harness.spec.block import Options, Probe, Random
 from harness.spec.blocks.ragged_rows import (
     PaddedQueries,
     goes_by_position,
-    has_token_constants,
     key_lengths,
     padded,
     pads_on_the_left,
     with_key_lengths,
 )
-from harness.spec.ragged import APART, OFF, PACKED, PACKING_VARIABLES, QUERY_MASK, TOGETHER, is_set
+from harness.spec.blocks.rope_table import table_of
+from harness.spec.ragged import (
+    APART,
+    OFF,
+    PACKED,
+    PACKING_VARIABLES,
+    QUERY_MASK,
+    TOGETHER,
+    is_set,
+    token_constants,
+)
 
 _FEWER_QUERIES = {QUERIES: 7, SOURCE: 12}
 
@@ -46,7 +55,7 @@ class Packing(PaddedQueries):
             return case
         if case.sizes[QUERIES] != case.sizes[SOURCE]:
             case = case.with_options(**{PACKED: APART})
-        elif has_token_constants(case):
+        elif token_constants(case):
             case = case.with_options(**{PACKED: TOGETHER})
         return self.placed(case)
 
@@ -57,8 +66,9 @@ class Packing(PaddedQueries):
         on_the_left = is_apart and pads_on_the_left(case)
         lengths = key_lengths(case, on_the_left)
         lengths[0] += not lengths.any()
-        if case.option("rope_scaling"):  # which may go by each sequence's length, or by the longest
+        if table_of(case.options).depends_on_length:  # each sequence's own, or the longest: make them agree
             lengths[:] = case.sizes[SOURCE]
+            case = case.with_arrays({n: _as_in_the_furthest_row(a) for n, a in token_constants(case).items()})
         case = with_key_lengths(case, lengths, on_the_left)
         if not is_apart:
             return case.without(QUERY_MASK)
@@ -76,7 +86,11 @@ class Packing(PaddedQueries):
         if not is_set(case, PACKED):
             return True
         is_square = case.sizes[QUERIES] == case.sizes[SOURCE]
-        fits = (
-            is_square if case.options[PACKED] == TOGETHER else not (is_square and has_token_constants(case))
-        )
+        fits = is_square if case.options[PACKED] == TOGETHER else not (is_square and token_constants(case))
         return fits and super().admits(case, capabilities)
+
+
+def _as_in_the_furthest_row(positions: Array) -> Array:
+    """[..., B, S]"""
+    row = np.unravel_index(positions.argmax(), positions.shape)[-2]
+    return positions[..., [row] * positions.shape[-2], :]

@@ -7,7 +7,7 @@ import numpy as np
 from harness.spec import BATCH, MASK, QUERIES, SOURCE, Array, Capabilities, Case, Signature
 from harness.spec.block import Block, OraclePass, Random, Slot
 from harness.spec.blocks.uneven_window import LEFT, RIGHT
-from harness.spec.ragged import QUERY_MASK, is_set, real_queries, window_sides
+from harness.spec.ragged import is_set, real_queries, window_sides
 
 # Options that count positions from slot 0, each with the values that are off. Left padding would move them.
 COUNTED_FROM_THE_START = {
@@ -29,10 +29,8 @@ class RaggedRows(Block):
         return self.placed(case)
 
     def admits(self, case: Case, capabilities: Capabilities) -> bool:
-        placed = self.placed(case).arrays
-        return all(
-            np.array_equal(case.arrays.get(n, ()), placed[n]) for n in (MASK, QUERY_MASK) if n in placed
-        )
+        pairs = ((case.arrays.get(name, ()), array) for name, array in self.placed(case).arrays.items())
+        return all(old is new or np.array_equal(old, new) for old, new in pairs)
 
 
 class PaddedQueries(RaggedRows):
@@ -77,11 +75,6 @@ def with_key_lengths(case: Case, lengths: Array, on_the_left: bool) -> Case:
 def pads_on_the_left(case: Case) -> bool:
     """Rows that end together are each aligned at the bottom right."""
     return bool(case.option("align") == "bottom_right")
-
-
-def has_token_constants(case: Case) -> bool:
-    """Such as positions, which serve a token both as a query and as a key."""
-    return any(array.dtype.kind == "i" for array in case.arrays.values())
 
 
 def goes_by_position(case: Case) -> bool:

@@ -54,6 +54,7 @@ class CacheLayout:
         page, slot = np.divmod(starts[row] + token, self._slots)
         self._places = np.stack([table[row, page], slot])
         self._is_new = starts[row] + token >= self._past[row]
+        self.new_places = tuple(self._places[:, self._is_new])  # the row or page of each, and its slot
         indices = {
             "cache_seqlens": (self._past, WHOLE not in form),
             "block_table": (table, PAGED in form),
@@ -75,12 +76,6 @@ class CacheLayout:
         cache = np.resize(self._stale(name).astype(tokens.dtype), shape)
         cache[tuple(self._places[:, held])] = tokens[held]
         return cache.swapaxes(1, 2)
-
-    def new_slots(self) -> Array:
-        """[rows or pages, slots], True where the call should write."""
-        written = np.zeros((self._rows, self._slots), bool)
-        written[tuple(self._places[:, self._is_new])] = True
-        return written
 
     def new(self, name: str) -> Array:
         """[B, Hkv, new tokens, width]"""
