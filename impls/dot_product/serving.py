@@ -105,6 +105,10 @@ class Sequences:
         own["real"] = np.full((1, 1, 1, max(keys, 1)), keys > 0)
         for name in OF_KEYS if not keys else ():  # one hidden key stands for none
             own[name] = np.zeros((*own[name].shape[:-2], 1, own[name].shape[-1]), own[name].dtype)
+        if mask_mod := given.get("mask_mod"):
+            own["mask_mod"] = lambda b, *indices: mask_mod(b + row, *indices)
+        if score_mod := given.get("score_mod"):
+            own["score_mod"] = lambda score, b, *indices: score_mod(score, b + row, *indices)
         if "alibi_slopes" in given:
             own["alibi_slopes"] = given["alibi_slopes"][[row]]
         return self.given | own | {"seed": given.get("seed", 0) + row}

@@ -87,7 +87,9 @@ def _reference_binding(signature: Signature, encoded: bool, prefix: str) -> Bind
     returned = ("context", WEIGHTS, "output", LSE)
     results = [spelt(name) if name in signature.outputs else "_" for name in returned]
     call = [masks.get(name, f"{name}={spelt(name)}") for name in arrays] + [f"{n}={n}" for n in names]
-    binding = Binding(f"{prefix}attend", call, returns=[*results, "cache"], backward=f"{prefix}backward", train=train)
+    binding = Binding(
+        f"{prefix}attend", call, returns=[*results, "cache"], backward=f"{prefix}backward", train=train
+    )
     if encoded and BEAMS in signature.options:
         binding.reorder = Step("reorder", ["cache", BEAM_IDX], ["cache"])
     for option, variables in _ENCODINGS.items() if encoded else ():

@@ -5,7 +5,16 @@ from dataclasses import replace
 from harness.calling.conventions import torch_convention
 from harness.calling.flash_convention import flash_convention
 from harness.calling.jax_convention import jax_convention
-from harness.properties.checks import causality, dot_product, gradients, heads, masking, serving, state, values
+from harness.properties.checks import (
+    causality,
+    dot_product,
+    gradients,
+    heads,
+    masking,
+    serving,
+    state,
+    values,
+)
 from harness.properties.checks.keys_read import keys_read, real_size_keys
 from harness.properties.checks.real_sizes import real_size_gradients, real_sizes
 from harness.properties.checks.training import TRAINING

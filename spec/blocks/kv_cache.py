@@ -1,11 +1,13 @@
 """Keys and values that lie in a cache with room to spare, in rows or in pages."""
 
 import zlib
+from math import prod
 
 import numpy as np
 
 from harness.spec import MASK, QUERIES, SOURCE, Capabilities, Case, Scalar, Signature
 from harness.spec.block import Options, Probe, Random, Sizes
+from harness.spec.blocks.documents import DOCUMENTS
 from harness.spec.blocks.ragged_rows import (
     RaggedRows,
     goes_by_position,
@@ -73,7 +75,7 @@ class KvCache(RaggedRows):
         Probe("cache lengths", (MASK,), {QUERIES: 4, SOURCE: 12}, {KV_CACHE: _ON, "causal": bool}),
         _probe("pages", PAGED, 600),
         # Only in rows that nearly fill their pages does a mask that is aligned to those hide anything.
-        Probe("pages", (MASK,), {SOURCE: 765}, {KV_CACHE: lambda form: PAGED in str(form), "causal": bool}),
+        Probe("causal", (), {SOURCE: 765}, {KV_CACHE: lambda form: PAGED in str(form), "causal": bool}),
         *(_probe("cache rows", word) for word in (INDEXED, LEFTPAD)),
         _probe("appending", **{APPEND: "each"}),
         *(_probe("cache rotary", **{APPEND: "each", CACHE_ROPE: each}) for each in ("interleaved", "half")),
@@ -84,31 +86,24 @@ class KvCache(RaggedRows):
 
     def fit(self, sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes:
         """Many paged cases span several pages, however large those are."""
-        if PAGED in str(options.get(KV_CACHE)) and capabilities.is_free(SOURCE):
+        if PAGED in str(options.get(KV_CACHE)):
             page, draw = int(str(options[PAGE_SIZE])), zlib.crc32(repr(sorted(sizes.items())).encode())
-            length = page + 1 + draw // 2 % (2 * page)
-            longer = capabilities.resolve(sizes | {SOURCE: max(sizes[SOURCE], length)})
-            if draw % 2 and np.prod([longer[axis] for axis in capabilities.signature.largest]) <= _MOST_PAIRS:
+            longer = _with_source(max(sizes[SOURCE], page + 1 + draw // 2 % (2 * page)), sizes, capabilities)
+            if draw % 2 and prod(longer[axis] for axis in capabilities.signature.largest) <= _MOST_PAIRS:
                 sizes = longer
         return self.fit_large(sizes, options, capabilities)
 
     def fit_large(self, sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes:
-        if (form := str(options.get(KV_CACHE, OFF))) == OFF:
+        if (form := options.get(KV_CACHE, OFF)) == OFF:
             return sizes
-        queries, source, width = sizes[QUERIES], sizes[SOURCE], sizes["D"]
-        if (
-            options.get(PACKED, OFF) == OFF
-            and source <= queries
-            and QUERIES not in capabilities.tied_to(SOURCE)
-        ):
-            source += queries if queries <= _SHORT else queries - source  # so that rows have a past
+        queries, source = sizes[QUERIES], sizes[SOURCE]
+        if options.get(PACKED, OFF) == OFF and source <= queries and not _is_square(capabilities):
+            source = queries + source * (source <= _SHORT)  # so that rows have a past
         if form == f"{WHOLE} {PAGED}":
             source += -source % int(str(options[PAGE_SIZE]))
-        if OFF not in (options[APPEND], options[CACHE_ROPE]) and width < ROTARY_STEP:
-            width = ROTARY_STEP + width % 4 * 8
-        return capabilities.resolve(
-            sizes | {SOURCE: source} | dict.fromkeys(capabilities.tied_to("D"), width)
-        )
+        if OFF not in (options[APPEND], options[CACHE_ROPE]) and sizes["D"] < ROTARY_STEP:
+            sizes = sizes | dict.fromkeys(capabilities.tied_to("D"), ROTARY_STEP + sizes["D"] % 4 * 8)
+        return _with_source(source, sizes, capabilities)
 
     def finish(self, case: Case, capabilities: Capabilities, random: Random) -> Case:
         if not is_set(case, KV_CACHE):
@@ -144,3 +139,12 @@ class KvCache(RaggedRows):
         return bool(fills_its_pages and can_turn and appended(case) <= source) and super().admits(
             case, capabilities
         )
+
+
+def _is_square(capabilities: Capabilities) -> bool:
+    return QUERIES in capabilities.tied_to(SOURCE) or DOCUMENTS in capabilities.arrays
+
+
+def _with_source(length: int, sizes: Sizes, capabilities: Capabilities) -> Sizes:
+    axes = (QUERIES, SOURCE) if _is_square(capabilities) else (SOURCE,)
+    return capabilities.resolve(sizes | dict.fromkeys(axes, length))
