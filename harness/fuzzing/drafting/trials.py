@@ -7,7 +7,8 @@ from itertools import product
 import numpy as np
 
 from harness.base.errors import UsageError
-from harness.calling.backends import FRAMEWORKS
+from harness.calling.backends import FRAMEWORKS, Framework
+from harness.calling.binding import Binding
 from harness.calling.call_spec import CallSpec, capabilities_of
 from harness.calling.errors import BindingError
 from harness.calling.loading import CodeLocation
@@ -52,6 +53,7 @@ class Trial:
     spec: CallSpec
     capabilities: Capabilities
     sizes: Mapping[str, int]
+    spares_padding: bool = True
 
     @property
     def has_padded_queries(self) -> bool:
@@ -102,12 +104,26 @@ class Trial:
                 )
                 padded = (
                     padding_of(formula, case, str(key))
-                    if self.has_padded_queries and key in self.spec.outputs
+                    if self.spares_padding and self.has_padded_queries and key in self.spec.outputs
                     else None
                 )
                 close |= False if padded is None else padded
                 agreeing |= {key} if close.all() else set()
         return agreeing
+
+
+def trial_of(binding: Binding, framework: Framework, sizes: Mapping[str, int] = {}) -> Trial | None:
+    """None for a binding that no code could fit. `sizes` take the place of the usual ones."""
+    family = load_family(binding.family)
+    try:
+        spec = parse_binding(binding, family.formula.signature)
+        capabilities = capabilities_of(spec, framework)
+        options = {name: values[0] for name, values in capabilities.options.items()}
+        chosen = {axis: sizes.get(axis) or _SIZES.get(axis, _OTHER_SIZE) for axis in spec.signature.roles}
+        chosen = family.formula.fit(capabilities.resolve(chosen), options, capabilities)
+    except (BindingError, UsageError):
+        return None
+    return Trial(family, spec, capabilities, chosen)
 
 
 class Trials:
@@ -120,17 +136,7 @@ class Trials:
         self.ended = 0  # times that the code hung, or killed its worker
 
     def parsed(self, guess: Guess) -> Trial | None:
-        """None for a guess that no code could fit."""
-        family = load_family(guess.form.family)
-        try:
-            spec = parse_binding(guess.binding(), family.formula.signature)
-            capabilities = capabilities_of(spec, self.framework)
-            options = {name: values[0] for name, values in capabilities.options.items()}
-            sizes = {axis: _SIZES.get(axis, _OTHER_SIZE) for axis in spec.signature.roles}
-            sizes = family.formula.fit(capabilities.resolve(sizes), options, capabilities)
-        except (BindingError, UsageError):
-            return None
-        return Trial(family, spec, capabilities, sizes)
+        return trial_of(guess.binding(), self.framework)
 
     def run(self, trial: Trial, case: Case, request: Request = ONE_CALL) -> Observation:
         self.count += 1

@@ -38,14 +38,25 @@ def binding_text(binding: Binding, heading: Sequence[str] = (), comments: Mappin
         comment = [f"# {line}" for line in comments.get(key, "").splitlines()]
         line = f"{key} = {inline(value)}"
         if isinstance(value, dict) and (key == "parameters" or len(line) > _WIDEST):
-            entries = (f"{tomlkit.key(name).as_string()} = {inline(item)}" for name, item in value.items())
-            tables += ["", *comment, f"[{key}]", *entries]
+            tables += ["", *comment, *_table(key, value)]
         else:
             lines += [*comment, line]
     if doubts:
         lines += ["", "# Check each guess against the code's documentation, then delete this list."]
         lines += ["confirm = [", *(f"    {inline(doubt)}," for doubt in doubts), "]"]
     return "\n".join([*lines, *tables]) + "\n"
+
+
+def _table(path: str, table: Mapping[str, Any]) -> list[str]:
+    lines, inner = [f"[{path}]"], []
+    for name, value in table.items():
+        key = tomlkit.key(name).as_string()
+        line = f"{key} = {inline(value)}"
+        if isinstance(value, dict) and len(line) > _WIDEST:
+            inner += ["", *_table(f"{path}.{key}", value)]
+        else:
+            lines.append(line)
+    return lines + inner
 
 
 def inline(value: Any) -> str:

@@ -1,7 +1,7 @@
 """What one attention computes, as blocks and their options, and as a line of text."""
 
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from math import isclose
 
 import torch
@@ -15,6 +15,8 @@ from harness.scanning.recording import Computation
 from harness.scanning.recording.replaying import ReplayError
 from harness.scanning.recording.tape import TracedOp
 
+_MOST_SCORES = 2**24  # reading a layer takes a dozen float64 copies of them
+
 
 @dataclass(eq=False)
 class LayerFormula:
@@ -27,6 +29,7 @@ class LayerFormula:
     queries: int = 0
     keys: int = 0
     cross: bool | None = None
+    reads_its_keys: bool = False  # in place of values
     q: Branch = field(default_factory=Branch)
     k: Branch = field(default_factory=Branch)
     v: Branch = field(default_factory=Branch)
@@ -81,6 +84,8 @@ class LayerFormula:
 
     def line(self, window: int | None = None, scaling: str = "", base: float | None = None) -> str:
         """The arguments come from the config, for what a short input does not show."""
+        if self.found.score_count > _MOST_SCORES:
+            return "attention over too many tokens to be read"
         if self.heads is None:
             return f"{self.found.normaliser or 'unnormalised'} attention in a layout that could not be read"
         shape, _, reach = str(self.mask or "").partition(", ")
@@ -109,9 +114,17 @@ def read_formula(found: Computation) -> LayerFormula:
         if each.data.is_floating_point()
     )
     formula = LayerFormula(found, 0.03 if coarse else 0.005)
+    if found.score_count <= _MOST_SCORES:
+        _read(formula)
+        found.forget_layout()
+    return formula
+
+
+def _read(formula: LayerFormula) -> None:
+    found = formula.found
     arranged = found.arranged
     if "q" not in arranged and not (found.form == "additive" and "scores" in arranged):
-        return formula
+        return
     batch, formula.heads, formula.queries, _ = arranged["output"].index.shape
     formula.keys = arranged["v"].index.shape[2]
     formula.merging = read_merging(found)
@@ -120,6 +133,8 @@ def read_formula(found: Computation) -> LayerFormula:
         formula.q, formula.k, formula.v = (read_branch(found, name, formula.tolerance) for name in "qkv")
         if formula.k.projections:  # or else the keys may be an earlier layer's
             formula.cross = inputs_of(found, "q").isdisjoint(inputs_of(found, "k"))
+            keys, values = arranged["k"].take(), arranged["v"].take()
+            formula.reads_its_keys = bool(keys.any()) and torch.equal(keys, values)
     with suppress(ReplayError):
         shape = torch.Size((batch, formula.heads, formula.queries, formula.keys))
         formula.weighing = read_weighing(found, shape)
@@ -128,7 +143,7 @@ def read_formula(found: Computation) -> LayerFormula:
         formula.mask, formula.visible = read_mask(visible[row]), visible[row].any(0)
         if (bias := formula.weighing.bias) is not None:
             formula.bias, formula.bias_values = read_bias(bias[row], visible[row], formula.tolerance)
-    return formula
+        formula.weighing = replace(formula.weighing, visible=None, bias=None)  # they are large
 
 
 def scale_text(scale: float | None, width: int | None) -> str:

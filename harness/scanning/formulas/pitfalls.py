@@ -49,7 +49,7 @@ def matches(formula: LayerFormula) -> Iterator[Deviation]:
         "heads": heads_pitfall(formula),
         "RoPE": rotation_pitfall(formula),
         "rotated values": "values-rotated" if v.rotation and v.rotation.layout else "",
-        "projections": "keys-read-as-values" if _reads_its_keys(formula) else "",
+        "projections": "keys-read-as-values" if formula.reads_its_keys else "",
     }
     for trait, pitfall in found.items():
         if message := _INEXCUSABLE.get(pitfall) or SUSPECT.get(pitfall):
@@ -119,8 +119,3 @@ def mask_pitfall(got: MaskPattern, wanted: MaskPattern) -> str:
     if wanted.window and got.window == wanted.window + 1:
         return "window-too-wide"
     return "window-ignored" if wanted.window and not (got.window or got.chunk) else ""
-
-
-def _reads_its_keys(formula: LayerFormula) -> bool:
-    arranged = formula.found.arranged
-    return bool(formula.k.projections) and torch.equal(arranged["k"].take(), arranged["v"].take())

@@ -55,7 +55,7 @@ def weight_of(projection: TracedOp) -> Traced | None:
 
 
 def bias_of(*ops: TracedOp) -> Traced | None:
-    learned = (each for op in ops for each in op.inputs if each.parameter)
+    learned = (each for op in ops for each in op.inputs if each.provenance == Provenance.LEARNED)
     return next((each for each in learned if each.data.squeeze().ndim == 1), None)
 
 

@@ -58,6 +58,17 @@ class Computation:
             return {}
         return fused_layout(q, k, self.op.argument(2, "value"), self.op.outputs[0])
 
+    def forget_layout(self) -> None:
+        """Frees `arranged`, which holds an index for each score, until it is next asked for."""
+        vars(self).pop("arranged", None)
+
+    @property
+    def score_count(self) -> int:
+        if self.steps:
+            return self.steps.path[-1].data.numel()
+        q, k = (each.data for each in self.operands)
+        return 0 if q.is_nested else q.shape[:-1].numel() * k.shape[-2]
+
     def tensor(self, name: str) -> Tensor | None:
         """In float64, or None if it has no such layout. Shared heads are repeated.
 

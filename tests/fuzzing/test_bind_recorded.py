@@ -1,0 +1,112 @@
+"""`harness bind` on a model or an example: right code passes with no edit, and wrong code does not."""
+
+import json
+import tomllib
+
+import pytest
+from support import ROOT, fuzzed, harness, statuses, write
+
+from harness.base.errors import UsageError
+
+WRITTEN = ROOT / "tests" / "fixtures" / "layers" / "written.py"
+CROSS = {"init": "16, 12, n_heads=2", "inputs": [f"{WRITTEN}:cross_inputs"]}
+CACHED = {"init": "16, 4, 2", "inputs": ["2,6,16"]}
+
+
+def bound(target, folder, family=None, **options):
+    from harness.fuzzing.drafting.recorded.draft import bind_layer
+    from harness.fuzzing.drafting.recorded.source import Source
+
+    text, _ = bind_layer(Source(str(target), **options), family, folder)
+    return write(folder / "binding.toml", text)
+
+
+def formula(binding, server):
+    return statuses(fuzzed(binding, server, ["formula"], examples=8))["formula"]
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "expected"),
+    [
+        (
+            "gpt",
+            {"layer": "blocks[1]"},
+            {
+                "init": {
+                    "config": {"new": "Config", "n_embd": "E", "n_head": "H", "n_layer": 2, "block_size": 20}
+                },
+                "options": {"causal": True, "max_positions": 20},
+            },
+        ),
+        (
+            "rotary_model",
+            {"layer": "1"},
+            {"options": {"rope": "interleaved", "base": 500.0, "chunks": "whole"}},
+        ),
+        ("rotary_layer", {}, {"sizes": {"E": 16, "D": 4, "Hkv": 2, "G": 2}}),
+        ("Cached", CACHED, {"call": ["x:B,S,E", "past=cache"], "options": {"window": 10}}),
+        ("Cross", CROSS, {"call": ["query:T,B,E", "keys:S,B,Dk", "mask=keep_mask:B,S"]}),
+        ("transformer", {"layer": "layers.1.multihead_attn"}, {"target": "torch.nn:MultiheadAttention"}),
+    ],
+)
+def test_a_right_layer_passes_with_no_edit(name, options, expected, tmp_path, warm):
+    binding = bound(f"{WRITTEN}:{name}", tmp_path, **options)
+    keys = tomllib.loads(binding.read_text())
+    assert {key: keys[key] for key in expected} == expected
+    assert formula(binding, warm) == "passed"
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("gpt_with_a_wrong_scale", {"layer": "blocks.1"}),
+        ("unscaled", {}),
+        ("TopLeft", CACHED),
+        ("MaskIgnored", CROSS),
+    ],
+)
+def test_a_fault_is_not_written_into_the_binding(name, options, tmp_path, warm):
+    binding = bound(f"{WRITTEN}:{name}", tmp_path, **options)
+    assert "did not give the formula's numbers" in binding.read_text()
+    assert formula(binding, warm) == "failed"
+
+
+@pytest.mark.sweep(keep=1)
+@pytest.mark.parametrize("kind", ["gpt_oss", "qwen3", "bloom", "gpt2", "t5", "deepseek_v3"])
+def test_a_hugging_face_folder_is_bound_with_its_cache(kind, tmp_path, warm):
+    pytest.importorskip("transformers")
+    write(tmp_path / "config.json", json.dumps({"model_type": kind}))
+    binding = bound(tmp_path, tmp_path, layer="0")
+    assert ("=cache" in binding.read_text()) == (kind != "t5")
+    assert formula(binding, warm) == "passed"
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        (
+            "gpt",
+            {"layer": "blocks.7"},
+            "no attention layer at `blocks.7`. Name one of these: blocks.0, blocks.1",
+        ),
+        ("gpt", {"layer": "blocks"}, "several attention layers"),
+        ("gpt", {"family": "sdpa"}, "family is `mha` or `decode`"),
+        ("no_attention", {}, "computes no attention"),
+        ("Cached", {"inputs": ["2,6,16"]}, "missing a required argument: 'dim'. Give its arguments"),
+        ("Cached", {"init": "open('x')"}, "--init takes plain values"),
+        ("Cached", CACHED | {"inputs": ["2,6,5"]}, "on its example inputs"),
+        ("Cached", CACHED | {"inputs": ["wide"]}, "--inputs takes a shape"),
+    ],
+)
+def test_bad_input_is_refused_with_the_fix(name, options, message, tmp_path):
+    with pytest.raises(UsageError, match=message):
+        bound(f"{WRITTEN}:{name}", tmp_path, **options)
+
+
+def test_the_command_takes_a_function_with_no_arguments_for_one_that_makes_a_model(tmp_path):
+    done = harness("bind", f"{WRITTEN}:gpt", "--out", tmp_path / "gpt.toml")
+    assert done.returncode == 0, done.stderr
+    assert "more than 20 tokens" in done.stderr
+    keys = tomllib.loads((tmp_path / "gpt.toml").read_text())
+    assert (tmp_path / keys["target"]).resolve() == WRITTEN.with_name("written.py:Causal")
+    assert "confirm" not in keys
