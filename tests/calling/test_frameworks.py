@@ -50,14 +50,14 @@ def bound(folder, name, target=None):
 
 
 @pytest.mark.sweep(keep=1)
-@pytest.mark.parametrize("name", LIBRARIES)
+@pytest.mark.parametrize("name", [*reversed(LIBRARIES)])
 def test_a_librarys_attention_passes_with_its_gradients(folder, name):
     report = fuzzed(bound(folder, name), None, CHECKS, examples=2, dtypes=["float32"])
     assert statuses(report) == dict.fromkeys(CHECKS, "passed")
 
 
 @pytest.mark.sweep(keep=1)
-@pytest.mark.parametrize("name", list(LIBRARIES)[::-1])
+@pytest.mark.parametrize("name", LIBRARIES)
 def test_a_fault_in_it_is_named(folder, name):
     _, target, fault = LIBRARIES[name]
     report = fuzzed(bound(folder, name, target), None, CHECKS, examples=2, dtypes=["float32"])
