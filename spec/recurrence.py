@@ -13,7 +13,7 @@ from harness.spec.ball import Ball
 from harness.spec.precision import Array
 
 _UNITS_A_STEP = 16  # enough for the worst case of a running sum of a thousand terms
-_ROUNDINGS_A_STEP = 2
+_ROUNDINGS_A_STEP = 3  # the decay, its product with the state, and the sum
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Recurrence:
 
     gates: Array  # [B, H, S, D or 1]
     keys: Ball  # [B, H, S, D]
-    beta: Array | None  # [B, H, S, 1]
+    beta: Array | None  # [B, H, S, Dv]
 
     def states(self, writes: Ball) -> Ball:
         decay = np.exp(self.gates)[..., None]
@@ -70,5 +70,6 @@ class Recurrence:
         step = _UNITS_A_STEP * precision.unit + precision.storage
         relative: Array = step * np.hypot(_ROUNDINGS_A_STEP, np.abs(self.gates).cumsum(2))
         if self.beta is not None:
-            relative = relative + 2 * self.beta * (np.abs(keys.value) * keys.radius).sum(-1, keepdims=True)
+            moved = (np.abs(keys.value) * keys.radius).sum(-1, keepdims=True)
+            relative = relative + 2 * self.beta.max(-1, keepdims=True) * moved
         return relative

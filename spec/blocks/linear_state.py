@@ -5,7 +5,6 @@ from math import prod
 
 import numpy as np
 
-from harness.base.errors import UsageError
 from harness.spec import SOURCE, Array, Capabilities, Case
 from harness.spec.ball import Ball, einsum
 from harness.spec.block import Block, Options, OraclePass, Random, Sizes, Slot
@@ -25,7 +24,7 @@ _TOKENS, _STATE = ("B", "Hv", "S"), ("B", "Hv", "D", "Dv")
 class LinearState(Block):
     """S = exp(gate) S; S += k u^T, where u is v or beta (v - S^T k); context = scale S^T q.
 
-    The normaliser is one more column of the state, for which every value is 1.
+    The normaliser is one more column of the state, to which each key is added as it is.
     """
 
     slot = Slot.READ
@@ -62,9 +61,10 @@ class LinearState(Block):
         k = p.values["k"].moved(lambda array: array.repeat(sizes["Gv"], 1))
         v = joined([p.values["values"], Ball.exact(np.ones((*k.value.shape[:3], 1)), p.precision)], -1)
         gates = case.arrays.get("channel_gate", 0) + p.value("gate").value[..., None]
-        recurrence = Recurrence(gates, k, beta.value[..., None] if beta else None)
+        is_value = np.arange(sizes["Dv"] + 1) < sizes["Dv"]
+        recurrence = Recurrence(gates, k, beta.value[..., None] * is_value if beta else None)
         start = joined([p.value("initial_state"), p.value("initial_normaliser")[..., None]], -1)
-        writes = k[..., None] * (v * beta[..., None] if beta else v)[:, :, :, None]
+        writes = k[..., None] * ((v * beta[..., None]).where(is_value, v) if beta else v)[:, :, :, None]
         states = recurrence.states(joined([start[:, :, None], writes], 2))
 
         # Without causality every query reads the last state.
@@ -106,12 +106,6 @@ class LinearState(Block):
 
     def fit(self, sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes:
         """Rows and heads give way before the length does, so that wide heads still cross a chunk's edge."""
-        normalises = options.get("normalise") or "final_normaliser" in capabilities.outputs
-        if normalises and "beta" in capabilities.arrays:
-            raise UsageError(
-                "The delta rule has no normaliser. Write one binding that passes `beta`, with "
-                "`normalise = false` under [options], and another for the normaliser."
-            )
         while sizes[SOURCE] > _LONGEST:
             if sizes == (sizes := with_size(capabilities, sizes, SOURCE, sizes[SOURCE] // 2)):
                 break
@@ -155,9 +149,10 @@ def _through_the_writes(p: OraclePass, recurrence: Recurrence, v: Ball, states: 
     d_v = einsum("bhskv,bhsk->bhsv", d_decayed, k)
     if beta:
         error = v - einsum("bhskv,bhsk->bhsv", decayed, k)
-        p.gradients["beta"] = (d_v * error).sum(-1)
-        d_v = d_v * beta[..., None]
-        d_k = einsum("bhskv,bhsv->bhsk", d_decayed, error * beta[..., None])
+        is_value = np.arange(p.case.sizes["Dv"] + 1) < p.case.sizes["Dv"]
+        p.gradients["beta"] = (d_v * error)[..., :-1].sum(-1)
+        d_v = (d_v * beta[..., None]).where(is_value, Ball.exact(0, p.precision))
+        d_k = einsum("bhskv,bhsv->bhsk", d_decayed, (error * beta[..., None]).where(is_value, v))
         d_k = d_k - einsum("bhskv,bhsv->bhsk", decayed, d_v)
         d_decayed = d_decayed - k[..., None] * d_v[:, :, :, None]
     else:

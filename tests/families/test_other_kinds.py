@@ -96,7 +96,6 @@ def test_the_binding_in_the_manual_is_one_that_is_tested(family):
 @pytest.mark.parametrize(
     ("name", "keys", "advice"),
     [
-        ("fast-weights", {"options": {"normalise": True}}, "The delta rule has no normaliser"),
         ("location-sensitive", {"sizes": {"K": 4}}, "Make it odd"),
         ("multi-scale", {"sizes": {"S": 7}}, "set Y and X"),
         ("local-m", {"options": {"half_width": 0}}, "a whole number from 1"),
