@@ -114,6 +114,7 @@ class Block:
     switch = ""  # the option or the array that turns it on. Without one it is always on
     bypasses: Mapping[str, str] = {}  # inputs that reach an output even when nothing is read
     probes: tuple[Probe, ...] = ()
+    smooth = True  # False if it bends so sharply that a small change of an input looks like rounding noise
 
     def __init_subclass__(cls) -> None:
         cls.name = vars(cls).get("name", cls.__module__.rpartition(".")[2])

@@ -25,7 +25,7 @@ _SIZES = {"width": 32, "queries": 48, "source": 48}  # large enough for tensor c
 
 
 def uses_tf32(subject: Subject, builder: CaseBuilder, capabilities: Capabilities) -> bool:
-    if "float32" not in capabilities.dtypes:
+    if "float32" not in capabilities.dtypes or not all(block.smooth for block in builder.formula.blocks):
         return False
     sizes = {axis: _SIZES.get(role, 1) for axis, role in capabilities.signature.roles.items()}
     case = builder.plain(capabilities.in_dtypes(["float32"]), sizes, 0, Feature.GRADIENTS in capabilities)

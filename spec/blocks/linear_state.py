@@ -170,4 +170,5 @@ def _through_the_writes(p: OraclePass, recurrence: Recurrence, v: Ball, states: 
 def _overshoot(case: Case) -> Array:
     """The squared length of each state's key, where that is above 1."""
     squares = lengths_of(features_of(case, "keys"))[..., 0] ** 2
-    return np.maximum(squares, 1).repeat(case.sizes["Gv"], 1)
+    overshoot: Array = np.maximum(squares, 1).repeat(case.sizes["Gv"], 1)
+    return overshoot

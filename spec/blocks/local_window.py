@@ -29,6 +29,7 @@ class LocalWindow(Block):
     """weights = softmax(scores within half_width of p), times a Gaussian around p if p is predicted."""
 
     slot = Slot.NORMALISE
+    smooth = False
     options = {
         "alignment": ("predictive", "monotonic"),
         "half_width": (2, 1, 3),

@@ -1,6 +1,6 @@
 """Deformable attention: a weighted sum of bilinear samples, from one feature map or from several."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -22,6 +22,7 @@ class BilinearSamples(Block):
     """context = sum over levels and points of weights * map(x, y). A map is 0 outside its pixels."""
 
     slot = Slot.READ
+    smooth = False
     options = {
         "coordinates": ("unit", "signed", "pixels"),  # a map spans [0, 1] or [-1, 1]; or pixel i is at i
         "align_corners": (False, True),  # whether that span ends at the outer pixels' centres
@@ -116,7 +117,7 @@ class BilinearSamples(Block):
         )
 
 
-def _pyramid(sizes: Sizes) -> Array:
+def _pyramid(sizes: Mapping[str, int]) -> Array:
     """Each level's height and width: half of those before, rounded up, but at least 2."""
     first = np.array([sizes["Y"], sizes["X"]])
     shapes: Array = np.maximum(-(-first // 2 ** np.arange(sizes["L"])[:, None]), np.minimum(first, 2))

@@ -58,8 +58,10 @@ class Choice(Block):
     constants = {"noise": _PAIRS}
     outputs = {WEIGHTS: _PAIRS, "probabilities": _PAIRS, INDEX: _PAIRS[:2], "log_prob": _PAIRS[:2]}
     without_gradient = (INDEX,)
-    variants = {name: (name,) for name in ("sample", "straight_through", "noise")}
-    variants |= {"gumbel": ("sample", "gumbel", "straight_through")}
+    variants = {
+        **{name: (name,) for name in ("sample", "straight_through", "noise")},
+        "gumbel": ("sample", "gumbel", "straight_through"),
+    }
     switch = "sample"
     breaks = ("deterministic", "padding-content", "row-independence", "float64", "half-precision")
 
@@ -105,7 +107,7 @@ class Choice(Block):
             picked = results[INDEX][..., None] == np.arange(case.sizes["S"])
         else:
             picked = np.isclose(results.get(WEIGHTS, np.zeros((1, 1, 1))), 1)
-        return bool((picked.sum(-1) == 1).all() and picked.any((0, 1)).sum() > 1)
+        return bool((picked.sum(-1) == 1).all() and len(np.unique(picked.argmax(-1))) > 1)
 
     def finish(self, case: Case, capabilities: Capabilities, random: Random) -> Case:
         """Each row's largest score stands clear of the rest."""

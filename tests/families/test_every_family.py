@@ -22,6 +22,13 @@ from harness.spec.precision import SINGLE
 FAMILIES = family_names()
 WITH_GRADIENTS = [name for name in FAMILIES if name not in ("cache", "mask")]
 
+RARER = ("deformable", "entropy", "hard_attention", "location_sensitive", "luong_local", "rollout")
+
+
+def by_family(names, keep):
+    """A default run has only `keep` of the rarer families."""
+    return [pytest.param(n, marks=[pytest.mark.sweep(keep=keep)] * (n in RARER)) for n in names]
+
 
 def assert_passes(family, source, framework, spec, warm, folder):
     spec = replace(spec, binding=msgspec.structs.replace(spec.binding, framework=framework))
@@ -62,7 +69,7 @@ def test_the_references_online_softmax_passes(warm, tmp_path):
     assert_passes(family, tiled, "numpy", reference.spec, warm, tmp_path)
 
 
-@pytest.mark.parametrize("name", WITH_GRADIENTS)
+@pytest.mark.parametrize("name", by_family(WITH_GRADIENTS, keep=2))
 def test_the_oracles_gradients_match_central_differences(name):
     family = load_family(name)
     oracle, capabilities = family.formula.oracle, family.references[family.mutated[0]].capabilities
@@ -115,7 +122,7 @@ def test_every_shared_mutant_is_killed_and_none_repeats_another(name, warm):
     assert (alive, twins) == ([], [])
 
 
-@pytest.mark.parametrize("name", [name for name in FAMILIES if name not in SHARING])
+@pytest.mark.parametrize("name", by_family([name for name in FAMILIES if name not in SHARING], keep=1))
 def test_every_mutant_is_killed_and_none_repeats_another(name):
     done, matrix = reported("mutants", "check", "--family", name)
     assert done.returncode == 0, done.stdout

@@ -68,7 +68,7 @@ def saved(name, folder, *edits, **keys):
 @pytest.mark.parametrize("name", BINDINGS)
 def test_right_code_passes(name, warm, tmp_path):
     report = fuzzed(saved(name, tmp_path, checks={"float64": "waived"}), warm, examples=20)
-    assert report.passed, str(report)
+    assert (report.passed, report.notes) == (True, []), str(report)
     assert {check.id for check in own_causes(report)} <= HAZARDS.get(name, set())
 
 
