@@ -6,7 +6,7 @@ from dataclasses import replace
 from harness.base.errors import UsageError
 from harness.spec import Capabilities, Case, rounded
 from harness.spec.ball import Ball
-from harness.spec.block import Block, Options, OraclePass, Random, Sizes, Slot
+from harness.spec.block import Block, Options, OraclePass, Probe, Random, Sizes, Slot
 from harness.spec.blocks.heads import side_by_side
 from harness.spec.blocks.projections import (
     WIDEST_HEAD,
@@ -49,6 +49,7 @@ class LatentProjections(Block):
         "Wdq": "q_latent_gain or b_dq",
     }
     variants = {"query_latent": ("Wdq", "b_dq", "q_latent_gain")}
+    probes = (Probe("plain", sizes={"D": 3, "Dr": 4, "Dv": 5, "C": 6}),)  # to tell which width a scale has
 
     def run(self, p: OraclePass) -> Iterator[None]:
         sizes, x = p.case.sizes, p.values["x"]

@@ -66,8 +66,8 @@ class RopeScaling(Block):
         name: {ROPE_SCALING: tables, **TURNING}
         for name, tables in zip(variants, _TABLES.values(), strict=True)
     }
-    # `fit` takes the second length just past the trained one.
-    probes = tuple(probe_for(f"{kind} RoPE", _is(kind), length) for kind in _TABLES for length in (8, 17))
+    # `fit` takes the second length just past the trained one, and the third well past it.
+    probes = tuple(probe_for(f"{kind} RoPE", _is(kind), length) for kind in _TABLES for length in (8, 17, 40))
 
     def omissions(self, case: Case) -> Iterable[Omission]:
         if case.option("rope", case.option("layout", "none")) == "none":
@@ -117,7 +117,7 @@ class RopeScaling(Block):
         if not table.trained or random.random_sample() < 0.5:
             return case
         beyond = random.randint(table.trained, max(room, table.trained + 1)) + 1
-        length = int(random.choice([table.trained, table.trained + 1, beyond, beyond]))
+        length = int(random.choice([table.trained * 7 // 8, table.trained, table.trained + 1, beyond, beyond]))
         shift = max(0, min(length, room) - int(call_lengths(case).max()))
         name = _movable(case.options, capabilities)
         if name == "offset":
