@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .absorbed import Absorbed
 from .beams import reorder  # noqa: F401  (the binding calls it)
 from .left_padding import LeftPadded
 from .mods import Mods
@@ -30,7 +31,7 @@ class KeptRows(NamedTuple):
 
 
 @dataclass(eq=False, repr=False)
-class Attention(ScoreVariants, Patterns, Mods, LeftPadded):
+class Attention(Absorbed, ScoreVariants, Patterns, Mods, LeftPadded):
     """One call. An option that a family lacks keeps its default."""
 
     # query, keys and values: [B, heads, length, width], or [B, length, width] to be projected, as x is.
@@ -64,6 +65,7 @@ class Attention(ScoreVariants, Patterns, Mods, LeftPadded):
         seen = self.cache.seen if self.cache else 0
         self.positions = seen + np.arange(q.shape[2])
         q, k = self.rotate(q, self.positions), self.rotate(k, self.positions)
+        q, k = self.with_latents(q, k, v)
         if self.cache:
             k = np.concatenate([self.cache.keys, k], 2)
             v = np.concatenate([self.cache.values, v], 2)
@@ -120,9 +122,11 @@ class Attention(ScoreVariants, Patterns, Mods, LeftPadded):
         d_k = self.rotate(
             self.over_each_group(d_scores.mT @ self.q) * self.factor(), self.positions, backward=True
         )
+        d_q, d_k = self.without_latents(d_q, d_k)
         d_q, d_k = self.before_the_norm("q", d_q, found), self.before_the_norm("k", d_k, found)
         d_heads = {"q": d_q, "k": d_k, "v": self.over_each_group((weights * self.kept).mT @ d_read)}
         found |= {name: d_heads[layer] for layer, name in self.given().items()}
+        self.add_latent_gradients(found)
         for layer, name in self.sources().items():
             d_x = through(layer, self.arrays[name], self.arrays["W" + layer], self.merge(d_heads[layer]))
             found[name] = found.get(name, 0) + d_x

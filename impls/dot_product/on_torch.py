@@ -40,6 +40,8 @@ def attend(
     if given.get("rope", "none") != "none":
         starts = seen + (k.shape[2] - q.shape[2] if align == "bottom_right" else 0), seen
         q, k = (rotate(x, start, given) for x, start in zip((q, k), starts, strict=True))
+    if "latent_query" in given:
+        q, k, D = torch.cat([q, given["latent_query"]], 3), torch.cat([k, v], 3), D + v.shape[3]
     if cache:
         k, v = torch.cat([cache[0], k], 2), torch.cat([cache[1], v], 2)
     (_, H, T, _), (_, Hkv, S, _) = q.shape, k.shape

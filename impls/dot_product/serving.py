@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 Arguments = dict[str, Any]
-OF_QUERIES, OF_KEYS = ("query", "d_context", "d_output", "d_lse"), ("keys", "values")
+OF_QUERIES, OF_KEYS = ("query", "latent_query", "d_context", "d_output", "d_lse"), ("keys", "values")
 OF_TOKENS = ("positions", "documents", "mrope_positions")
 OF_PAIRS = ("pairs", "bias", "d_weights")  # these stay padded
 
@@ -158,7 +158,7 @@ def gradients_by_sequence(backward: Callable[..., Any]) -> Callable[..., Any]:
         for row in batch.rows():
             for name, part in backward(**batch.alone(row)).items():
                 total = totals.setdefault(name, np.zeros_like(given[name]))
-                own = total[batch.index(name, row)] if name in ("query", *OF_KEYS) else total
+                own = total[batch.index(name, row)] if name in (*OF_QUERIES, *OF_KEYS) else total
                 own += part if own.size else 0
         return totals
 

@@ -22,6 +22,7 @@ from harness.spec import (
     Results,
 )
 from harness.spec.block import Random
+from harness.spec.blocks.absorbed import LATENT_QUERY
 from harness.spec.blocks.alignment import query_positions
 from harness.spec.formula import Formula
 from harness.spec.large_case import CompactArray, LargeCase
@@ -143,7 +144,8 @@ class MaskReadout:
     @cached_property
     def _blank(self) -> Case:
         """Every score is 0."""
-        case, names = (self.formula.levelled(self.case) or self.case).forward_only(), ("query", BIAS)
+        case = (self.formula.levelled(self.case) or self.case).forward_only()
+        names = ("query", LATENT_QUERY, BIAS)
         if isinstance(case, LargeCase):
             zeroed = {
                 n: replace(a, pool=np.zeros_like(a.pool)) for n, a in case.compact.items() if n in names

@@ -44,7 +44,9 @@ def side_by_side(left: Ball, right: Ball) -> Ball:
     """Their channels in one array. The other axes broadcast."""
     cut = left.value.shape[-1]
     channel = np.arange(cut + right.value.shape[-1])
-    return left[..., np.minimum(channel, cut - 1)].where(channel < cut, right[..., np.maximum(channel - cut, 0)])
+    return left[..., np.minimum(channel, cut - 1)].where(
+        channel < cut, right[..., np.maximum(channel - cut, 0)]
+    )
 
 
 def _grouped(ball: Ball, groups: int) -> Ball:

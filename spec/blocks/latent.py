@@ -32,7 +32,7 @@ _WIDTHS = ("D", "Dr", "Dv", "C", "Cq")
 
 
 class LatentProjections(Block):
-    """Expands q, k and v from normed latents. A head's rotary channels come first, and all share the key's."""
+    """Makes q, k and v from normed latents. A head's rotary channels come first. The key's are shared."""
 
     slot = Slot.PROJECT
     inputs = {"x": ("B", "S", "E")}

@@ -117,7 +117,9 @@ class RopeScaling(Block):
         if not table.trained or random.random_sample() < 0.5:
             return case
         beyond = random.randint(table.trained, max(room, table.trained + 1)) + 1
-        length = int(random.choice([table.trained * 7 // 8, table.trained, table.trained + 1, beyond, beyond]))
+        length = int(
+            random.choice([table.trained * 7 // 8, table.trained, table.trained + 1, beyond, beyond])
+        )
         shift = max(0, min(length, room) - int(call_lengths(case).max()))
         name = _movable(case.options, capabilities)
         if name == "offset":

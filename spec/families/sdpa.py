@@ -1,6 +1,7 @@
 """Scaled dot-product attention: softmax(q . k / sqrt(D) + bias) v, on heads that are already split."""
 
 from harness.spec.blocks import shared_blocks
+from harness.spec.blocks.absorbed import AbsorbedScores
 from harness.spec.blocks.alignment import Alignment
 from harness.spec.blocks.bias import Bias
 from harness.spec.blocks.call_forms import CallForms
@@ -23,6 +24,7 @@ FORMULA = Formula(
         OnlineSoftmax(),
         GroupedHeads(queries="T", value_width="Dv"),
         DotProduct(queries="T"),
+        AbsorbedScores(),
         Masks(_PAIRS),
         Bias(),
         Causal(),

@@ -13,7 +13,10 @@ FAULTS = {
     "score-part-dropped": [("@ latent.mT + rotary", "@ latent.mT")],
     "rope-on-one-side": [("rotate(k_pe, start)", "k_pe")],
     "positions-restart": [("(k_pe, start)", "(k_pe, 0)"), ("(q_pe, start)", "(q_pe, 0)")],
-    "latent-gradient-of-one-use": [("(latent @ up_v.mT)", "(latent.detach() @ up_v.mT)")],
+    "latent-gradient-of-one-use": [
+        ("(latent @ up_v.mT)", "(latent.detach() @ up_v.mT)"),
+        ("@ latent @ up_v", "@ latent.detach() @ up_v"),
+    ],
     "split-before-heads": [
         (
             "self.up.weight.view(self.heads, -1, self.rank).tensor_split([self.nope_dim], 1)",
@@ -23,7 +26,10 @@ FAULTS = {
     ],
     "cache-holds-raw-latent": [
         ("(1, 2).flatten(2)), cache", "(1, 2).flatten(2)), torch.cat([cache[:, :, :start], raw], 2)"),
-        ("        cache = new if", "        raw = torch.cat([latent, rotate(k_pe, start)], -1)\n        cache = new if"),
+        (
+            "        cache = new if",
+            "        raw = torch.cat([latent, rotate(k_pe, start)], -1)\n        cache = new if",
+        ),
     ],
 }
 
@@ -76,3 +82,34 @@ def test_a_layer_with_no_rotary_part_and_no_norm(warm, tmp_path):
 def test_a_bad_binding_is_explained(edit, complaint, warm, tmp_path):
     with pytest.raises(UsageError, match=complaint):
         fuzzed(bound(tmp_path, binding=edited(BINDING, edit)), warm, ["formula"])
+
+
+KERNEL = """
+import torch
+
+def decode(q_nope, q_pe, ckv, kpe, scale):
+    scores = q_nope @ ckv[:, None].mT + q_pe @ kpe[:, None].mT
+    return (scores * scale).softmax(-1) @ ckv[:, None]
+"""
+KERNEL_BINDING = """
+family = "sdpa"
+target = "kernel.py:decode"
+call = ["latent_query:B,H,T,Dv", "query:B,H,T,D", "values:B,S,Dv", "keys:B,S,D", "scale"]
+returns = ["context:B,H,T,Dv"]
+options = { scale = [0.07, 0.3] }
+"""
+KERNEL_FAULTS = {
+    "": [],
+    "absorbed-part-dropped": [(" + q_pe @", " + 0 * q_pe @")],
+    "latent-gradient-lacks-scores": [("q_nope @ ckv", "q_nope @ ckv.detach()")],
+    "scale-from-absorbed-width": [("* scale", "/ (ckv.shape[2] + kpe.shape[2]) ** 0.5")],
+}
+
+
+@pytest.mark.parametrize("fault", KERNEL_FAULTS)
+@pytest.mark.sweep(keep=2)
+def test_an_absorbed_kernel(fault, warm, tmp_path):
+    write(tmp_path / "kernel.py", edited(KERNEL, *KERNEL_FAULTS[fault]))
+    checks = ["formula", "gradients", "keys-read"]
+    report = fuzzed(write(tmp_path / "b.toml", KERNEL_BINDING), warm, checks, examples=10)
+    assert (report.passed, [pitfall.id for pitfall in report.diagnosis]) == (not fault, fault.split())

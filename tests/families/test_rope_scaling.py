@@ -48,7 +48,11 @@ FAULTS = [
     ("dynamic", "ntk-exponent-wrong", (" ** (dim / (dim - 2))", "")),
     ("dynamic", "ntk-growth-wrong", (' - config["factor"] + 1', "")),
     ("yarn", "magnitude-missing", ("0.1 * math.log(factor) + 1", "1")),
-    ("yarn", "yarn-ramp-reversed", ("    return speeds / factor *", "    slowed = 1 - slowed\n    return speeds / factor *")),
+    (
+        "yarn",
+        "yarn-ramp-reversed",
+        ("    return speeds / factor *", "    slowed = 1 - slowed\n    return speeds / factor *"),
+    ),
     ("llama3", "wavelength-without-two-pi", ("2 * math.pi / speeds", "1 / speeds")),
     ("longrope", "longrope-never-switches", ('"long_factor" if length > trained else ', "")),
     ("longrope", "scaling-length-off-by-one", (LENGTH, "int(positions.max())")),

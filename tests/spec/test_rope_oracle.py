@@ -20,7 +20,9 @@ def cases():
     found = []
     for case in node._NodeTestCases:
         if [each.op_type for each in case.model.graph.node] == ["RotaryEmbedding"]:
-            attributes = {a.name: onnx.helper.get_attribute_value(a) for a in case.model.graph.node[0].attribute}
+            attributes = {
+                a.name: onnx.helper.get_attribute_value(a) for a in case.model.graph.node[0].attribute
+            }
             inputs, (output,) = case.data_sets[0]
             found.append((inputs, attributes, output))
     assert len(found) >= 8
