@@ -18,6 +18,7 @@ class Softcap(Block):
     probes = (
         Probe("softcap", options={"softcap": bool}),
         Probe("softcap", options={"softcap": bool, "causal": bool}),
+        Probe("softcap", sizes={"D": 16}, options={"softcap": bool}),  # normed q and k reach the cap here
         Probe("softcap", (MASK,), options={"softcap": bool}),
     )
 
