@@ -149,7 +149,7 @@ class JaxBackend(Backend):
             return dict(zip([*map(id, inputs.values()), *names], [*of_inputs, *of_parameters], strict=True))
 
         self._pull_back = gradients
-        return outputs | results
+        return {**outputs, **results}
 
     def backward(self, outputs: Sequence[Any], upstream: Sequence[Any]) -> None:
         self._gradients = self._pull_back(dict(zip(map(id, outputs), upstream, strict=True)))
