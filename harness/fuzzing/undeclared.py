@@ -188,8 +188,10 @@ def _errors_by_query(runner: Runner, case: Case) -> Array:
     with np.errstate(all="ignore"):
         truth, seen = runner.expectation.truth(case), runner.subject.run(case).results
         for name in runner.capabilities.outputs:
-            along = signature.axes(name).index(QUERIES if QUERIES in signature.roles else SOURCE)
-            errors = np.moveaxis(truth[name].distance(seen[name]), along, 0)
+            axes, errors = signature.axes(name), truth[name].distance(seen[name])
+            along = QUERIES if QUERIES in signature.roles else SOURCE
+            # A result such as a final state counts for every query.
+            errors = np.moveaxis(errors, axes.index(along), 0) if along in axes else errors[None]
             worst = np.maximum(worst, errors.reshape(len(errors), -1).max(1))
     return np.nan_to_num(worst, nan=inf)
 

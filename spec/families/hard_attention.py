@@ -45,7 +45,7 @@ class PlainScores(Block):
             p.add_gradient("keys", einsum("bts,btd->bsd", d_scores.scaled(scale), query * 1.0))
 
 
-class Choice(Block):
+class OnePosition(Block):
     """probabilities = softmax((scores + noise) / temperature), and weights = 1 at the chosen index alone."""
 
     slot = Slot.NORMALISE
@@ -137,7 +137,7 @@ def _scale(case: Case) -> float:
 
 
 FORMULA = Formula(
-    [PlainScores(), _MASKS, Choice(), Read()],
+    [PlainScores(), _MASKS, OnePosition(), Read()],
     roles={"B": "batch", "T": "queries", "S": "source"},
     widths=("D", "Dv"),
     largest=_PAIRS,

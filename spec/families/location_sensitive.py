@@ -78,6 +78,8 @@ class LocationFeatures(Block):
 
 
 class _TanhScore(AdditiveScore):
+    """The additive score, with no other activation and no scale."""
+
     options = {}
     variants = {"proj": ("proj",)}
 
