@@ -59,8 +59,10 @@ def is_deliberate(error: CodeError) -> bool:
 def _always_fails(
     family: Family, runner: Runner, capabilities: Capabilities
 ) -> tuple[Case, CodeError] | None:
-    failure = None
-    for case in family.sample(shapes.drawing(shapes=("different",)), capabilities, 4):
+    failure, check = None, shapes.drawing(shapes=("different",))
+    # Code that broadcasts along the wrong axis runs on one row, and a wrong binding does not.
+    one_row = replace(capabilities, fixed={BATCH: 1, **capabilities.fixed})
+    for case in (*family.sample(check, capabilities, 4), *family.sample(check, one_row, 1)):
         try:
             if not (error := runner.subject.run(case).error):
                 return None

@@ -133,3 +133,16 @@ def test_text_in_init_that_is_also_a_functions_name_goes_in_as_text(warm, tmp_pa
     takes_it = ("):\n        super()", ", reduce=None):\n        assert reduce == 'max'\n        super()")
     write(tmp_path / "plain.py", edited((MODULES / "plain.py").read_text(), takes_it))
     assert fuzzed(binding, warm, ["formula"], examples=4).passed
+
+
+def test_a_crash_on_all_but_one_row_is_the_codes_fault(warm, tmp_path):
+    code = "def attend(q, k, v, keep):\n    return (q @ k.mT).masked_fill(~keep, -1e9).softmax(-1) @ v\n"
+    write(tmp_path / "rows.py", "import torch\n" + code)
+    binding = """
+        family = "sdpa"
+        target = "rows.py:attend"
+        call = ["query:B,H,T,D", "keys:B,H,S,D", "values:B,H,S,Dv", "keep_mask:B,T,S"]
+        returns = ["context:B,H,T,Dv"]
+    """
+    [found] = own_causes(fuzzed(write(tmp_path / "rows.toml", binding), warm, ["shapes"], examples=5))
+    assert found.status == "crashed"
