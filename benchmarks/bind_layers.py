@@ -10,7 +10,6 @@ import argparse
 import json
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 from common import verdict
@@ -54,8 +53,9 @@ def layer():
     own = whole.get_submodule({path!r})
     hook = own.register_forward_pre_hook(lambda _, *call: calls.append(call), with_kwargs=True)
     ids = torch.arange(5, 31).view(2, 13)
+    more = {{"decoder_input_ids": ids}} if whole.config.is_encoder_decoder else {{}}
     with torch.no_grad():
-        whole(ids, use_cache=False, **{{"decoder_input_ids": ids}} if whole.config.is_encoder_decoder else {{}})
+        whole(ids, use_cache=False, **more)
     hook.remove()
     names = __import__("inspect").signature(own.forward).parameters
     return own, dict(zip(names, calls[0][0])) | calls[0][1]
@@ -104,13 +104,12 @@ def main():
         for way in options.way or WAYS:
             passes = 0
             for name in options.names:
-                started = time.monotonic()
                 passed, remark = outcome(
                     name, way, (options.keep or Path(scratch)) / name, server, options.all_checks
                 )
                 passes += passed
                 print(
-                    f"{way:7}{name:23}{'passes' if passed else 'DOES NOT PASS':14}{time.monotonic() - started:4.0f} s  {remark}",
+                    f"{way:7}{name:23}{'passes' if passed else 'DOES NOT PASS':14}{remark}",
                     flush=True,
                 )
             met.append(verdict(f"Given as a {way}", passes, "pass", at_least=len(options.names) - 2))

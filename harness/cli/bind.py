@@ -1,4 +1,3 @@
-import os
 import sys
 from contextlib import redirect_stdout
 from importlib.util import find_spec
@@ -24,7 +23,7 @@ _RECORDED_FAMILIES = (None, "mha", "decode", "mla")
     "--example",
     metavar="SHAPE",
     multiple=True,
-    help="An example input, as in 2,7,64 or x=2,7,64: once for each. Or file.py:function, which returns them.",
+    help="Each example input, as in 2,7,64 or x=2,7,64. Or file.py:function, which returns them all.",
 )
 @options.family
 @click.option(
@@ -56,9 +55,7 @@ def command(
     if out and out.exists():
         raise UsageError(f"{out} exists. Choose another name, or delete it first.")
     folder = out.parent if out else Path()
-    has_example = (
-        inputs or layer is not None or init is not None or os.path.isdir(target) or target.endswith(".json")
-    )
+    has_example = inputs or layer is not None or init is not None or _is_a_folder(target)
     drafted = None if has_example else _drafted(target, family_name, folder)
     text, notes = drafted or _recorded(target, layer, init, inputs, family_name, folder)
     if out:
@@ -66,6 +63,14 @@ def command(
     else:
         click.echo(text, nl=False)
     options.say(notes, err=True)
+
+
+def _is_a_folder(target: str) -> bool:
+    """A Hugging Face model's, or the config in one."""
+    try:
+        return target.endswith(".json") or Path(target, "config.json").expanduser().is_file()
+    except (OSError, RuntimeError):  # no path at all
+        return False
 
 
 def _drafted(target: str, family_name: str | None, folder: Path) -> tuple[str, list[str]] | None:

@@ -261,4 +261,4 @@ def test_a_fault_fails_against_the_config_in_one_layer_or_in_all(kind, fault, ev
             layer.register_forward_pre_hook(unrotated, with_kwargs=True)
         elif fault == "bias-lost":
             layer.v_proj.forward = lambda x, weight=layer.v_proj.weight: F.linear(x, weight)
-    assert failures(check_formulas(recorded(model))) == dict.fromkeys(faulty, [fault])
+    assert failures(check_formulas(recorded(model))) == {name: [fault] for name in faulty}

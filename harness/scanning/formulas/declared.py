@@ -152,6 +152,8 @@ def config_of(found: Computation, cache: dict[int, dict[str, Any]]) -> LayerConf
 
 def _values(config: Any) -> dict[str, Any]:
     values: dict[str, Any] = config.to_dict()
+    # Some write their lists in an older layout than the one that the layers read.
+    values |= {key: each for key, each in vars(config).items() if key in values and type(each) in (int, list)}
     for inner in [each for key, each in values.items() if key in ("attn_config", "attention_config")]:
         values |= inner if isinstance(inner, dict) else {}
     for key in (

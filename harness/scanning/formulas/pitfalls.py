@@ -72,7 +72,7 @@ def scale_pitfall(formula: LayerFormula) -> str:
 
 
 def heads_pitfall(formula: LayerFormula) -> str:
-    heads = formula.heads or 0
+    heads = len(set(formula.q.heads)) or formula.heads or 0  # fewer, if streams are folded in with them
     for each in (formula.k.heads, formula.v.heads):
         count = len(set(each))
         if 1 < count < heads and each == tuple(head % count for head in range(heads)):

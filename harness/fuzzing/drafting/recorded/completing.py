@@ -83,9 +83,8 @@ class Completion:
     def _add_cache(self) -> None:
         cached = [_with(each, chunks=None) for each in self._with_caches()]
         # Other numbers are the code's fault only if its convention is beyond doubt.
-        is_sure = self.layer.config or (
-            not self._in_model and any("cache" in each.returns for each in cached)
-        )
+        is_returned = not self._in_model and any("cache" in each.returns for each in cached)
+        is_sure = is_returned or (self.layer.config and self.layer.path)
         least = Fit.RUNS if is_sure else Fit.NUMBERS
         # Code that refuses a second chunk of several tokens says so. Code that gets it wrong does not.
         if not self.judge.best(cached)[1]:

@@ -93,7 +93,7 @@ def _remarks(layer: RecordedLayer, done: Completion) -> Iterator[str]:
     if not binding.parameters:
         yield "The formula has no place for this layer's projections, so only the laws are checked."
     elif done.fit < Fit.NUMBERS:
-        yield "A trial call did not give the formula's numbers: the layer has a fault, or a step that the formula lacks."
+        yield "A trial call did not give the formula's numbers. That is a fault, or a step that it lacks."
     yield from (each.message for each in layer.verdict.deviations)
     if binding.target == IN_MODEL and (parts := list(filter(None, (layer.own_norm, layer.last_projection)))):
         yield f"A norm or a residual of the layer's own is left out, at `{'` and `'.join(parts)}`."

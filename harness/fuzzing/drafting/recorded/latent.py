@@ -19,7 +19,7 @@ class LatentLayout:
 
 
 def latent_layout(formula: LayerFormula) -> LatentLayout | None:
-    """None unless one matrix expands the keys and the values from a latent, which has the rotary key beside it."""
+    """None unless one matrix expands keys and values from a latent, which has the rotary key beside it."""
     q, v, rotation = formula.q, formula.v, formula.rotation
     if not (q.weight and v.weight and rotation and formula.width and len(formula.k.projections) == 2):
         return None

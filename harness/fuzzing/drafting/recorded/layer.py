@@ -159,8 +159,8 @@ def record_layer(target: ScanTarget, wanted: str | None) -> RecordedLayer:
     )
     if formula.width is None or "query" not in layer.inputs:
         raise UsageError(
-            f"{path or target.shown} is no dot-product attention over a sequence of vectors, so no binding can "
-            "be read off it. Draft one with `harness bind file.py:Class`, or check the model with `harness scan`."
+            f"{path or target.shown} is no dot-product attention over a sequence of vectors, so no "
+            "binding can be read off it. Draft one with `harness bind file.py:Class`, or use `harness scan`."
         )
     return layer
 

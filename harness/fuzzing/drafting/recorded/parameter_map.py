@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import permutations
-from os.path import commonprefix
+from operator import eq
 
 import numpy as np
 import torch
@@ -91,7 +91,7 @@ def _selected(part: _Part, count: int, sizes: Mapping[str, int]) -> list[int]:
 
 
 def _outputs(layer: RecordedLayer, weight: Traced, op: TracedOp) -> tuple[Tensor, bool]:
-    """Which row of the parameter makes each of the projection's outputs, and whether those are its columns."""
+    """Which row of the parameter makes each output, and whether those rows are its columns."""
     held, view = _held(layer)[weight.parameter], weight.data
     axis = 0 if op.name == "linear" or op.name.startswith("conv") else -1
     if view.is_meta or view.untyped_storage().data_ptr() != held.untyped_storage().data_ptr():  # it was cast
@@ -110,7 +110,7 @@ def _bias_name(layer: RecordedLayer, weight: Traced, added: Traced | None) -> st
 def _gains(layer: RecordedLayer) -> dict[str, str]:
     found = {}
     for letter, branch in (("q", layer.formula.q), ("k", layer.formula.k)):
-        if gain := gain_of(branch):
+        if gain := _gain(branch):
             heads = "Hkv" if letter == "k" and layer.sizes["Hkv"] < layer.sizes["H"] else "H"
             if _held(layer)[gain].numel() == layer.sizes["D"]:
                 found[f"{letter}_gain"] = gain
@@ -119,7 +119,7 @@ def _gains(layer: RecordedLayer) -> dict[str, str]:
     return found
 
 
-def gain_of(branch: Branch) -> str:
+def _gain(branch: Branch) -> str:
     """The name of its norm's gain."""
     ops = (op for op in branch.steps if op.name in ("mul", "rms_norm"))
     names = (each.parameter for op in ops for each in op.inputs)
@@ -128,18 +128,19 @@ def gain_of(branch: Branch) -> str:
 
 def _of_the_scores(layer: RecordedLayer) -> dict[str, str]:
     """The sinks, and the table of relative biases. A later layer may use the first one's table."""
-    heads, model, found = layer.sizes["H"], layer.example.model, {}
-    if layer.formula.weighing.sinks:
-        own = layer.module.named_parameters(layer.path)
-        found |= {"sinks": name for name, each in own if each.numel() == heads and "sink" in name}
-    if layer.formula.bias == "relative bias":
-        tables = [
-            n
-            for n, each in model.named_modules()
-            if isinstance(each, nn.Embedding) and each.embedding_dim == heads
-        ]
-        if nearest := max(tables, key=lambda name: len(commonprefix([name, layer.path])), default=""):
-            found["relative_bias"] = f"{nearest}.weight"
+    heads, found = layer.sizes["H"], {}
+    own = layer.module.named_parameters(layer.path)
+    sinks = [name for name, each in own if each.shape == (heads,)]
+    if layer.formula.weighing.sinks and len(sinks) == 1:
+        found["sinks"] = sinks[0]
+    tables = [
+        name
+        for name, each in layer.example.model.named_modules()
+        if isinstance(each, nn.Embedding) and each.embedding_dim == heads
+    ]
+    if layer.formula.bias == "relative bias" and tables:
+        nearest = max(tables, key=lambda name: [*map(eq, name.split("."), layer.path.split("."))])
+        found["relative_bias"] = f"{nearest}.weight"
     return found
 
 

@@ -87,8 +87,8 @@ def _arguments(text: str) -> tuple[list[Any], dict[str, Any]]:
         }
     except (SyntaxError, ValueError, TypeError, AssertionError, RecursionError, MemoryError):
         raise UsageError(
-            '--init takes plain values, as in "64, heads=4". For any other, write a function that returns the '
-            "layer and its inputs, and bind that: file.py:make."
+            '--init takes plain values, as in "64, heads=4". For any other, write a function that '
+            "returns the layer and its inputs, and bind that: file.py:make."
         ) from None
 
 
