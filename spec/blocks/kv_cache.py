@@ -9,6 +9,7 @@ from harness.spec import MASK, QUERIES, SOURCE, Capabilities, Case, Scalar, Sign
 from harness.spec.block import Options, Probe, Random, Sizes
 from harness.spec.blocks.documents import DOCUMENTS
 from harness.spec.blocks.ragged_rows import (
+    OF_PADDING,
     RaggedRows,
     goes_by_position,
     key_lengths,
@@ -43,7 +44,7 @@ FORMS = (
     *(f"{RAGGED} {INDEXED} {LEFTPAD}", WHOLE, f"{WHOLE} {INDEXED}", f"{WHOLE} {PAGED}"),
 )
 _SHORT = 64  # a source that may grow at little cost
-_MOST_PAIRS = 1 << 17  # of a case that is lengthened to span several pages
+_MOST_PRODUCTS = 1 << 19  # in the scores of a case that is lengthened to span several pages
 _ON = OFF.__ne__
 
 
@@ -69,7 +70,7 @@ class KvCache(RaggedRows):
     comes_with = dict.fromkeys(CACHE_OPTIONS[1:], KV_CACHE)
     variables = CACHE_VARIABLES
     variants = {KV_CACHE: CACHE_OPTIONS}
-    switch, breaks = KV_CACHE, ("permutation", "wider-padding")
+    switch, breaks = KV_CACHE, OF_PADDING
     probes = (
         _probe("cache lengths", RAGGED),
         Probe("cache lengths", (MASK,), {QUERIES: 4, SOURCE: 12}, {KV_CACHE: _ON, "causal": bool}),
@@ -89,7 +90,8 @@ class KvCache(RaggedRows):
         if PAGED in str(options.get(KV_CACHE)):
             page, draw = int(str(options[PAGE_SIZE])), zlib.crc32(repr(sorted(sizes.items())).encode())
             longer = _with_source(max(sizes[SOURCE], page + 1 + draw // 2 % (2 * page)), sizes, capabilities)
-            if draw % 2 and prod(longer[axis] for axis in capabilities.signature.largest) <= _MOST_PAIRS:
+            work = prod(longer[axis] for axis in capabilities.signature.largest) * longer["D"]
+            if draw % 2 and work <= _MOST_PRODUCTS:
                 sizes = longer
         return self.fit_large(sizes, options, capabilities)
 

@@ -7,6 +7,7 @@ import numpy as np
 from harness.spec import BATCH, MASK, QUERIES, SOURCE, Array, Capabilities, Case, Signature
 from harness.spec.block import Options, Probe, Random
 from harness.spec.blocks.ragged_rows import (
+    OF_PADDING,
     PaddedQueries,
     goes_by_position,
     key_lengths,
@@ -36,7 +37,7 @@ class Packing(PaddedQueries):
     constants = {QUERY_MASK: (BATCH, QUERIES)}
     variables = PACKING_VARIABLES
     variants = {"packing": (PACKED,)}
-    switch, breaks = PACKED, ("permutation", "wider-padding")
+    switch, breaks = PACKED, OF_PADDING
     probes = (
         Probe("packing", (MASK,), _FEWER_QUERIES, {PACKED: APART.__eq__}),
         Probe("packing", (MASK,), _FEWER_QUERIES, {PACKED: APART.__eq__, "causal": bool}),

@@ -17,6 +17,8 @@ COUNTED_FROM_THE_START = {
     "mask_mod": (False,),
     "score_mod": (False,),
 }
+# Checks that move the padding or fill it, which code that is never given any cannot be asked.
+OF_PADDING = ("permutation", "wider-padding", "padding-content", "huge-padding", "non-finite-padding")
 
 
 class RaggedRows(Block):
