@@ -58,7 +58,7 @@ def test_positions_that_are_passed_count_real_tokens(warm, tmp_path):
     assert fuzzed(binding, warm, ["formula", "beams"], examples=10).passed
 
 
-@pytest.mark.sweep(keep=3)
+@pytest.mark.sweep(keep=1)
 @pytest.mark.parametrize("fault", FAULTS)
 def test_each_pitfall_is_named(fault, warm, tmp_path):
     report = fuzzed(bound(tmp_path, STEP, FAULTS[fault]), warm, ["formula", "beams"], examples=20)

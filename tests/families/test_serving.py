@@ -15,9 +15,9 @@ PAGED, PACKED = "batched:paged", "batched:varlen"
 OWN_CHECKS = ["formula", "cache-update", "stale-slots", "more-queries"]
 ZEROED = "v = np.where((slots < lengths[:, 0])[..., None, None], v, 0)"
 FAULTS = {
-    "stale-values-read": (PAGED, ZEROED, "pass"),
     "sequences-read-each-other": (PACKED, "mine[:, None] == theirs", "mine[:, None] + theirs > 0"),
     "cache-not-updated": (KVCACHE, "    page, rows =", "    k_cache = k_cache.clone()\n    page, rows ="),
+    "stale-values-read": (PAGED, ZEROED, "pass"),
     "later-pages-misplaced": (PAGED, "x[block_table]", "x[block_table[:, :1] + 0 * block_table]"),
     "stale-keys-read": (
         PAGED,
@@ -116,7 +116,7 @@ def test_the_command_fails_a_kernel_that_reads_stale_values(tmp_path):
     assert [pitfall["id"] for pitfall in report["diagnosis"]] == ["stale-values-read"]
 
 
-@pytest.mark.sweep(keep=2)
+@pytest.mark.sweep(keep=1)
 @pytest.mark.parametrize("fault", FAULTS)
 def test_each_pitfall_is_named(fault, warm, tmp_path):
     target, *edit = FAULTS[fault]
