@@ -68,7 +68,7 @@ class Pass:
         """For each corner of the cells: its index, whether it is in the map, its shares and slopes."""
         height, width = self.shapes[:, :1], self.shapes[:, 1:]
         starts = np.cumsum(height * width, 0) - height * width
-        batch, _, head = np.indices(self.weights.shape, sparse=True)[:3]
+        batch, _, head, *_ = np.ix_(*map(np.arange, self.weights.shape))
         cell = np.floor(self.pixels)
         part = self.pixels - cell
         for right, below in product((0, 1), (0, 1)):
