@@ -27,7 +27,7 @@ def not_tested(capabilities: Capabilities) -> Iterator[str]:
     }:
         yield "whether the output has dropout too (either passes, unless the option `output_dropout` says)"
     for name, values in capabilities.options.items():
-        if len(values) == 1 < len(signature.options[name]):
+        if len(values) == 1 < len(signature.options[name]) and name not in signature.mods:
             yield f"{name} other than {values[0]} (the code is not passed that option)"
     optional = [*(name for name in signature.inputs if name in signature.optional), PAIR_MASK, BIAS]
     known = {*signature.inputs, *signature.constants} - capabilities.arrays
