@@ -12,11 +12,14 @@ MAX_BYTES = 1_000_000
 # In order of preference. The first two are read only with a byte order mark, and the last two tie.
 _ENCODINGS = ("utf_32", "utf_16", "utf_8", "cp1252", "latin_1", "utf_16_le", "utf_16_be")
 _MOST_MESS = 3.0  # on the library's scale, where UTF-16 that is read a byte at a time scores 4
+_PLAIN = re.compile(rb"[ -~\n]*")
 _CODING_LINE = re.compile(r"\A(.*\n)??[ \t\f]*#.*?coding[:=][ \t]*([-\w.]+).*", re.ASCII)
 
 
 def decode(data: bytes, declared: str = "") -> str:
     """Text with `\\n` line ends. Bytes that are no text give U+FFFD, which no parser of ours accepts."""
+    if not declared and _PLAIN.fullmatch(data):  # guessing takes longer than parsing a small file
+        return data.decode()
     encodings = [*_ENCODINGS[:2], iana_name(declared, strict=False), *_ENCODINGS[2:]]
     readings = from_bytes(
         data, cp_isolation=encodings, threshold=_MOST_MESS, preemptive_behaviour=bool(declared)

@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
@@ -98,8 +99,13 @@ def fuzz_target(
         else:  # a mistake in a binding would mislead its reference too
             slips = both_causes(session, runner, spec, small) if target.spec else {}
             remarks |= slips or undeclared_variants(family, runner, small)
-        with ReferencePool(load_catalogue(family), session.server) as references:
-            name_more = partial(own.pitfalls, references) if own else None
+        went_wrong = any(outcome.went_wrong for outcome in outcomes)  # or hundreds of mutants need no reading
+        with (
+            ReferencePool(load_catalogue(family), session.server)
+            if went_wrong
+            else nullcontext() as references
+        ):
+            name_more = partial(own.pitfalls, references) if own and references else None
             findings = findings_of(
                 runner, references, outcomes, session.locate, session.worker.close, name_more
             )
