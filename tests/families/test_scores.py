@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from families.scoring import FORMS, bound
-from support import fuzzed, own_causes, statuses
+from support import fuzzed, own_causes, reported, statuses, write
 
 from harness import UsageError
 from harness.properties.checks.gradients import finite_differences
@@ -22,7 +22,7 @@ CAP = "(logits / cap).tanh() * cap"
 ALIBI = "wide(slopes)[..., None, None] * ahead.abs()"
 SINK = "wide(sinks)[:, None, None]"
 LSE = "lse = every.logsumexp(-1)"
-# The pitfall, the family, the variants that are on, and the edit. The first three are of public reports.
+# The pitfall, the family, the variants that are on, and the edit. The first three always run.
 FAULTS = [
     ("softcap-dropped", "sdpa", "softcap", ("if cap:", "if False:")),
     ("sink-counted-twice", "sdpa", "sinks", (SINK, f"({SINK} + math.log(min(S, 2)))")),
@@ -62,7 +62,7 @@ def test_right_code_passes(family, variants, warm, tmp_path):
 
 
 @pytest.mark.parametrize("fault", FAULTS[:3], ids=lambda fault: fault[0])
-def test_a_reported_fault_is_named(fault, warm, tmp_path):
+def test_a_common_fault_is_named(fault, warm, tmp_path):
     assert_named(warm, tmp_path, *fault)
 
 
@@ -162,3 +162,15 @@ def test_the_buckets_are_those_of_transformers(count, furthest, causal):
     ahead = torch.tensor(-distances(case))
     theirs = t5.T5Attention._relative_position_bucket(ahead, not causal, count, furthest)
     np.testing.assert_array_equal(buckets_of(case)[0], theirs)
+
+
+@pytest.mark.sweep(keep=0)
+def test_an_assignment_with_variants_is_graded(tmp_path):
+    binding = bound(tmp_path / "solution", "sdpa", "alibi buckets sinks lse")
+    binding.rename(tmp_path / binding.name)
+    bound(tmp_path / "student", "sdpa", "", (SINK, f"({SINK} / width**0.5)"))
+    part = f'[[parts]]\nname = "attention"\nbinding = "{binding.name}"'
+    write(tmp_path / "assignment.toml", f'title = "Scores"\nsolution = "solution"\n{part}')
+    _, report = reported("grade", tmp_path / "student", "--assignment", tmp_path, "--only", "code")
+    assert [pitfall["id"] for pitfall in report["diagnosis"]] == ["sink-scaled"]
+    assert [part["score"] for part in report["parts"]] == [0.75]
