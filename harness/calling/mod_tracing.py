@@ -13,7 +13,7 @@ from harness.sandbox.limits import Limits
 from harness.sandbox.server import Server
 from harness.spec.mod import ARGUMENTS, Mod, ModTable
 
-_TRACER = "harness.calling.backends.torch_tracing"
+_TRACER = "harness.calling.mod_worker"
 _LIMITS = Limits(seconds=120)
 
 

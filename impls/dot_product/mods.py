@@ -27,7 +27,7 @@ class Mods:
         if not self.score_mod:
             return raw
         b, h, q_idx, kv_idx = self.mod_indices(raw.shape)
-        self.modify = lambda score: self.score_mod(score, b, h, q_idx, kv_idx) + np.zeros_like(score)
+        self.modify: Any = lambda score: self.score_mod(score, b, h, q_idx, kv_idx) + np.zeros_like(score)
         self.unmodified = raw
         return self.modify(raw)
 

@@ -74,8 +74,8 @@ class Documents(Block):
         if (ids := case.arrays.get(DOCUMENTS)) is None or MASK not in case.arrays:
             return case
         mask = case.arrays[MASK]
-        may_start = mask & (mask.cumsum(-1) > 1)
-        may_start = may_start if len(ids) > 1 else may_start.all(0, keepdims=True)
+        may_start: Array = mask & (mask.cumsum(-1) > 1)
+        may_start = np.all(may_start, () if len(ids) > 1 else 0, keepdims=True)
         starts = may_start & (np.diff(ids, prepend=ids[:, :1]) != 0)
         if case.option(ORDER) != "any":
             return case.with_arrays({DOCUMENTS: starts.cumsum(-1)})

@@ -32,7 +32,9 @@ class Window(Block):
         if not (window := case.option("window")):
             return None
         # With causality, the only keys ahead that can be read are a prefix's.
-        return (distances(case) if case.option("causal", True) else np.abs(distances(case))) < window
+        apart = distances(case) if case.option("causal", True) else np.abs(distances(case))
+        within: Array = apart < window
+        return within
 
     def finish(self, case: Case, capabilities: Capabilities, random: Random) -> Case:
         """Whether a window also limits the future is a convention. So code may be spared that pair."""

@@ -7,7 +7,7 @@ import torch
 
 from harness.spec.mod import MASK_MOD, NUMPY_FUNCTIONS, OPERATORS, Mod, run_steps
 
-_FUNCTIONS = {
+_FUNCTIONS: dict[str, Any] = {
     **OPERATORS,
     **{name: getattr(torch, name, None) for name in NUMPY_FUNCTIONS},
     "float": lambda x: x if x.is_floating_point() else x.float(),

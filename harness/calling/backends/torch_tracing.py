@@ -1,17 +1,13 @@
-"""A worker that runs a user's `mask_mod` or `score_mod` on one score, and records its steps."""
+"""Runs a user's `mask_mod` or `score_mod` on one score, and records its steps."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import product
 from typing import Any
 
-import msgspec
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 
-from harness.calling.loading import CodeLocation, import_code
-from harness.calling.paths import lookup
-from harness.sandbox.channel import Channel
 from harness.spec import Array
 from harness.spec.mod import ARGUMENTS, OPERATIONS, Mod, ModTable
 
@@ -151,17 +147,3 @@ def traced(function: Callable[..., Any], key: str) -> Mod:
                 f"its steps do not give its result at {given}. It must have no noise and no state"
             )
     return mod
-
-
-def serve(channel: Channel) -> None:
-    while True:
-        asked, _ = channel.receive()
-        try:
-            module, _ = import_code(msgspec.convert(asked["location"], CodeLocation))
-            if not callable(function := lookup(module, asked["name"])):
-                raise ValueError(f"there is no function `{asked['name']}`")
-            mod = traced(function, asked["key"])
-        except BaseException as error:
-            channel.send({"error": f"{type(error).__name__}: {error}".removeprefix("ValueError: ")[:600]})
-        else:
-            channel.send({"steps": mod.steps}, {str(at): table for at, table in enumerate(mod.arrays)})
