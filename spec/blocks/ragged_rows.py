@@ -31,8 +31,10 @@ class RaggedRows(Block):
         return self.placed(case)
 
     def admits(self, case: Case, capabilities: Capabilities) -> bool:
-        pairs = ((case.arrays.get(name, ()), array) for name, array in self.placed(case).arrays.items())
-        return all(old is new or np.array_equal(old, new) for old, new in pairs)
+        old, new = case.arrays, self.placed(case).arrays
+        return old.keys() == new.keys() and all(
+            old[n] is new[n] or np.array_equal(old[n], new[n]) for n in old
+        )
 
 
 class PaddedQueries(RaggedRows):
