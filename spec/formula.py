@@ -89,7 +89,7 @@ class Formula:
 
     def empty_rows(self, case: Case) -> Array:
         """The queries that have nothing to read, though the code is asked about them."""
-        empty: Array = ~self.readable(case).any(-1)
+        empty = np.asarray(~self.readable(case).any(-1))
         return empty if (real := self.real_queries(case)) is None else empty & real[:, None]
 
     def real_queries(self, case: Case) -> Array | None:

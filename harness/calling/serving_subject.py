@@ -29,6 +29,8 @@ Changes = dict[str, tuple[Array, Array]]  # what each should hold after the call
 class ServingSubject(LocalSubject):
     """Gives the binding's calls the variables that describe the sequences and the cache."""
 
+    _passed: Tensors  # to the latest main call
+
     def answer(self, case: Case, request: Request) -> Observation:
         if not isinstance(request, Forward):
             return super().answer(case, request)
@@ -41,12 +43,12 @@ class ServingSubject(LocalSubject):
 
     def scope(self, case: Case) -> dict[str, Any]:
         """A variable that the case has no use for is None."""
-        unused = self.spec.called_with.intersection((*PACKING_VARIABLES, *CACHE_VARIABLES))
+        named = self.spec.called_with.intersection((*PACKING_VARIABLES, *CACHE_VARIABLES))
         given = {
             name: value if isinstance(value, int) else self.backend.constant(value, case.dtype)
             for name, value in self._variables(case).items()
         }
-        return super().scope(case) | dict.fromkeys(unused) | given
+        return super().scope(case) | dict.fromkeys(named) | given
 
     def main_call(self, case: Case, tensors: Tensors, scope: dict[str, Any]) -> dict[str, Any]:
         self._passed = tensors = tensors | self._slopes(case)

@@ -139,7 +139,7 @@ def by_sequence(attend: Callable[..., Any]) -> Callable[..., Any]:
         contexts, _, outputs, sums, _ = zip(*answers.values(), strict=True)
         shares = np.zeros(batch.shape, contexts[0].dtype)
         for row, answer in answers.items():
-            shares[row] = batch.fitted(answer[1], *batch.shape[2:], "constant")[0]
+            shares[row] = batch.fitted(answer[1], batch.shape[2], batch.shape[3], "constant")[0]
         context, output, lse = (
             np.concatenate(parts, axis * batch.is_packed)
             for parts, axis in ((contexts, 2), (outputs, 1), (sums, 2))

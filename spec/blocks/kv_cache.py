@@ -48,11 +48,11 @@ _MOST_PRODUCTS = 1 << 19  # in the scores of a case that is lengthened to span s
 _ON = OFF.__ne__
 
 
-def _probe(stage: str, word: str = "", length: int = 12, **options: str) -> Probe:
+def _probe(stage: str, word: str = "", length: int = 12, append: str = "", rope: str = "") -> Probe:
     def is_its_form(form: Scalar) -> bool:
         return form != OFF and word in str(form)
 
-    usable = {name: value.__eq__ for name, value in options.items()}
+    usable = {name: value.__eq__ for name, value in ((APPEND, append), (CACHE_ROPE, rope)) if value}
     return Probe(stage, (MASK,), {QUERIES: 4, SOURCE: length}, {KV_CACHE: is_its_form, **usable})
 
 
@@ -78,8 +78,8 @@ class KvCache(RaggedRows):
         # Only in rows that nearly fill their pages does a mask that is aligned to those hide anything.
         Probe("causal", (), {SOURCE: 765}, {KV_CACHE: lambda form: PAGED in str(form), "causal": bool}),
         *(_probe("cache rows", word) for word in (INDEXED, LEFTPAD)),
-        _probe("appending", **{APPEND: "each"}),
-        *(_probe("cache rotary", **{APPEND: "each", CACHE_ROPE: each}) for each in ("interleaved", "half")),
+        _probe("appending", append="each"),
+        *(_probe("cache rotary", append="each", rope=each) for each in ("interleaved", "half")),
     )
 
     def is_on(self, signature: Signature, case: Case) -> bool:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from harness.calling.backends.numpy_backend import Backend
-from harness.calling.local_subject import LocalSubject
+from harness.calling.serving_subject import ServingSubject
 from harness.calling.subject import Forward
 from harness.engine.references import ReferencePool
 from harness.impls.dot_product import on_numpy
@@ -19,7 +19,7 @@ REFERENCE = FAMILY.references["numpy"]
 @pytest.fixture(scope="module")
 def subjects(warm):
     with ReferencePool(load_catalogue(FAMILY), warm) as pool:
-        yield LocalSubject(REFERENCE.spec, Backend(), on_numpy), pool[REFERENCE]
+        yield ServingSubject(REFERENCE.spec, Backend(), on_numpy), pool[REFERENCE]
 
 
 def test_results_and_gradients_are_equal(subjects):

@@ -11,7 +11,7 @@ _DECLARED_BY = {
     f'{KV_CACHE} = "{ragged.RAGGED}"': (KV_CACHE, ragged.CACHE_VARIABLES),
 }
 # For a word of an option's value, the variables of which one must be passed.
-_NEEDS = {
+_NEEDS: dict[str, dict[str, tuple[str, ...]]] = {
     PACKED: {ragged.TOGETHER: ("cu_seqlens", "cu_seqlens_q", "cu_seqlens_k"), APART: ("cu_seqlens_k",)},
     KV_CACHE: {
         **dict.fromkeys((ragged.RAGGED, ragged.EVEN), ("cache_seqlens", "cu_seqlens_k")),
