@@ -29,7 +29,8 @@ def training_options(spec: CallSpec) -> dict[str, tuple[Scalar, ...]]:
     rates = _RATES if is_free else spec.options[RATE]
     for name, values in ((RATE, rates), (OUTPUT_RATE, spec.options.get(OUTPUT_RATE, ()))):
         for value in values:
-            if (value, name) != (True, OUTPUT_RATE) and (isinstance(value, str | None) or not 0 <= value < 1):
+            is_rate = isinstance(value, int | float) and 0 <= value < 1
+            if (value, name) != (True, OUTPUT_RATE) and not is_rate:
                 raise BindingError(
                     f"options.{name}", f"{value!r} is no rate. Give a number from 0 to below 1."
                 )

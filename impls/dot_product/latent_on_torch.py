@@ -18,15 +18,15 @@ def latent_attend(x: Tensor, D: int, **given: Any) -> tuple[Any, ...]:
         return linear(source, given["W" + name], given.get("b_" + name))
 
     def by_head(name: str, source: Tensor) -> Tensor:
-        return layer(name, source).unflatten(2, (H, -1)).transpose(1, 2)
+        return layer(name, source).view(*x.shape[:2], H, -1).transpose(1, 2)
 
     def latent(name: str, gain: str) -> Tensor:
         down = layer(name, x)
         if given["latent_norm"] == "none":
             return down
         wide = down.to(torch.promote_types(x.dtype, torch.float32))
-        unit = (wide * (wide.square().mean(2, keepdim=True) + given["norm_eps"]).rsqrt()).to(x.dtype)
-        return unit * given[gain] if gain in given else unit
+        unit: Tensor = (wide * (wide.square().mean(2, keepdim=True) + given["norm_eps"]).rsqrt()).to(x.dtype)
+        return torch.mul(unit, given[gain]) if gain in given else unit
 
     def absorbed(name: str) -> Tensor:
         """[H, width, C + 1]. The bias is the weight of a channel that holds 1."""

@@ -19,7 +19,7 @@ class ScaledRope:
         self.share = table.get("partial_rotary_factor", 1)
         self.theta: float = table.get("rope_theta", base)
         self.turned = turned if self.share == 1 or kind == "proportional" else int(head * self.share)
-        limit = table.get("max_position_embeddings")
+        limit = table.get("max_position_embeddings", 0)
         original = table.get("original_max_position_embeddings", limit)
         self.stretch: float = table.get("factor", limit / original if limit else 1)
         self.trained = limit or original if kind == "dynamic" else original
@@ -33,7 +33,8 @@ class ScaledRope:
         if self.table.get("mrope_interleaved") or self.table.get("interleaved"):
             chosen[:] = 0
             chosen[1 : 3 * sections[1] : 3], chosen[2 : 3 * sections[2] : 3] = 1, 2
-        return np.moveaxis(positions[chosen], 0, -1)[:, None]
+        places: Floats = np.moveaxis(positions[chosen], 0, -1)[:, None]
+        return places
 
     def applied(self, plain: Floats, positions: Floats) -> Floats:
         """The frequencies for a call at these positions."""

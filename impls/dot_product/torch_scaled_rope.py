@@ -12,7 +12,7 @@ def scaled_angles(
 ) -> tuple[Tensor, float]:
     """[B, S, pairs], from positions [B, S] or [3, B, S]; and the magnitude of their cosines and sines."""
     kind, turned = table.get("rope_type", table.get("type")), 2 * len(pair)
-    base, limit = table.get("rope_theta", base), table.get("max_position_embeddings")
+    base, limit = table.get("rope_theta", base), table.get("max_position_embeddings", 0)
     trained, length = table.get("original_max_position_embeddings", limit), int(positions.max()) + 1
     factor = table.get("factor") or (limit / trained if limit else 1)
     log_factor, magnitude = math.log(max(factor, 1)), 1.0

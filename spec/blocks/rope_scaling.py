@@ -150,7 +150,8 @@ def _movable(options: Options, capabilities: Capabilities) -> str:
 def _rescalings(case: Case) -> Array:
     """The starts of calls after which other frequencies are to come. Right decoders then disagree."""
     seen = table_of(case.options).length_seen(call_lengths(case))
-    return case.arrays[CHUNK_STARTS] & np.append(False, seen[:-1] != seen[-1])
+    starts: Array = case.arrays[CHUNK_STARTS] & np.append(False, seen[:-1] != seen[-1])
+    return starts
 
 
 def _has_one_length(table: RopeTable, sizes: Mapping[str, int], options: Options) -> bool:

@@ -115,7 +115,8 @@ def call_lengths(case: Case) -> Array:
     if (starts := case.arrays.get("chunk_starts")) is None:
         return np.array([lengths.max()])
     starts = np.append(True, starts[1:])
-    return np.maximum.reduceat(lengths, np.flatnonzero(starts))[starts.cumsum() - 1]
+    lengths = np.maximum.reduceat(lengths, np.flatnonzero(starts))[starts.cumsum() - 1]
+    return lengths
 
 
 def rotated_width(sizes: Mapping[str, int], options: Options) -> Any:
@@ -156,7 +157,7 @@ def widened(sizes: Sizes, options: Options, capabilities: Capabilities, axis: st
     )
 
 
-def longest(sizes: Sizes, options: Options, capabilities: Capabilities) -> int:
+def longest(sizes: Mapping[str, int], options: Options, capabilities: Capabilities) -> int:
     """How many positions the code has room for. Unless the binding says, more than it was trained on."""
     room = evaluate(options["max_positions"], sizes)
     least = sizes["S"] if isinstance(capabilities.fixed.get("S"), int) else 1

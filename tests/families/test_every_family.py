@@ -97,7 +97,9 @@ LIKELY = {
 }
 
 
-@pytest.mark.parametrize("name", SHARING)
+@pytest.mark.parametrize(  # mla runs decode's reference on its heads
+    "name", [pytest.param(name, marks=[pytest.mark.sweep(keep=0)] * (name == "mla")) for name in SHARING]
+)
 def test_every_shared_mutant_is_killed_and_none_repeats_another(name, warm):
     """They are too many for the whole matrix. Two that are the same have the same first kill.
 
