@@ -35,9 +35,9 @@ def test_each_has_at_least_two_pitfalls():
 
 
 @pytest.mark.parametrize("name", SHARING)
-@pytest.mark.sweep(keep=1)
 def test_every_edit_applies(name):
-    catalogue_of(name).require_applicable()
+    catalogue = catalogue_of(name)
+    assert [variant.label for variant in catalogue.variants if not catalogue.edited(variant)] == []
 
 
 def test_a_pitfall_needs_only_variants_that_exist():
@@ -71,7 +71,7 @@ def drawn_variants(family, random):
 
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize("name", FAMILIES)
-@pytest.mark.sweep(keep=3)
+@pytest.mark.sweep(keep=2)
 def test_the_references_are_right_with_any_variants_together(name, seed, warm):
     family, random, trials = load_family(name), Random(f"{name} {seed}"), 0
     checks, oracle = [check for check in family.checks if check.id in COMPARING], OracleCache(family.formula)

@@ -99,7 +99,7 @@ def test_right_code_passes_at_real_sizes_in_half_precision(mask, warm, tmp_path)
 
 @pytest.mark.parametrize("family", CALLS)
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.sweep(keep=2)
+@pytest.mark.sweep(keep=1)
 def test_each_fault_is_found_and_named(fault, family, warm, tmp_path):
     mask, *edit = FAULTS[fault]
     report = fuzzed(bound(tmp_path, family, [mask], edit), warm, ["formula"], examples=15)

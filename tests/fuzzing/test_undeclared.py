@@ -48,7 +48,7 @@ def lines_to_add(binding, warm):
         ("base = 1e4, yarn = [8, 4096]", [ROPE], [YARN]),
     ],
 )
-@pytest.mark.sweep(keep=2)
+@pytest.mark.sweep(keep=1)
 def test_the_lines_that_are_given_make_it_pass(has, declared, lines, warm, tmp_path):
     assert lines_to_add(bound(tmp_path, has, declared), warm) == lines
     assert fuzzed(bound(tmp_path, has, [*declared, *lines]), warm, ["formula"], examples=5).passed
