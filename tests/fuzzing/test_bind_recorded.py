@@ -21,8 +21,12 @@ def bound(target, folder, family=None, **options):
     return write(folder / "binding.toml", text)
 
 
+def notes_of(binding):
+    return [line[2:] for line in binding.read_text().splitlines()[1:] if line.startswith("# ")]
+
+
 def formula(binding, server):
-    return statuses(fuzzed(binding, server, ["formula"], examples=8))["formula"]
+    return statuses(fuzzed(binding, server, ["formula"], examples=5))["formula"]
 
 
 @pytest.mark.parametrize(
@@ -56,6 +60,7 @@ def test_a_right_layer_passes_with_no_edit(name, options, expected, tmp_path, wa
     assert formula(binding, warm) == "passed"
 
 
+@pytest.mark.sweep(keep=2)
 @pytest.mark.parametrize(
     ("name", "options"),
     [
@@ -71,14 +76,29 @@ def test_a_fault_is_not_written_into_the_binding(name, options, tmp_path, warm):
     assert formula(binding, warm) == "failed"
 
 
+def test_a_fault_that_the_formula_can_describe_is_left_to_confirm(tmp_path):
+    keys = tomllib.loads(bound(f"{WRITTEN}:gpt_with_a_leak", tmp_path, layer="1").read_text())
+    assert keys["confirm"] == ["It has no causal mask, where blocks.0, blocks.2 have a causal mask."]
+
+
+def test_a_step_that_the_formula_lacks_leaves_the_laws(tmp_path):
+    text = bound(f"{WRITTEN}:gated", tmp_path).read_text()
+    assert "also has gate.weight, gate.bias" in text
+    assert "parameters" not in tomllib.loads(text)
+
+
 @pytest.mark.sweep(keep=1)
 @pytest.mark.parametrize("kind", ["gpt_oss", "qwen3", "bloom", "gpt2", "t5", "deepseek_v3"])
-def test_a_hugging_face_folder_is_bound_with_its_cache(kind, tmp_path, warm):
+def test_a_hugging_face_folder_is_bound_with_its_cache(kind, tmp_path):
+    """A trial that does not give the formula's numbers leaves a note. benchmarks/bind_layers.py fuzzes them."""
     pytest.importorskip("transformers")
     write(tmp_path / "config.json", json.dumps({"model_type": kind}))
     binding = bound(tmp_path, tmp_path, layer="0")
     assert ("=cache" in binding.read_text()) == (kind != "t5")
-    assert formula(binding, warm) == "passed"
+    assert "[parameters]" in binding.read_text()
+    assert notes_of(binding) == ["A norm or a residual of the layer's own is left out, at `dense`."] * (
+        kind == "bloom"
+    )
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,7 @@ class Completion:
     judge: Judge
     binding: Binding
     fit: Fit
+    first_fit: Fit  # before any cache or further mask
     notes: list[str] = field(default_factory=list)
 
     def completed(self) -> Self:
@@ -162,10 +163,10 @@ def start(layer: RecordedLayer, judge: Judge, bindings: Iterable[Binding]) -> Co
             fit = judge.fit(binding)
             fit = min(fit, judge.fit(binding, **_SMALLEST)) if fit else fit
             if fit == Fit.NUMBERS:
-                return Completion(layer, judge, binding, fit)
+                return Completion(layer, judge, binding, fit, fit)
             if not fit:
                 break
-            running = running or Completion(layer, judge, binding, fit)
+            running = running or Completion(layer, judge, binding, fit, fit)
     return running
 
 

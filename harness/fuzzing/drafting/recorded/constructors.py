@@ -117,11 +117,13 @@ class InitWriter:
         defaults: dict[str, Any] = {}
         with suppress(Exception):  # some have none
             defaults = type(config)().to_dict()
-        settings = {
-            key: value
-            for key, value in config.to_dict().items()
-            if key not in _BOOKKEEPING and (value != defaults.get(key, ...) or self._size(key, value, True))
-        }
+
+        def is_needed(key: str, value: Any) -> bool:
+            """A default of None is worked out from the sizes, which are no longer the default ones."""
+            is_derived = value is not None and getattr(type(config), key, ...) is None
+            return is_derived or value != defaults.get(key, ...) or bool(self._size(key, value, True))
+
+        settings = {k: v for k, v in config.to_dict().items() if k not in _BOOKKEEPING and is_needed(k, v)}
         return settings | {"attn_implementation": config._attn_implementation}
 
 

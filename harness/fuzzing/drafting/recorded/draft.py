@@ -16,7 +16,7 @@ from harness.fuzzing.drafting.recorded.forms import IN_MODEL, Forms
 from harness.fuzzing.drafting.recorded.judge import Fit, Judge
 from harness.fuzzing.drafting.recorded.layer import RecordedLayer, record_layer
 from harness.fuzzing.drafting.recorded.options import options_of
-from harness.fuzzing.drafting.recorded.parameter_map import parameter_map
+from harness.fuzzing.drafting.recorded.parameter_map import parameter_map, unmapped
 from harness.fuzzing.drafting.recorded.source import Source
 from harness.fuzzing.drafting.writing import binding_text
 from harness.scanning.hugging_face.models import quiet
@@ -33,38 +33,59 @@ def bind_layer(source: Source, family: str | None, folder: Path) -> tuple[str, l
     with quiet(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         layer = record_layer(target, source.layer)
-        done = _completed(layer, target, family)
-    binding = _seen_from(folder, done.binding, layer)
-    # What a layer does is no proof of what it should do.
-    faults = [each.message for each in layer.verdict.deviations if each.failed]
-    binding.confirm = faults if done.fit == Fit.NUMBERS else []
+        done = _completed(layer, target, _families(layer, family))
+    binding = structs.replace(_seen_from(folder, done.binding, layer), confirm=list(_doubts(layer, done)))
     notes = [*done.notes, *_remarks(layer, done)]
     heading = [f"{layer.path or type(layer.module).__name__}: {layer.verdict.line}", *notes]
+    notes += ["This is a draft: check what is under `confirm`, and delete that list."] * bool(binding.confirm)
     return binding_text(binding, [" ".join(line.split()) for line in heading]), notes
 
 
-def _completed(layer: RecordedLayer, target: ScanTarget, asked: str | None) -> Completion:
-    formula, is_grouped = layer.formula, layer.sizes["H"] > layer.sizes["Hkv"]
-    is_causal = bool(formula.mask and formula.mask.causal) and len(layer.inputs) == 1
-    families = ["mha"] * (not (is_causal and is_grouped)) + ["decode"] * is_causal
-    families = ["mla"] if layer.latent and is_causal else families
+def _families(layer: RecordedLayer, asked: str | None) -> list[str]:
+    families = ["mha"]
+    if layer.is_causal:
+        families = ["mla"] if layer.latent else ["decode"] if layer.is_grouped else ["mha", "decode"]
     if asked and asked not in families:
         raise UsageError(f"This layer's family is `{'` or `'.join(families)}`. Leave out --family.")
-    parameters = {} if (is_grouped or layer.latent) and not is_causal else parameter_map(layer)
+    return [asked] if asked else families
+
+
+def _completed(layer: RecordedLayer, target: ScanTarget, families: list[str]) -> Completion:
+    formula = layer.formula
     lengths = {"T": min(formula.queries, _LONGEST_TRIAL), "S": min(formula.keys, _LONGEST_TRIAL)}
     judge = Judge(lengths | {"B": min({2, 4, 5}.difference(lengths.values()))})
-    found = []
-    for family in [asked] if asked else families:
-        forms = Forms(layer, family, options_of(layer, parameters), parameters)
-        if started := start(layer, judge, forms.bindings(target)):
-            found.append((started.fit, started.completed()))
-    if not found:
-        fix = "Write a function that returns the model and its inputs, and bind that: file.py:make."
-        fix = "Wrap the layer in a module that takes plain arrays, and bind that." if target.absolute else fix
-        raise UsageError(
-            f"No binding that runs was found{f' ({judge.problem})' * bool(judge.problem)}. {fix}"
+
+    def best(parameters: dict[str, str]) -> Completion:
+        forms = (Forms(layer, family, options_of(layer, parameters), parameters) for family in families)
+        started = [found for each in forms if (found := start(layer, judge, each.bindings(target)))]
+        if not started:
+            wrapper = "Wrap the layer in a module that takes plain arrays, and bind that."
+            maker = "Write a function that returns the model and its inputs, and bind that: file.py:make."
+            problem = f" ({judge.problem})" * bool(judge.problem)
+            raise UsageError(
+                f"No binding that runs was found{problem}. {wrapper if target.absolute else maker}"
+            )
+        completed = [each.completed() for each in started]
+        return max(completed, key=lambda each: (each.first_fit, each.has_cache))
+
+    # Only the causal families have grouped heads and latents.
+    parameters = parameter_map(layer) if layer.is_causal or not (layer.is_grouped or layer.latent) else {}
+    done = best(parameters)
+    if done.first_fit < Fit.NUMBERS and not layer.faults and (further := unmapped(layer, parameters)):
+        done = best({})
+        done.notes.append(f"The layer also has {', '.join(further)}.")
+    return done
+
+
+def _doubts(layer: RecordedLayer, done: Completion) -> Iterator[str]:
+    """What keeps a run from passing wrong code, or from failing right code."""
+    if done.fit == Fit.NUMBERS:  # what a layer does is no proof of what it should do
+        yield from layer.faults
+    elif done.first_fit < Fit.NUMBERS and layer.config and not layer.verdict.deviations:
+        yield (
+            "the layer agrees with its config, and not with the formula. If this architecture has a step of "
+            "its own, delete [parameters], which leaves the laws"
         )
-    return max(found, key=lambda each: (each[0], each[1].has_cache))[1]
 
 
 def _seen_from(folder: Path, binding: Binding, layer: RecordedLayer) -> Binding:
@@ -91,7 +112,7 @@ def _seen_from(folder: Path, binding: Binding, layer: RecordedLayer) -> Binding:
 def _remarks(layer: RecordedLayer, done: Completion) -> Iterator[str]:
     binding = done.binding
     if not binding.parameters:
-        yield "The formula has no place for this layer's projections, so only the laws are checked."
+        yield "The formula has no place for this layer's parameters, so only the laws are checked."
     elif done.fit < Fit.NUMBERS:
         yield "A trial call did not give the formula's numbers. That is a fault, or a step that it lacks."
     yield from (each.message for each in layer.verdict.deviations)

@@ -27,9 +27,11 @@ def latent_layout(formula: LayerFormula) -> LatentLayout | None:
         return None
     down, gain, norm = compressed
     sizes = {"D": formula.width - rotation.width, "Dr": rotation.width, "C": v.weight.data.shape[-1]}
-    sizes |= {"Dv": formula.found.arranged["v"].index.shape[-1], "Cq": q.weight.data.shape[-1]}
-    queries, up = f"{q.weight.parameter}.reshape(H, -1, Cq)", f"{v.weight.parameter}.reshape(H, -1, C)"
     q_down, q_gain, _ = _compressed(formula, q.projections[0]) or ("", "", None)
+    sizes["Dv"] = formula.found.arranged["v"].index.shape[-1]
+    sizes |= {"Cq": q.weight.data.shape[-1]} if q_down else {}
+    queries = f"{q.weight.parameter}.reshape(H, -1, {'Cq' if q_down else 'E'})"
+    up = f"{v.weight.parameter}.reshape(H, -1, C)"
     parameters = {
         "Wdq": q_down,
         "q_latent_gain": q_gain,

@@ -73,6 +73,19 @@ class RecordedLayer:
             return {"E": width, "H": formula.heads, "Hkv": formula.heads, **self.latent.sizes}
         return {"E": width, "H": formula.heads, "Hkv": formula.kv_heads or formula.heads, "D": formula.width}
 
+    @property
+    def is_causal(self) -> bool:
+        return bool(self.formula.mask and self.formula.mask.causal) and len(self.inputs) == 1
+
+    @property
+    def is_grouped(self) -> bool:
+        return self.sizes["H"] > self.sizes["Hkv"]
+
+    @property
+    def faults(self) -> list[str]:
+        """What `scan` holds against its formula."""
+        return [each.message for each in self.verdict.deviations if each.failed]
+
     @cached_property
     def latent(self) -> LatentLayout | None:
         return latent_layout(self.formula)

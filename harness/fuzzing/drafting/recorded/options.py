@@ -19,7 +19,7 @@ def options_of(layer: RecordedLayer, parameters: Mapping[str, str]) -> Options:
     formula, config = layer.formula, layer.config
     window, chunk = formula.reach
     failed = {each.trait for each in layer.verdict.deviations if each.failed}
-    causal = bool(formula.mask and formula.mask.causal and not formula.cross)
+    causal = layer.is_causal
     if config.window and causal and (window is None or "mask" in failed):
         window = config.window
     softcap = formula.weighing.softcap and _as_stated(formula.weighing.softcap, layer.settings("cap"), 4)

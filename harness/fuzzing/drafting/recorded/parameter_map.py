@@ -31,6 +31,13 @@ def parameter_map(layer: RecordedLayer) -> dict[str, str]:
     return found | _gains(layer) | _of_the_scores(layer)
 
 
+def unmapped(layer: RecordedLayer, parameters: Mapping[str, str]) -> list[str]:
+    """The layer's other parameters, which belong to steps that the formula lacks."""
+    mapped = {layer.inside(ModulePath.name_in(path)) for path in parameters.values()}
+    names = (name for name, _ in layer.module.named_parameters() if name not in mapped)
+    return [name for name in names if not name.startswith(f"{layer.own_norm}.")]
+
+
 def _projection(layer: RecordedLayer, branch: Branch, letter: str) -> dict[str, str]:
     if not branch.weight or branch.columns is None or branch.columns.shape[1] != layer.sizes["D"]:
         return {}
@@ -111,7 +118,7 @@ def _gains(layer: RecordedLayer) -> dict[str, str]:
     found = {}
     for letter, branch in (("q", layer.formula.q), ("k", layer.formula.k)):
         if gain := _gain(branch):
-            heads = "Hkv" if letter == "k" and layer.sizes["Hkv"] < layer.sizes["H"] else "H"
+            heads = "Hkv" if letter == "k" and layer.is_grouped else "H"
             if _held(layer)[gain].numel() == layer.sizes["D"]:
                 found[f"{letter}_gain"] = gain
             else:
