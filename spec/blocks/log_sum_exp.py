@@ -32,7 +32,8 @@ class LogSumExp(Block):
         if EMPTY_LSE not in p.case.options:
             return
         logits, readable = logits_of(p)
-        lse, reads, empty = logits.logsumexp(readable), p.readable.any(-1), p.case.option(EMPTY_LSE)
+        lse, empty = logits.logsumexp(readable), p.case.option(EMPTY_LSE)
+        reads = np.asarray(p.readable.any(-1))
         if not reads.all() and (empty == UNJUDGED or SINKS not in p.values):
             lse = lse.where(reads, lse.exact(np.full(reads.shape, _OF_AN_EMPTY_ROW[empty]), p.precision))
         p.values[LSE] = lse
