@@ -15,9 +15,9 @@ PAGED, PACKED = "batched:paged", "batched:varlen"
 OWN_CHECKS = ["formula", "cache-update", "stale-slots", "more-queries"]
 ZEROED = "v = np.where((slots < lengths[:, 0])[..., None, None], v, 0)"
 FAULTS = {
-    "sequences-read-each-other": (PACKED, "mine[:, None] == theirs", "mine[:, None] + theirs > 0"),
     "cache-not-updated": (KVCACHE, "    page, rows =", "    k_cache = k_cache.clone()\n    page, rows ="),
     "stale-values-read": (PAGED, ZEROED, "pass"),
+    "sequences-read-each-other": (PACKED, "mine[:, None] == theirs", "mine[:, None] + theirs > 0"),
     "later-pages-misplaced": (PAGED, "x[block_table]", "x[block_table[:, :1] + 0 * block_table]"),
     "stale-keys-read": (
         PAGED,
@@ -130,6 +130,7 @@ def test_queries_before_the_first_key_must_give_zeros(warm, tmp_path):
     assert statuses(report) == {"formula": "passed", "more-queries": "failed"}
 
 
+@pytest.mark.sweep(keep=1)
 @pytest.mark.parametrize(
     ("binding", "edit"),
     [(HEAD_MAJOR, FAULTS["block-table-ignored"][1:]), (LAYER, ("mine[:, None] ==", "mine[:, None] >="))],
