@@ -26,7 +26,7 @@ def test_results_and_gradients_are_equal(subjects):
     for case in FAMILY.sample(gradients, REFERENCE.capabilities, 4):
         here, there = (subject.run(case, Forward(watch=True)) for subject in subjects)
         assert list(here.results) == list(there.results)
-        assert set(here.results) == set(REFERENCE.capabilities.result_keys(case))
+        assert set(here.results) == {*REFERENCE.capabilities.result_keys(case), *REFERENCE.spec.outputs}
         for key, array in here.results.items():
             np.testing.assert_array_equal(array, there.results[key], strict=True)
 
