@@ -46,7 +46,7 @@ def test_each_class_has_a_docstring_and_a_name_of_its_own():
 def test_each_package_that_is_imported_is_declared():
     imported = set()
     for node in (node for tree in TREES.values() for node in ast.walk(tree)):
-        if isinstance(node, ast.Import | ast.ImportFrom):
+        if isinstance(node, ast.Import) or (isinstance(node, ast.ImportFrom) and not node.level):
             names = (
                 [node.module] if isinstance(node, ast.ImportFrom) else [alias.name for alias in node.names]
             )

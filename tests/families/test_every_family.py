@@ -30,6 +30,11 @@ def by_family(names, keep):
     return [pytest.param(n, marks=[pytest.mark.sweep(keep=keep)] * (n in RARER)) for n in names]
 
 
+def only_in_sweeps(name):
+    """mla is decode's reference behind a few layers, which test_mla.py covers."""
+    return [pytest.mark.sweep(keep=0)] * (name == "mla")
+
+
 def assert_passes(family, source, framework, spec, warm, folder):
     spec = replace(spec, binding=msgspec.structs.replace(spec.binding, framework=framework))
     location = CodeLocation(file=str(write(folder / "reference.py", source)))
@@ -40,7 +45,10 @@ def assert_passes(family, source, framework, spec, warm, folder):
     assert {statuses(report)[check] for check in required} == {"passed"}
 
 
-@pytest.mark.parametrize(("name", "flavour"), [(n, f) for n in FAMILIES for f in load_family(n).references])
+@pytest.mark.parametrize(
+    ("name", "flavour"),
+    [pytest.param(n, f, marks=only_in_sweeps(n)) for n in FAMILIES for f in load_family(n).references],
+)
 def test_each_reference_passes(name, flavour, warm, tmp_path):
     family = load_family(name)
     reference = family.references[flavour]
@@ -97,9 +105,7 @@ LIKELY = {
 }
 
 
-@pytest.mark.parametrize(  # mla runs decode's reference on its heads
-    "name", [pytest.param(name, marks=[pytest.mark.sweep(keep=0)] * (name == "mla")) for name in SHARING]
-)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=only_in_sweeps(name)) for name in SHARING])
 def test_every_shared_mutant_is_killed_and_none_repeats_another(name, warm):
     """They are too many for the whole matrix. Two that are the same have the same first kill.
 

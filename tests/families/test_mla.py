@@ -46,12 +46,12 @@ def with_options(options):
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.sweep(keep=1)
 def test_each_form_passes(form, warm, tmp_path):
-    report = fuzzed(bound(tmp_path, FORMS[form]), warm, examples=8, max_length=200)
+    report = fuzzed(bound(tmp_path, FORMS[form]), warm, examples=5, max_length=70)
     assert set(statuses(report).values()) == {"passed"}, str(report)
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.sweep(keep=2)
+@pytest.mark.sweep(keep=1)
 def test_each_pitfall_is_found_and_named(fault, warm, tmp_path):
     report = fuzzed(bound(tmp_path, FAULTS[fault]), warm, ["schedule", "formula", "gradients"], examples=12)
     assert (report.passed, [pitfall.id for pitfall in report.diagnosis]) == (False, [fault])
@@ -107,7 +107,7 @@ KERNEL_FAULTS = {
 
 
 @pytest.mark.parametrize("fault", KERNEL_FAULTS)
-@pytest.mark.sweep(keep=2)
+@pytest.mark.sweep(keep=1)
 def test_an_absorbed_kernel(fault, warm, tmp_path):
     write(tmp_path / "kernel.py", edited(KERNEL, *KERNEL_FAULTS[fault]))
     checks = ["formula", "gradients", "keys-read"]

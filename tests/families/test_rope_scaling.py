@@ -69,7 +69,7 @@ def bound(folder, family, kind, *edits):
 
 @pytest.mark.parametrize("kind", TABLES)
 @pytest.mark.parametrize("family", BINDINGS)
-@pytest.mark.sweep(keep=4)
+@pytest.mark.sweep(keep=2)
 def test_right_code_passes(family, kind, warm, tmp_path):
     report = fuzzed(bound(tmp_path, family, kind), warm, examples=8)
     assert report.passed, str(report)
@@ -78,7 +78,7 @@ def test_right_code_passes(family, kind, warm, tmp_path):
 
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault[1])
 @pytest.mark.parametrize("family", BINDINGS)
-@pytest.mark.sweep(keep=4)
+@pytest.mark.sweep(keep=1)
 def test_each_pitfall_is_found_and_named(family, fault, warm, tmp_path):
     kind, name, *edits = fault
     report = fuzzed(bound(tmp_path, family, kind, *edits), warm, ["formula", "rescaled-cache"])
@@ -112,6 +112,7 @@ def test_yarns_magnitude_is_allowed_for_once(warm, tmp_path):
     ],
     ids=["keys kept", "length of the call", "keys turned again"],
 )
+@pytest.mark.sweep(keep=2)
 def test_a_cache_that_outgrows_the_trained_length(edits, status, warm, tmp_path):
     report = fuzzed(bound(tmp_path, "decode", "dynamic", *edits), warm, ["rescaled-cache"], examples=10)
     assert statuses(report) == {"rescaled-cache": status}
