@@ -115,8 +115,8 @@ def call_lengths(case: Case) -> Array:
     if (starts := case.arrays.get("chunk_starts")) is None:
         return np.array([lengths.max()])
     starts = np.append(True, starts[1:])
-    lengths = np.maximum.reduceat(lengths, np.flatnonzero(starts))[starts.cumsum() - 1]
-    return lengths
+    of_calls: Array = np.maximum.reduceat(lengths, np.flatnonzero(starts))[starts.cumsum() - 1]
+    return of_calls
 
 
 def rotated_width(sizes: Mapping[str, int], options: Options) -> Any:
