@@ -8,7 +8,7 @@ from harness.base.errors import UsageError
 from harness.scanning.contrasts import future_changed, mask_left_out, padding_changed, with_padding
 from harness.scanning.errors import described_with_line
 from harness.scanning.hugging_face.models import WINDOW, setting
-from harness.scanning.inputs.batch import BatchSize
+from harness.scanning.inputs.batch import BatchSize, Whole
 from harness.scanning.inputs.example import ExampleCall, main_tensor
 from harness.scanning.inputs.interface import Interface
 from harness.scanning.inputs.masks import MaskArgument
@@ -35,6 +35,10 @@ def learn(example: ExampleCall, length: int = LONG) -> ScannedModel:
         interface, outer, find_axes(interface, size, paths), HALF_TOLERANCE if coarse else TOLERANCE
     )
     cross = {each.layer for each in found if len(set(map(projected_from, each.operands))) != 1}
+    if all(tracer.stream_of(each) is None for each in outer):  # learned queries read the tokens
+        for site, axes in tracer.axes.items():
+            if axes and site.module in cross and site.argument is None:
+                tracer.axes[site] = replace(axes, whole=Whole.POOLED)
     model = ScannedModel(tracer, size, layers, cross)
     model.causal = {stream for stream in range(interface.sequences) if _is_causal(model, stream)}
     _learn_masks(model)

@@ -1,10 +1,12 @@
 """Runs one law, and turns what it finds into a report's checks."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from harness.mutants.catalogue import BUILT_IN, read_mutant
 from harness.reports.model import CheckResult, LayerResult, Pitfall, Status
+from harness.reports.words import sentence
 from harness.scanning.errors import described, last_line
 from harness.scanning.evidence import example_of, smallest
 from harness.scanning.inputs.batch import BatchSize
@@ -14,6 +16,7 @@ from harness.scanning.laws.verdicts import crashed_module, named
 from harness.scanning.scanned import ScannedModel
 from harness.scanning.waivers import Waivers
 
+_OF_BINDINGS = re.compile(r"binding|\[options]")
 _ORDER = ("failed", "crashed", "hazard")
 
 
@@ -101,6 +104,7 @@ def pitfalls_of(checks: Sequence[CheckResult]) -> list[Pitfall]:
         pitfall = Pitfall(name, name.replace("-", " "))
         if file := min(BUILT_IN.rglob(f"{name}.toml"), default=None):
             mutant = read_mutant(file)
-            pitfall = Pitfall(name, mutant.title, hint=mutant.hint)
+            advice = [each for each in mutant.hint.split(". ") if not _OF_BINDINGS.search(each)]
+            pitfall = Pitfall(name, mutant.title, hint=sentence(". ".join(advice)) if any(advice) else "")
         pitfalls.append(pitfall)
     return pitfalls

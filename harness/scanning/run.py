@@ -70,6 +70,7 @@ def scan_target(
         version=VERSION,
         strict=strict,
         notes=notes,
+        laws_only=any(each.id == "formula" and each.status == "inconclusive" for each in checks[1:]) and bool(model.layers),
         not_tested=list(dict.fromkeys(model.not_tested)),
         seconds=round(time.perf_counter() - started, 2),
     )

@@ -104,16 +104,27 @@ def borrowed(model: nn.Module, widen: bool = True) -> Iterator[list[str]]:
             for tensor in narrow:
                 tensor.data = tensor.data.float()
             changes.append("widened to float32")
-        if count := _strengthen([each for each in tensors if isinstance(each, nn.Parameter)]):
+        parameters = [each for each in tensors if isinstance(each, nn.Parameter) and each.is_floating_point()]
+        if count := _fill_zeros(parameters):
+            changes.append(f"{count} {'vectors' if count > 1 else 'vector'} of zeros redrawn")
+        if count := _strengthen(parameters):
             changes.append(f"{count} weak {'matrices' if count > 1 else 'matrix'} scaled up to 1/sqrt(width)")
         yield changes
+
+
+def _fill_zeros(parameters: list[nn.Parameter]) -> int:
+    """A gate of 0 hides a layer, and equal scores make a top-k choose by the length."""
+    zeros = [each for each in parameters if each.ndim < 2 and each.requires_grad and not each.any()]
+    for each in zeros:
+        each.data.normal_(0, 0.1)
+    return len(zeros)
 
 
 def _strengthen(parameters: list[nn.Parameter]) -> int:
     """Small weights give flat attention, which hides faults. Frozen ones may be tables of sines."""
     count = 0
     for matrix in [each for each in parameters if each.requires_grad] or parameters:
-        if matrix.ndim < 2 or not matrix.is_floating_point() or not matrix.numel():
+        if matrix.ndim < 2 or not matrix.numel():
             continue
         wanted = (prod(matrix.shape[1:]) if matrix.ndim > 3 else matrix.shape[-1]) ** -0.5
         size = float(torch.linalg.vector_norm(matrix.data)) / matrix.numel() ** 0.5

@@ -5,7 +5,7 @@ import json
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from torch import nn
 from harness.base.errors import UsageError
 from harness.base.text import read_text
 from harness.scanning.errors import described
-from harness.scanning.hugging_face.models import example_inputs, quiet
+from harness.scanning.hugging_face.models import example_inputs, generates, quiet
 from harness.scanning.hugging_face.shrinking import changes, cuts_for, shrunk
 from harness.scanning.state import seeded
 
@@ -84,13 +84,13 @@ def _config(file: Path, table: dict[str, Any], trust_code: bool) -> Any:
         raise UsageError(f"transformers refuses {file}: {described(error)}. Mend the config.") from None
 
 
-def _class_for(config: Any, trust_code: bool) -> Any:
+def _class_for(config: Any, trust_code: bool, names: list[str] | None) -> Any:
     import transformers
 
     own = getattr(config, "auto_map", None) or {}
     if trust_code and (kinds := [kind for kind in _KINDS if kind in own]):
         return getattr(transformers, kinds[0])
-    for name in config.architectures or ():
+    for name in names or ():
         named = getattr(transformers, str(name), None)
         if getattr(named, "config_class", None) is type(config):
             return named
@@ -104,7 +104,7 @@ def _class_for(config: Any, trust_code: bool) -> Any:
 
 
 def _pretrained(folder: Path, config: Any, trust_code: bool) -> nn.Module:
-    kind = _class_for(config, trust_code)
+    kind = _class_for(config, trust_code, config.architectures)
     options = {"config": config, "local_files_only": True, "trust_remote_code": trust_code}
     try:
         model: nn.Module = kind.from_pretrained(folder, attn_implementation="eager", **options)
@@ -116,37 +116,73 @@ def _pretrained(folder: Path, config: Any, trust_code: bool) -> nn.Module:
 
 
 def _tiny(file: Path, config: Any, trust_code: bool) -> tuple[nn.Module, list[str]]:
-    kind, tried, problems = _class_for(config, trust_code), [], []
-
-    def build(small: Any) -> Any:
-        options = {"attn_implementation": "eager", "dtype": torch.float32}
-        if hasattr(kind, "from_config"):
-            return kind.from_config(copy.deepcopy(small), trust_remote_code=trust_code, **options)
-        return kind._from_config(copy.deepcopy(small), **options)
-
-    for cut in cuts_for(config):
-        try:
-            if (table := shrunk(config, cut)) in tried:
-                continue
-            tried.append(table)
-            small = type(config).from_dict(copy.deepcopy(table))
-            small.name_or_path = str(file.parent)
-            with torch.device("meta"):
-                empty = build(small)
-            if (
-                count := sum(each.numel() for each in (*empty.parameters(), *empty.buffers()))
-            ) > MOST_NUMBERS:
-                raise MemoryError(f"it still has {count:,} parameters")
-            model = build(small).eval()
-            with torch.no_grad():
-                model(**example_inputs(model))
-        except Exception as error:
-            problems.append(described(error))
-            continue
-        changed = ", ".join(changes(config.to_dict(), table))
-        made = f"{type(model).__name__} was built with random weights"
-        return model, [f"{made}, and shrunk: {changed}" if changed else made]
+    """Shrinking may be what breaks a cache, so a model whose cache runs is preferred."""
+    problems: list[str] = []
+    first = None
+    for model, notes in _candidates(file, config, trust_code, problems):
+        if _fills_a_cache(model):
+            return model, notes
+        first = first or (model, notes)
+    if first:
+        return first
     raise UsageError(
         f"No small model that runs can be built from {file}: {problems[0]}. "
         "Build one yourself in a function, and scan that: file.py:make."
     )
+
+
+def _candidates(
+    file: Path, config: Any, trust_code: bool, problems: list[str]
+) -> Iterator[tuple[nn.Module, list[str]]]:
+    """Where no small model of the whole can be built, one of its language model will do."""
+    text, tried = config.get_text_config(decoder=True), []
+    for part in [config, text] if type(text) is not type(config) else [config]:
+        for cut in cuts_for(part):
+            try:
+                if (table := shrunk(part, cut)) in tried:
+                    continue
+                tried.append(table)
+                small = type(part).from_dict(copy.deepcopy(table))
+                small.name_or_path = str(file.parent)
+                model = _built(small, _class_for(part, trust_code, config.architectures), trust_code)
+            except Exception as error:
+                problems.append(described(error))
+                continue
+            changed = ", ".join(changes(part.to_dict(), table))
+            made = f"{type(model).__name__} was built with random weights"
+            notes = [f"{made}, and shrunk: {changed}" if changed else made]
+            if part is not config:
+                notes.append(f"only the language model was scanned. The whole raises {(*problems, 'an error')[0]}")
+            yield model, notes
+
+
+def _fills_a_cache(model: nn.Module) -> bool:
+    try:
+        with torch.no_grad():
+            if generates(model):
+                model(**example_inputs(model)[-1] | {"use_cache": True})
+    except Exception:
+        return False
+    return True
+
+
+def _built(config: Any, kind: Any, trust_code: bool) -> nn.Module:
+    def build() -> Any:
+        options = {"attn_implementation": "eager", "dtype": torch.float32}
+        if hasattr(kind, "from_config"):
+            return kind.from_config(copy.deepcopy(config), trust_remote_code=trust_code, **options)
+        return kind._from_config(copy.deepcopy(config), **options)
+
+    with torch.device("meta"):
+        empty = build()
+    if (count := sum(each.numel() for each in (*empty.parameters(), *empty.buffers()))) > MOST_NUMBERS:
+        raise MemoryError(f"it still has {count:,} parameters")
+    model: nn.Module = build().eval()
+    *fuller, least = example_inputs(model)
+    with torch.no_grad():
+        for inputs in fuller:
+            with suppress(Exception):
+                model(**inputs)
+                return model
+        model(**least)
+    return model

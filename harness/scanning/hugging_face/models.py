@@ -103,7 +103,14 @@ def quiet() -> Iterator[None]:
         logging.set_verbosity(before)
 
 
-def example_inputs(model: Any) -> dict[str, Any]:
+def example_inputs(model: Any) -> list[dict[str, Any]]:
+    """Calls to try, the fullest first. A model of text and images may do without the images."""
+    inputs = _inputs(model)
+    text = {name: each for name, each in inputs.items() if name != "pixel_values"}
+    return [inputs, text] if "input_ids" in text and "pixel_values" in inputs else [inputs]
+
+
+def _inputs(model: Any) -> dict[str, Any]:
     """One row of what the model takes first. For an encoder and a decoder, of what each takes."""
     config, takes = model.config, inspect.signature(model.forward).parameters
     ids = torch.arange(5, 13)[None]
@@ -116,7 +123,7 @@ def example_inputs(model: Any) -> dict[str, Any]:
     elif main == "input_values":
         inputs[main] = torch.randn(1, 4000)
     elif main != "pixel_values":
-        inputs[main] = ids.repeat(getattr(model, "num_codebooks", 1), 1)
+        inputs[main] = ids
         inputs |= {"attention_mask": torch.ones_like(ids)} if "attention_mask" in takes else {}
     if main == "pixel_values" or ("pixel_values" in takes and not model.can_generate()):
         size = getattr(vision, "image_size", 64)
@@ -126,4 +133,5 @@ def example_inputs(model: Any) -> dict[str, Any]:
     if config.is_encoder_decoder and "decoder_input_ids" in takes:
         inputs["decoder_input_ids"] = ids[:, :6].clone()
     like = next(model.parameters())
-    return {name: each.to(like if each.is_floating_point() else like.device) for name, each in inputs.items()}
+    moved = {name: each.to(like if each.is_floating_point() else like.device) for name, each in inputs.items()}
+    return moved | ({"use_cache": False} if "use_cache" in takes else {})

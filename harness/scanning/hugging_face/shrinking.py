@@ -11,6 +11,7 @@ from harness.scanning.hugging_face.models import WINDOW
 VOCABULARY, HEADS, HEAD, SHORT_WINDOW = 128, 4, 16, 4
 WIDTH = HEADS * HEAD
 FEWEST_LAYERS = 3  # so that two right layers can outvote a faulty one
+MOST_LAYERS = 100  # of a model whose depth cannot be cut
 Table = dict[str, Any]
 
 # The most that a key may be. The first pattern that matches counts.
@@ -20,7 +21,8 @@ _ALWAYS = {
     r"feed_forward_size|hidden_dim": WIDTH,
     r"(num|n|moe_num)_(local_|routed_)?experts|zero_expert_num": 4,
     r"num_experts_per_tok(en)?|moe_topk|moe_k|top_k_experts|n_shared_experts": 2,
-    r"n_group|topk_group|num_expert_group": 1,
+    r"n_group|topk_group|num_expert_group|num_codebooks": 1,
+    r"max_source_positions": 16,
     r"index_topk": SHORT_WINDOW,
     WINDOW.pattern: SHORT_WINDOW,
     r"(mamba_)?chunk_size|mamba_d_state|(ssm_)?state_size": 8,
@@ -49,6 +51,7 @@ _PERIOD = r".*layer_(period|freq|step|interval|group_size)|decoder_sparse_step|.
 _SPECIAL_TOKEN = r"(pad|bos|eos|sep|cls|mask|decoder_start|forced_eos)_(token_id|index)"
 # For configs whose defaults leave out what the model needs.
 _UNSET = {"head_dim": HEAD, "num_key_value_heads": 2, "num_experts_per_tok": 2, "vocab_size": VOCABULARY}
+_UNSET |= {"pad_token_id": 1, "mask_token_id": 3}
 _UNSET |= {"n_routed_experts": 4, "num_experts": 4, "n_shared_experts": 1, "moe_intermediate_size": WIDTH}
 
 
@@ -59,6 +62,7 @@ class Cut:
     widths: bool = True
     head_widths: bool = True
     fill: bool = False
+    depth: bool = True
 
 
 def cuts_for(config: Any) -> Iterator[Cut]:
@@ -67,13 +71,15 @@ def cuts_for(config: Any) -> Iterator[Cut]:
     width = _first(vars(config), "hidden_size|d_model|n_embd|dim")
     for cut in cuts[::-1] if width and width <= 2 * WIDTH else cuts:
         yield from (cut, replace(cut, fill=True))
+    if _first(vars(config), _DEPTH) <= MOST_LAYERS:
+        yield from (replace(cut, depth=False) for cut in cuts)
 
 
 def shrunk(config: Any, cut: Cut) -> Table:
     """The keys for a new config. Going through the constructor lets derived settings follow."""
     old = config.to_dict()
     old.pop("quantization_config", None)
-    new = old | (_fewer_layers(config, old) if _first(old, _DEPTH) else {})
+    new = old | (_fewer_layers(config, old) if cut.depth and _first(old, _DEPTH) else {})
     for key, value in new.items():
         part = vars(config).get(key)
         if hasattr(part, "sub_configs"):
@@ -95,7 +101,7 @@ def _smaller(key: str, value: Any, old: Table, cut: Cut) -> Any:
     if re.fullmatch(_SPECIAL_TOKEN, key):
         return value if value < VOCABULARY else 2 if "eos" in key else 1
     heads = _first(old, "num_attention_heads|n_heads?|num_heads|(en|de)coder_attention_heads") or HEADS
-    limits = _ALWAYS | {_OTHER_DEPTH: FEWEST_LAYERS}
+    limits = _ALWAYS | ({_OTHER_DEPTH: FEWEST_LAYERS} if cut.depth else {})
     if cut.widths:
         width, hidden = WIDTH, _first(old, "hidden_size|d_model|n_embd|dim")
         if not cut.head_widths and hidden:
@@ -115,6 +121,14 @@ def _tied(old: Table, new: Table) -> Table:
     tied = {}
     if "qk_head_dim" in new and new.get("qk_nope_head_dim") is not None:
         tied["qk_head_dim"] = new["qk_nope_head_dim"] + new["qk_rope_head_dim"]
+    for table in (new.get("per_layer_config") or {}).values():
+        if "head_dim" in table and "qk_nope_head_dim" in table:
+            table["head_dim"] = table["qk_nope_head_dim"] + (new | table)["qk_rope_head_dim"]
+    for whole, part in (("attention_hidden_size", "hidden_size"), ("num_hidden_layers", "num_layers_per_stack")):
+        if old.get(whole) and old.get(part):
+            tied[whole] = old[whole] // old[part] * new[part]
+    if "attention_hidden_size" in tied:
+        tied["attention_head_dim"] = tied["attention_hidden_size"] // new["num_attention_heads"]
     head_width = next((key for key in ("mamba_d_head", "mamba_headdim") if type(old.get(key)) is int), None)
     if head_width and (heads := _first(new, "mamba_n_heads|n_mamba_heads")):
         inner = new["mamba_expand"] * new["hidden_size"]
@@ -184,6 +198,6 @@ def changes(old: Table, new: Table, prefix: str = "") -> Iterator[str]:
         before = old.get(key)
         if isinstance(before, dict) and isinstance(after, dict) and key != "per_layer_config":
             yield from changes(before, after, f"{prefix}{key}.")
-        elif before != after:
+        elif before != after and key != "transformers_version":
             is_long = isinstance(before, list | dict) or isinstance(after, list | dict)
             yield f"{prefix}{key} to match" if is_long else f"{prefix}{key} {before} to {after}"

@@ -36,7 +36,7 @@ def guess_example(model: nn.Module) -> ExampleCall:
 
 def _calls(model: nn.Module) -> Iterator[ExampleCall]:
     if config_of(model) is not None:
-        yield ExampleCall(model, (), example_inputs(model))
+        yield from (ExampleCall(model, (), inputs) for inputs in example_inputs(model))
     parameters = ExampleCall(model, (), {}).parameters
     required = [name for name, each in parameters.items() if each.default is Parameter.empty]
     required = required or [*parameters][:1] or ["input"]

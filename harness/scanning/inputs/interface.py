@@ -38,7 +38,9 @@ class Column:
         example = self.example
         shape = (rows, length, *example.shape[2:])
         if self.drawn and self.vocabulary:
-            chosen = generator.randint(len(self.vocabulary), size=shape)
+            # No token twice in a row of the batch: equal scores make a top-k choose by the length.
+            orders = [generator.permutation(len(self.vocabulary)) for _ in range(rows)]
+            chosen = np.stack([np.resize(order, shape[1:]) for order in orders])
             return torch.as_tensor(np.asarray(self.vocabulary)[chosen]).to(example.dtype)
         if self.drawn and example.is_floating_point():
             spread, mean = float(example.float().std().nan_to_num()), float(example.float().mean())
