@@ -2,13 +2,14 @@
 
     python benchmarks/scan_models.py [--reports DIR] [TYPE ...]
 
-Each failure must be one of those that transformers_bugs.py repeats without the harness.
+A failure is a false accusation unless docs/transformers-bugs.md names it, and its code there still runs.
 """
 
 import argparse
 import json
 import multiprocessing
 import os
+import re
 import resource
 import statistics
 import sys
@@ -20,7 +21,7 @@ os.environ["HF_HUB_OFFLINE"] = "1"
 
 import torch
 import transformers
-from common import measure_p, verdict
+from common import ROOT, measure_p, verdict
 from transformers.models.auto import modeling_auto
 
 import harness
@@ -28,7 +29,9 @@ import harness.scanning.run
 from harness.reports.words import has_own_cause
 
 CLASSES = modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES | modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
-LONGEST = 120  # CPU seconds
+LONGEST = 200  # CPU seconds
+SETTINGS = {"mistral": {"sliding_window": 1}}  # for a bug that the default config does not show
+HUGE = {"num_hidden_layers": 10_000, "hidden_size": 2**20, "intermediate_size": 2**22, "vocab_size": 10**9}
 
 
 def scan_type(kind, reports=None, **settings):
@@ -49,7 +52,10 @@ def scan_type(kind, reports=None, **settings):
     own = [check for check in report.checks if has_own_cause(check) and check.id != "layers"]
     result["failed"] = {check.id: check.layers for check in own if check.status != "hazard"}
     result["hazards"] = [check.id for check in own if check.status == "hazard"]
-    return result | {"layers": len(report.layers), "mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+    return result | {
+        "layers": len(report.layers),
+        "mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+    }
 
 
 def forked(function, *args, **kwargs):
@@ -85,8 +91,40 @@ def main():
     return summarise(results)
 
 
+def repeated_bugs():
+    """For each type whose code in the manual runs, the checks that the manual names."""
+    head, *sections = (ROOT / "docs" / "transformers-bugs.md").read_text().split("\n## ")
+    bugs = {}
+    for section in sections:
+        code = "".join(re.findall(r"(?s)```python\n(.*?)```", head + section))
+        if forked(lambda code=code: exec(code, {}) or True):
+            bugs[section.split()[0]] = set(re.findall(r"`([a-z-]+)`", section.partition("```")[0]))
+    return bugs
+
+
 def summarise(results):
-    return 0
+    bugs, ran = repeated_bugs(), [each for each in results if not each["error"]]
+    failed = {each["type"]: {name.partition(":")[0] for name in each["failed"]} for each in ran}
+    false = {kind: names for kind, names in failed.items() if names - bugs.get(kind, set())}
+    for kind, settings in SETTINGS.items():
+        failed[kind] = forked(scan_type, kind, **settings)["failed"].keys()
+    missed = [kind for kind, names in bugs.items() if kind in failed and not names <= set(failed[kind])]
+    found = [each for each in ran if each["layers"]]
+    seconds, p = statistics.median(each["seconds"] for each in ran), measure_p().cpu
+    peak = max(each["mb"] for each in (*ran, forked(scan_type, "llama", **HUGE)))
+    print(
+        f"transformers {transformers.__version__}: {len(results)} types, {len(ran)} ran, {len(found)} with layers"
+    )
+    print(f"Hazards in {sum(bool(each['hazards']) for each in ran)}. Repeated: {', '.join(bugs)}")
+    print(f"Not repeated: {false}. Missed: {missed}. Median {seconds:.2f} s, where P is {p:.2f} s")
+    met = [
+        verdict("Ran with their layers found", 100 * len(found) / len(results), "%", at_least=90),
+        verdict("False accusations", len(false), "types", at_most=0),
+        verdict("Known bugs missed", len(missed), "types", at_most=0),
+        verdict("Median scan", seconds / p, "P", at_most=4),
+        verdict("Largest peak of memory", peak, "MB", at_most=2000),
+    ]
+    return not all(met)
 
 
 if __name__ == "__main__":

@@ -132,7 +132,7 @@ def parse_counterexample(text: str, source: str) -> Counterexample | ScanCounter
         raise too_deep(source) from None
     if "format" not in table:
         raise UsageError(
-            f"{source} is not a saved counterexample. Name a file that `fuzz`, `scan` or `grade --save` wrote."
+            f"{source} is not a saved counterexample. Name a file that `fuzz`, `scan` or `grade` saved."
         )
     if table.get("kind") == scans.KIND:
         return convert(table, ScanCounterexample, scans.FORMAT, source)

@@ -1,6 +1,6 @@
 """A report as data, and its renderings. A format is a file here, and a row of `FORMATS`."""
 
-# For each option of `grade`, `fuzz` and `scan` that writes a file: the function that makes the text, and its help.
+# For each option of a command that writes a report: the function that makes the text, and its help.
 FORMATS = {
     "json": ("json_file:report_json", "Write the result as JSON."),
     "junit": ("junit:report_junit", "Write the report as JUnit XML."),

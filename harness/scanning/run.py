@@ -70,7 +70,8 @@ def scan_target(
         version=VERSION,
         strict=strict,
         notes=notes,
-        laws_only=any(each.id == "formula" and each.status == "inconclusive" for each in checks[1:]) and bool(model.layers),
+        laws_only=any(each.id == "formula" and each.status == "inconclusive" for each in checks[1:])
+        and bool(model.layers),
         not_tested=list(dict.fromkeys(model.not_tested)),
         seconds=round(time.perf_counter() - started, 2),
     )
@@ -154,7 +155,7 @@ def _example(target: ScanTarget, widen: bool) -> ExampleCall:
             example.run()
         except Exception as error:
             raise UsageError(
-                f"The model raises {described_with_line(error)} on its example inputs. Mend the one or the other."
+                f"The model raises {described_with_line(error)} on its example inputs. Mend that first."
             ) from None
     return example
 

@@ -48,7 +48,7 @@ def load_target(text: str, weights: bool | None = None, trust_code: bool = False
 
 
 def function_named(text: str) -> tuple[Any, str]:
-    """Imports `file.py:make` or `module:make`, and does not call it. It comes with its name from any folder."""
+    """Imports `file.py:make` or `module:make`, without calling it, and gives its name from any folder."""
     path = Path(text).expanduser()
     if not (parts := _CODE.fullmatch(text)):
         if path.suffix == ".py" and path.is_file():

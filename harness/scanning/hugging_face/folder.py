@@ -5,7 +5,7 @@ import json
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -19,9 +19,11 @@ from harness.base.text import read_text
 from harness.scanning.errors import described
 from harness.scanning.hugging_face.models import example_inputs, generates, quiet
 from harness.scanning.hugging_face.shrinking import changes, cuts_for, shrunk
+from harness.scanning.recording.tape import leaves
 from harness.scanning.state import seeded
 
 MOST_NUMBERS = 80_000_000  # in a shrunk model
+MOST_ACTIVATIONS = 15_000_000  # numbers that its modules return for one row
 MOST_WEIGHTS = 2**30  # bytes that are loaded unasked
 _KINDS = ("AutoModelForSeq2SeqLM", "AutoModelForMaskedLM", "AutoModelForCausalLM", "AutoModel")
 
@@ -152,7 +154,9 @@ def _candidates(
             made = f"{type(model).__name__} was built with random weights"
             notes = [f"{made}, and shrunk: {changed}" if changed else made]
             if part is not config:
-                notes.append(f"only the language model was scanned. The whole raises {(*problems, 'an error')[0]}")
+                notes.append(
+                    f"only the language model was scanned. The whole raises {(*problems, 'an error')[0]}"
+                )
             yield model, notes
 
 
@@ -181,8 +185,25 @@ def _built(config: Any, kind: Any, trust_code: bool) -> nn.Module:
     *fuller, least = example_inputs(model)
     with torch.no_grad():
         for inputs in fuller:
-            with suppress(Exception):
+            with suppress(Exception), _bounded(model):
                 model(**inputs)
                 return model
-        model(**least)
+        with _bounded(model):
+            model(**least)
     return model
+
+
+@contextmanager
+def _bounded(model: nn.Module) -> Iterator[None]:
+    """A scan holds every activation of a call, several times over."""
+    count = 0
+
+    def add(_: nn.Module, __: Any, result: Any) -> None:
+        nonlocal count
+        if (count := count + sum(each.numel() for each in leaves(result, torch.Tensor))) > MOST_ACTIVATIONS:
+            raise MemoryError("its activations are still too large")
+
+    with ExitStack() as hooks:
+        for module in model.modules():
+            hooks.enter_context(module.register_forward_hook(add))
+        yield

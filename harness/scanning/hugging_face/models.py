@@ -133,5 +133,7 @@ def _inputs(model: Any) -> dict[str, Any]:
     if config.is_encoder_decoder and "decoder_input_ids" in takes:
         inputs["decoder_input_ids"] = ids[:, :6].clone()
     like = next(model.parameters())
-    moved = {name: each.to(like if each.is_floating_point() else like.device) for name, each in inputs.items()}
+    moved = {
+        name: each.to(like if each.is_floating_point() else like.device) for name, each in inputs.items()
+    }
     return moved | ({"use_cache": False} if "use_cache" in takes else {})

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from boltons.iterutils import bucketize
+
 from harness.scanning.hugging_face.models import WINDOW
 
 VOCABULARY, HEADS, HEAD, SHORT_WINDOW = 128, 4, 16, 4
@@ -26,7 +28,7 @@ _ALWAYS = {
     r"index_topk": SHORT_WINDOW,
     WINDOW.pattern: SHORT_WINDOW,
     r"(mamba_)?chunk_size|mamba_d_state|(ssm_)?state_size": 8,
-    r"hc_sinkhorn_iters|split_ngram_parts": 2,
+    r"hc_sinkhorn_iters|split_ngram_parts|depths": 2,
 }
 _HEADS = (
     r"(?!index)(.*_)?(attention_heads|n_heads?|num_heads)(_per_layer)?|linear_num_.*_heads|num_query_groups"
@@ -62,7 +64,7 @@ class Cut:
     widths: bool = True
     head_widths: bool = True
     fill: bool = False
-    depth: bool = True
+    of_a_kind: int | None = 1  # how many layers of each kind to keep. None for all
 
 
 def cuts_for(config: Any) -> Iterator[Cut]:
@@ -71,15 +73,16 @@ def cuts_for(config: Any) -> Iterator[Cut]:
     width = _first(vars(config), "hidden_size|d_model|n_embd|dim")
     for cut in cuts[::-1] if width and width <= 2 * WIDTH else cuts:
         yield from (cut, replace(cut, fill=True))
+    yield Cut(of_a_kind=2)  # layers may share their weights
     if _first(vars(config), _DEPTH) <= MOST_LAYERS:
-        yield from (replace(cut, depth=False) for cut in cuts)
+        yield Cut(of_a_kind=None)
 
 
 def shrunk(config: Any, cut: Cut) -> Table:
     """The keys for a new config. Going through the constructor lets derived settings follow."""
     old = config.to_dict()
     old.pop("quantization_config", None)
-    new = old | (_fewer_layers(config, old) if cut.depth and _first(old, _DEPTH) else {})
+    new = old | (_fewer_layers(config, old, cut.of_a_kind) if cut.of_a_kind and _first(old, _DEPTH) else {})
     for key, value in new.items():
         part = vars(config).get(key)
         if hasattr(part, "sub_configs"):
@@ -95,13 +98,17 @@ def shrunk(config: Any, cut: Cut) -> Table:
 
 def _smaller(key: str, value: Any, old: Table, cut: Cut) -> Any:
     if isinstance(value, list) and not re.fullmatch(_LAYER_NUMBERS, key):
-        return [_smaller(key, each, old, cut) for each in value]
+        smaller = [_smaller(key, each, old, cut) for each in value]
+        # Each stage's heads must divide its width.
+        return (
+            [2 if each == 3 else each for each in smaller] if key == "num_heads" and cut.widths else smaller
+        )
     if type(value) is not int:
         return value
     if re.fullmatch(_SPECIAL_TOKEN, key):
         return value if value < VOCABULARY else 2 if "eos" in key else 1
     heads = _first(old, "num_attention_heads|n_heads?|num_heads|(en|de)coder_attention_heads") or HEADS
-    limits = _ALWAYS | ({_OTHER_DEPTH: FEWEST_LAYERS} if cut.depth else {})
+    limits = _ALWAYS | ({_OTHER_DEPTH: FEWEST_LAYERS} if cut.of_a_kind else {})
     if cut.widths:
         width, hidden = WIDTH, _first(old, "hidden_size|d_model|n_embd|dim")
         if not cut.head_widths and hidden:
@@ -109,8 +116,8 @@ def _smaller(key: str, value: Any, old: Table, cut: Cut) -> Any:
         limits |= {_SHARED_HEADS: HEADS if value >= heads else 2 if min(heads, HEADS) % 2 == 0 else value}
         limits |= {_HEADS: HEADS, _WIDTH: width, _NARROW: HEAD}
         limits |= {} if old.get("rope_parameters") else {_POSITIONS: 512}
-        if key == "image_size" and type(patch := old.get("patch_size")) is int and "depths" not in old:
-            return min(value, 4 * patch)
+        if key == "image_size" and type(patch := old.get("patch_size")) is int:
+            return min(value, 4 * patch << len(old.get("depths") or [1]) - 1)  # each stage halves it
     if cut.head_widths:
         limits |= {_HEAD_WIDTH: HEAD, "rotary_dim": HEAD // 2}
     return min(value, next((most for pattern, most in limits.items() if re.fullmatch(pattern, key)), value))
@@ -124,7 +131,10 @@ def _tied(old: Table, new: Table) -> Table:
     for table in (new.get("per_layer_config") or {}).values():
         if "head_dim" in table and "qk_nope_head_dim" in table:
             table["head_dim"] = table["qk_nope_head_dim"] + (new | table)["qk_rope_head_dim"]
-    for whole, part in (("attention_hidden_size", "hidden_size"), ("num_hidden_layers", "num_layers_per_stack")):
+    for whole, part in (
+        ("attention_hidden_size", "hidden_size"),
+        ("num_hidden_layers", "num_layers_per_stack"),
+    ):
         if old.get(whole) and old.get(part):
             tied[whole] = old[whole] // old[part] * new[part]
     if "attention_hidden_size" in tied:
@@ -142,7 +152,7 @@ def _tied(old: Table, new: Table) -> Table:
     return tied
 
 
-def _fewer_layers(config: Any, old: Table) -> Table:
+def _fewer_layers(config: Any, old: Table, of_a_kind: int) -> Table:
     depth = _first(old, _DEPTH)
     lists = {key: value for key, value in old.items() if isinstance(value, list)}
     numbers = {k: v for k, v in lists.items() if re.fullmatch(_LAYER_NUMBERS, k) and "token" not in k}
@@ -159,7 +169,7 @@ def _fewer_layers(config: Any, old: Table) -> Table:
         return str([*told, *(n < each for each in bounds.values()), own.get(n)])
 
     kinds = [kind(n) for n in range(depth)]
-    keep = {kinds.index(each) for each in kinds}
+    keep = {n for alike in bucketize(range(depth), kinds.__getitem__).values() for n in alike[:of_a_kind]}
     keep |= {each[n] for each in sources.values() for n in keep}
     # A kind that follows from a layer's number needs every layer before it.
     first = [value for key, value in whole.items() if re.fullmatch(_PERIOD, key) and "layer_types" not in old]

@@ -135,6 +135,11 @@ def unset_masks(interface: Interface) -> list[list[MaskArgument]]:
         names = [name for name in names if not re.search("^(en|de)coder|cross|memory|context", name)]
     backwards = _first_is_target(interface)
     forms = [optional_masks(example.place(n), n, stream_named(n, streams, backwards)) for n in names]
+    if interface.has_config:  # a spectrogram's mask is not one of tokens
+        of_tokens = {
+            each.stream for each in interface.columns if each.vocabulary or "embeds" in str(each.places)
+        }
+        forms = [each for each in forms if each and each[0].stream in of_tokens]
     return [each for each in forms if each]
 
 

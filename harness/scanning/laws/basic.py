@@ -9,9 +9,16 @@ from torch.overrides import TorchFunctionMode
 
 from harness.scanning.contrasts import with_padding
 from harness.scanning.hugging_face.models import other_backends, setting
-from harness.scanning.inputs.batch import UNCOMPARED, Batch, Whole
+from harness.scanning.inputs.batch import UNCOMPARED, Batch
 from harness.scanning.law import Contrast, NotApplicableError, ScanFinding
-from harness.scanning.laws.verdicts import Verdict, against_siblings, broken_by, findings, named
+from harness.scanning.laws.verdicts import (
+    Verdict,
+    against_siblings,
+    broken_by,
+    findings,
+    hides_padding,
+    named,
+)
 from harness.scanning.scanned import ScannedModel
 from harness.scanning.tracing.watching import OUTPUT, Site
 
@@ -97,14 +104,14 @@ def backends(model: ScannedModel, batch: Batch) -> Iterator[ScanFinding]:
 
     if not (names := other_backends(model.model)):
         raise NotApplicableError("the model has no other attention back end to switch to")
-    batches = [batch, *(with_padding(batch, n, model.sides(n)[-1]) for n in model.interface.padded_streams)]
+    sides = {stream: model.sides(stream)[-1] for stream in model.interface.padded_streams}
+    batches = [
+        batch,
+        *(with_padding(batch, *each) for each in sides.items() if hides_padding(model, batch, *each)),
+    ]
+    stream = 0 if model.interface.sequences == 1 else None
     contrasts = (
-        Contrast(
-            each,
-            replace(each, backend=name, whole=Whole.NONE if each.is_padded else Whole.ALL),
-            f"with the back end {name}",
-            stream=0 if model.interface.sequences else None,
-        )
+        Contrast(each, replace(each, backend=name), f"with the back end {name}", stream=stream)
         for name in names
         for each in batches
     )

@@ -7,7 +7,7 @@ from harness.scanning.contrasts import with_padding
 from harness.scanning.hugging_face.models import rope_follows_length
 from harness.scanning.inputs.batch import Batch, Whole
 from harness.scanning.law import Contrast, NotApplicableError, ScanFinding
-from harness.scanning.laws.verdicts import Verdict, broken_by, findings
+from harness.scanning.laws.verdicts import Verdict, broken_by, findings, hides_padding
 from harness.scanning.scanned import ScannedModel
 
 STEPS = 4
@@ -22,7 +22,7 @@ def cache_steps(model: ScannedModel, batch: Batch) -> Iterator[ScanFinding]:
     if length > STEPS + 1:
         early = batch.having(stream, batch.streams[stream][:, : STEPS + 2])
         contrasts.append(replace(_contrast(early, stream, tuple(range(1, STEPS + 2))), optional=True))
-    if stream in model.interface.padded_streams and "left" in model.sides(stream):
+    if hides_padding(model, batch, stream, "left"):
         padded = replace(with_padding(batch, stream, "left"), positions=model.interface.sequences == 1)
         late = tuple(cut for cut in cuts if padded.streams[stream].real[:, cut - 1].all())
         contrasts += [replace(_contrast(padded, stream, late), optional=True)] if late else []
@@ -42,11 +42,11 @@ def _cached_stream(model: ScannedModel) -> int:
     interface = model.interface
     if not (interface.cache or interface.offset or interface.use_cache):
         raise NotApplicableError("the model takes no cache")
+    if not model.layers:
+        raise NotApplicableError("the model has no attention layer")
     shown = model.tracer.stream_of("")
-    if shown is not None and shown not in model.causal and not model.causal:
-        raise NotApplicableError("the model reads in both directions, so no cache can equal its full pass")
     if not model.causal:
-        raise NotApplicableError("the model has no causal sequence")
+        raise NotApplicableError("the model is not causal, so no cache can equal its full pass")
     return shown if shown is not None and shown in model.causal else max(model.causal)
 
 

@@ -40,9 +40,9 @@ def _judge(model: ScannedModel, stream: int, broken: Broken, path: str) -> Verdi
         return ("failed", "") if declared and not watched else ("hazard", "")
     says, keepers = _says_causal(model, path), model.keepers(path, broken)
     outnumbered = len(keepers) > len(model.siblings(path)) - len(keepers) + 1
-    if outnumbered or says is not False or not model.interface.has_config:
-        if verdict := against_siblings(model, path, broken):
-            return verdict
+    may_fail = outnumbered or says is not False or not model.interface.has_config
+    if may_fail and (verdict := against_siblings(model, path, broken)):
+        return verdict
     if broken[path].contrast.reference.is_padded:
         return "failed", "It is causal only while no mask is given."
     if _is_given_a_triangle(model, stream) and path not in model.cross:

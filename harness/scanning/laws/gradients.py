@@ -24,6 +24,7 @@ _STEP = 2e-3  # of each tensor's size
 _SMOOTH = 0.005  # two steps must agree this well before a finite difference is believed
 _WRONG = 0.05
 _PROBES = 4
+_HIDDEN = -1e4
 _NONE = "gives an output that has no gradient"
 
 
@@ -32,6 +33,9 @@ def gradients(model: ScannedModel, batch: Batch) -> Iterator[ScanFinding]:
         raise NotApplicableError("half precision is too coarse for finite differences")
     calls, problems, refused = _layer_calls(model, batch), {}, set()
     for path, call in calls.items():
+        if any(map(_hides_a_whole_row, call.tensors.values())):
+            model.not_tested.append(f"the gradients of {named(model, [path])}, in which a query has no key")
+            continue
         try:
             with restoring(call.model):
                 problem = _LayerGradients(call).problem()
@@ -49,6 +53,13 @@ def gradients(model: ScannedModel, batch: Batch) -> Iterator[ScanFinding]:
         is_wrong = problem.startswith("has") or any(model.is_odd(path, problems) for path in paths)
         message = f"{'Each of ' * (len(paths) > 1)}{named(model, paths)} {problem}."
         yield ScanFinding("failed" if is_wrong else "hazard", tuple(paths), message)
+
+
+def _hides_a_whole_row(mask: Tensor) -> bool:
+    """Adding it rounds that row's scores away, though autograd still follows them."""
+    return (
+        mask.is_floating_point() and mask.ndim > 2 and bool(mask.numel() and mask.amax(-1).min() <= _HIDDEN)
+    )
 
 
 def _layer_calls(model: ScannedModel, batch: Batch) -> dict[str, ExampleCall]:

@@ -71,9 +71,9 @@ def _judge(model: ScannedModel, batch: Batch, stream: int, side: Side, broken: B
             "It was not seen to weigh padded keys, so it may mix tokens in another way by design.",
         )
     other: Side = "left" if side == "right" else "right"
-    if stream not in model.causal and other in model.sides(stream):
-        if path not in broken_by(model, [_contrast(model, batch, stream, other)]):
-            return "hazard", f"It takes padding only on the {other}."
+    can_tell = stream not in model.causal and other in model.sides(stream)
+    if can_tell and path not in broken_by(model, [_contrast(model, batch, stream, other)]):
+        return "hazard", f"It takes padding only on the {other}."
     if is_sure or followers(model, stream):
         return "failed", "It gives weight to padded keys."
     return "hazard", "No layer of its kind follows the mask, which may mean something other than padding."
@@ -100,9 +100,9 @@ def padding_amount(model: ScannedModel, batch: Batch) -> Iterator[ScanFinding]:
     """Padding on the left moves absolute positions, so it is tried only where they can be passed."""
 
     def judge(path: str) -> Verdict:
-        if path in model.layers and len(model.keepers(path, broken)) > 1:
-            if verdict := against_siblings(model, path, broken):
-                return verdict
+        is_alone = path in model.layers and len(model.keepers(path, broken)) > 1
+        if is_alone and (verdict := against_siblings(model, path, broken)):
+            return verdict
         return None if path not in right else ("hazard", "Its results depend on the length of the batch.")
 
     streams = _padded_streams(model)

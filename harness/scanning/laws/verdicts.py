@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 
+from harness.scanning.contrasts import padding_changed
 from harness.scanning.errors import described, raised_in
+from harness.scanning.inputs.batch import Batch, Side
 from harness.scanning.inputs.interface import NoCacheError
 from harness.scanning.law import Breach, Contrast, NotApplicableError, ScanFinding, Severity
 from harness.scanning.scanned import ScannedModel
@@ -91,7 +93,18 @@ def _not_attention(model: ScannedModel, path: str) -> str:
     inside = [each for each in model.tracer.layers if each.startswith(f"{path}." if path else "")]
     if any(model.tracer.stream_of(each) is None for each in inside) and model.interface.sequences:
         return "The attention layers inside it could not be watched token by token, so it may start there."
-    return f"That is no attention layer{f', but a {type(model.model.get_submodule(path)).__name__}' * bool(path)}."
+    kind = f", but of the class {type(model.model.get_submodule(path)).__name__}" if path else ""
+    return f"That is no attention layer{kind}."
+
+
+def hides_padding(model: ScannedModel, batch: Batch, stream: int, side: Side) -> bool:
+    """Results at padding may be anything, so where they are read, no other law can be judged with padding."""
+    if stream not in model.interface.padded_streams or side not in model.sides(stream):
+        return False
+    try:
+        return not model.tracer.differs(padding_changed(model.interface, batch, stream, side))
+    except Exception:  # the laws of padding report it
+        return False
 
 
 def optional(contrast: Contrast) -> Contrast:
