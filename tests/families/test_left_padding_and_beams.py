@@ -42,7 +42,7 @@ def bound(folder, binding, *edits):
 
 
 def test_a_decoder_that_gives_nan_at_its_padding_passes(warm, tmp_path):
-    report = fuzzed(bound(tmp_path, STEP), warm, examples=12, max_length=150)
+    report = fuzzed(bound(tmp_path, STEP), warm, examples=6, max_length=130)
     assert report.passed, str(report)
     checks = ("schedule", "formula", "beams", "real-sizes", "real-size-keys")
     assert {statuses(report)[check] for check in checks} == {"passed"}

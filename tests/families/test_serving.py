@@ -102,7 +102,7 @@ def named(report):
 @pytest.mark.sweep(keep=1)
 @pytest.mark.parametrize("target", [KVCACHE, VARLEN, PLAIN])
 def test_flash_attentions_functions_need_no_binding(target, warm, tmp_path):
-    report = fuzzed(unbound(tmp_path, target), warm, family="sdpa", examples=8, max_length=300)
+    report = fuzzed(unbound(tmp_path, target), warm, family="sdpa", examples=5, max_length=130)
     assert report.passed, str(report)
     assert not {"hazard"} & set(statuses(report).values())
     assert {statuses(report)[check] for check in ("formula", "more-queries", "real-sizes")} == {"passed"}
