@@ -39,7 +39,7 @@ def folder(tmp_path, monkeypatch):
     for source in (ROOT / "examples" / "frameworks", FIXTURES / "frameworks"):
         shutil.copytree(source, tmp_path, dirs_exist_ok=True)
     monkeypatch.setenv("KERAS_HOME", str(tmp_path))
-    monkeypatch.delenv("KERAS_BACKEND", raising=False)
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
     return tmp_path
 
 
@@ -64,8 +64,8 @@ def test_a_fault_in_it_is_named(folder, name):
     assert (report.passed, [each.id for each in report.diagnosis]) == (False, [fault])
 
 
-def test_keras_runs_on_torch_if_asked(folder, monkeypatch):
-    monkeypatch.setenv("KERAS_BACKEND", "torch")
+def test_keras_runs_on_torch_by_default(folder, monkeypatch):
+    monkeypatch.delenv("KERAS_BACKEND")
     done, report = reported("fuzz", "keras_multi_head.toml", "--examples", 2, "--seed", 0, cwd=folder)
     assert (done.returncode, report["flavour"]) == (0, "keras"), done.stdout
     assert {check["id"] for check in report["checks"] if check["status"] == "passed"} >= CHECKS
@@ -118,7 +118,7 @@ def test_a_missing_library_is_answered_with_the_install_line(tmp_path, missing, 
 
 @pytest.mark.parametrize(
     ("variable", "in_file", "chosen"),
-    [("", "absent", "jax"), ("torch", "absent", "torch"), ("", "torch", "")],
+    [("", "absent", "torch"), ("jax", "absent", "jax"), ("", "torch", "")],
 )
 def test_keras_keeps_the_users_engine_if_that_is_installed(folder, monkeypatch, variable, in_file, chosen):
     write(folder / "keras.json", json.dumps({"backend": in_file}))

@@ -35,6 +35,8 @@ class JaxBackend(Backend):
     def __init__(self, device: str = "cpu") -> None:
         super().__init__(device)
         platform, _, index = device.partition(":")
+        if platform == "cpu":
+            xla.compile_quickly()
         try:
             self._device = jax.devices(platform)[int(index or 0)]
         except (RuntimeError, ValueError, IndexError) as error:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
 
-ENGINES = ("jax", "torch")  # on which it can be tested
+ENGINES = ("torch", "jax")  # on which it can be tested, the quicker first
 
 
 def choose_engine() -> None:
@@ -16,4 +16,4 @@ def choose_engine() -> None:
         home = Path(os.environ.get("KERAS_HOME", "~/.keras")).expanduser()
         chosen = str(json.loads((home / "keras.json").read_bytes())["backend"])
     if not os.environ.get("KERAS_BACKEND") and not find_spec(chosen):
-        os.environ["KERAS_BACKEND"] = next(filter(find_spec, ENGINES), ENGINES[0])
+        os.environ["KERAS_BACKEND"] = next(filter(find_spec, ENGINES), "jax")

@@ -20,6 +20,13 @@ def limit_programs() -> None:
         jax.clear_caches()
 
 
+def compile_quickly() -> None:
+    """Most cases are tiny, so compiling is nearly all the time. Call it before JAX first computes."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    if jax.__version_info__[:2] == (0, 10):  # a flag that XLA does not know ends the process
+        os.environ.setdefault("XLA_FLAGS", _QUICK_FLAGS)
+
+
 def _count(event: str, *_: object, **__: object) -> None:
     global _programs
     _programs += event == _COMPILED
@@ -28,10 +35,7 @@ def _count(event: str, *_: object, **__: object) -> None:
 def _fit_for_confinement() -> None:
     """JAX starts no thread until it first computes, so its threads are confined too."""
     jax.config.update("jax_platforms", "cpu")
-    jax.config.update("jax_disable_most_optimizations", True)  # cases are tiny, so compiling is all the time
     os.environ["PJRT_NPROC"] = "1"  # each thread's stack counts as memory
-    if jax.__version_info__[:2] == (0, 10):  # a flag that XLA does not know ends the process
-        os.environ["XLA_FLAGS"] = _QUICK_FLAGS
 
 
 jax.monitoring.register_event_duration_secs_listener(_count)
