@@ -112,9 +112,8 @@ def summarise(results):
     found = [each for each in ran if each["layers"]]
     seconds, p = statistics.median(each["seconds"] for each in ran), measure_p().cpu
     peak = max(each["mb"] for each in (*ran, forked(scan_type, "llama", **HUGE)))
-    print(
-        f"transformers {transformers.__version__}: {len(results)} types, {len(ran)} ran, {len(found)} with layers"
-    )
+    print(f"transformers {transformers.__version__}")
+    print(f"Of {len(results)} types, {len(ran)} ran and {len(found)} have layers")
     print(f"Hazards in {sum(bool(each['hazards']) for each in ran)}. Repeated: {', '.join(bugs)}")
     print(f"Not repeated: {false}. Missed: {missed}. Median {seconds:.2f} s, where P is {p:.2f} s")
     met = [

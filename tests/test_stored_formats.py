@@ -28,7 +28,7 @@ def holds(loaded, stored):
     return loaded == stored
 
 
-@pytest.mark.parametrize("name", ["report-1-grade.json", "report-1-fuzz.json"])
+@pytest.mark.parametrize("name", ["report-1-grade.json", "report-1-fuzz.json", "report-1-scan.json"])
 def test_a_report(name):
     report = read_report(FORMATS / name)
     assert holds(report, json.loads((FORMATS / name).read_text()))
@@ -60,6 +60,11 @@ def test_a_counterexample_still_shows_its_fault():
     report = replay(FORMATS / "counterexample-1" / "formula.json")
     assert [(check.id, check.status) for check in report.checks] == [("formula", "failed")]
     assert "No known pitfall" not in str(report)
+
+
+def test_a_scans_counterexample_still_shows_its_fault():
+    [check] = replay(FORMATS / "scan-counterexample-1" / "causality.json").checks
+    assert (check.id, check.status, check.layers) == ("causality", "failed", ["blocks.1.attn"])
 
 
 def test_a_large_counterexample_is_rebuilt_from_its_recipe():

@@ -68,7 +68,7 @@ def _findings(model: ScannedModel, law: Law) -> tuple[list[ScanFinding], Status,
     except Exception as error:
         if (path := crashed_module(model, error)) is None:
             raise
-        message = f"{named(model, [path])} raises {described(error)}."
+        message = f"The call fails in {named(model, [path])}: {described(error)}."
         return [ScanFinding("crashed", (path,), message, error=error)], "crashed", ""
 
 

@@ -6,6 +6,7 @@ from harness.reports.model import (
     CheckResult,
     CodeResult,
     DroppedTest,
+    LayerResult,
     Location,
     MutantResult,
     MutationResult,
@@ -42,6 +43,7 @@ def hostile():
         score=0.0,
         subject=text,
         checks=[check, CheckResult("other", "failed", 1, text, saved=text)],
+        layers=[LayerResult(text, "failed", text, [text])],
         diagnosis=[Pitfall(text, text, text, text)],
         mutation=MutationResult(
             0.5, False, mutants, message=text, valid_tests=1, dropped=[DroppedTest(text, text, text)]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
-from support import harness, with_pitfalls, write
+from support import FIXTURES, harness, with_pitfalls, write
 
 from harness.reports.class_tally import ClassEntry
 from harness.reports.html import class_page, report_page
@@ -57,6 +57,7 @@ def pages(graded, hostile):
     write(graded / "class.html", class_page("Week 4", a_class(read_report(graded / "report.json"))))
     write(graded / "empty.html", class_page("Week 4", []))
     write(graded / "hostile.html", report_page(report))
+    write(graded / "scan.html", report_page(read_report(FIXTURES / "formats" / "report-1-scan.json")))
     entries = [ClassEntry(text, each, text, "javascript:alert(1)#" + text) for each in (report, report, None)]
     write(graded / "hostile-class.html", class_page(text, entries))
     frames = [
@@ -74,7 +75,7 @@ def pages(graded, hostile):
     return json.loads(html.unescape(re.search('<pre id="seen">(.*?)</pre>', dumped, re.S)[1]))
 
 
-@pytest.mark.parametrize("name", ["report", "fuzz", "class", "empty", "hostile", "hostile-class"])
+@pytest.mark.parametrize("name", ["report", "fuzz", "scan", "class", "empty", "hostile", "hostile-class"])
 def test_a_page_runs_nothing_fetches_nothing_and_fits_a_phone(pages, name):
     page = pages[name]
     assert "h1" in page["tags"]
@@ -100,6 +101,16 @@ def test_heat_maps_shade_the_weights_and_mark_padding_and_errors(pages, graded):
     assert expected[real]["shade"] > actual[real]["shade"] > expected[1 - real]["shade"]
     assert [cell["outlined"] for cell in actual] == weights.readable[0]
     assert "It behaves like s01" in pages["report"]["text"]
+
+
+def test_a_scan_page_groups_its_layers_and_maps_which_token_reaches_which(pages):
+    page = pages["scan"]
+    assert [row[0] for row in page["layers"]] == ["blocks.{0,2}.attn", "blocks.1.attn"]
+    expected, got = page["reach"][:2]
+    places = [(query, key) for query in range(8) for key in range(8)]
+    assert [cell["filled"] for cell in expected] == [key <= query for query, key in places]
+    assert [cell["filled"] for cell in got] == [key <= query + 1 for query, key in places]
+    assert [cell["outlined"] for cell in got] == [key == query + 1 for query, key in places]
 
 
 def test_the_kill_matrix_marks_each_killer(pages, graded):

@@ -34,7 +34,7 @@ def finite(model: ScannedModel, batch: Batch) -> Iterator[ScanFinding]:
     model.tracer.comparisons += 1
     if OUTPUT in spoilt:
         path = model.tracer.owner(spoilt[0])
-        yield ScanFinding("failed", (path,), f"{named(model, [path])} gives NaN on an input with no padding.")
+        yield ScanFinding("failed", (path,), f"NaN starts in {named(model, [path])}, with no padding.")
 
 
 def determinism(model: ScannedModel, batch: Batch) -> Iterator[ScanFinding]:

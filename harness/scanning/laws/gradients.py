@@ -51,7 +51,7 @@ def gradients(model: ScannedModel, batch: Batch) -> Iterator[ScanFinding]:
     for problem in dict.fromkeys(problems.values()):
         paths = [path for path in problems if problems[path] == problem]
         is_wrong = problem.startswith("has") or any(model.is_odd(path, problems) for path in paths)
-        message = f"{'Each of ' * (len(paths) > 1)}{named(model, paths)} {problem}."
+        message = f"{'Each of' if len(paths) > 1 else 'The layer'} {named(model, paths)} {problem}."
         yield ScanFinding("failed" if is_wrong else "hazard", tuple(paths), message)
 
 

@@ -56,7 +56,9 @@ def findings(model: ScannedModel, broken: Broken, judge: Callable[[str], Verdict
     groups: dict[tuple[Severity, str], list[Breach]] = defaultdict(list)
     for path, breach in broken.items():
         if breach.error:
-            message = f"{named(model, [path])} raises {described(breach.error)}, {breach.contrast.what}."
+            message = (
+                f"The call fails in {named(model, [path])} {breach.contrast.what}: {described(breach.error)}."
+            )
             yield ScanFinding("crashed", (path,), message, breach=breach, error=breach.error)
         elif verdict := judge(path):
             groups[verdict[0], f"{_not_attention(model, path)} {verdict[1]}".strip()].append(breach)
@@ -77,7 +79,7 @@ def against_siblings(model: ScannedModel, path: str, broken: Broken) -> Verdict:
     keepers = model.keepers(path, broken)
     if not keepers or not model.is_odd(path, broken):
         return None
-    return "failed", f"{named(model, keepers)} keep{'s' * (len(keepers) == 1)} this law."
+    return "failed", f"The law holds in {named(model, keepers)}."
 
 
 def named(model: ScannedModel, paths: Iterable[str]) -> str:

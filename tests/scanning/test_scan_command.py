@@ -1,0 +1,116 @@
+"""`harness scan` on files and folders, its reports, and its errors."""
+
+import json
+import runpy
+from xml.etree import ElementTree
+
+import pytest
+from support import FIXTURES, edited, own_causes, reported, statuses, write
+from support import harness as run
+
+import harness
+
+SOURCE = (FIXTURES / "scanned_models.py").read_text()
+TINY = {"vocab_size": 64, "hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 4}
+
+
+def config(folder, **keys):
+    return write(folder / "config.json", json.dumps(keys)).parent
+
+
+def test_the_command_reports_saves_and_replays(tmp_path):
+    file = write(tmp_path / "model.py", SOURCE + "print('PASSED')\n")
+    options = ["--junit", "scan.xml", "--waive", "formula=known, see a=b"]
+    done, report = reported("scan", "model.py:leaking_gpt", *options, cwd=tmp_path)
+    assert (done.returncode, "PASSED" in done.stdout) == (1, False)
+    assert [layer["status"] for layer in report["layers"]] == ["passed", "failed", "passed"]
+    [check] = [each for each in report["checks"] if "saved" in each]
+    assert check["example"]["sizes"] == {"rows": 1, "tokens": 2}
+    cases = {case.get("name"): case for case in ElementTree.parse(tmp_path / "scan.xml").iter("testcase")}
+    assert [each.tag for each in cases["blocks.1.attn"]] == ["failure"]
+    assert cases["formula"][0].get("message") == "waived: known, see a=b"
+    assert run("replay", check["saved"], "--pytest", "test_it.py", cwd=tmp_path).returncode == 1
+    write(file, edited(SOURCE, ('("", "sees-next", "")', '("", "", "")')))
+    runpy.run_path(str(tmp_path / "test_it.py"))["test_causality"]()
+
+
+@pytest.mark.parametrize(
+    ("code", "said"),
+    [
+        ("import absent_package", "ModuleNotFoundError.*line 2"),
+        ("raise SystemExit(0)", "exits"),
+        ("def made(): pass", "Did you mean `made`"),
+        ("def make(size): pass", "needs arguments"),
+        ("def make(): return 3", "must give a torch.nn.Module"),
+        ("def make(): return nn.Linear(2, 2), (nn.Linear(3, 3).weight,)", "on its example inputs"),
+        ("def make(): return nn.Bilinear(2, 3, 4)", "Give example inputs"),
+        ("def make(): return nn.Linear(2, 2, device='meta')", "meta device"),
+    ],
+)
+def test_bad_code_gets_the_cause_and_the_fix(tmp_path, code, said):
+    file = write(tmp_path / "model.py", f"from torch import nn\n{code}\n")
+    with pytest.raises(harness.UsageError, match=said):
+        harness.scan(f"{file}:make")
+
+
+@pytest.mark.parametrize(
+    ("target", "waive", "said"),
+    [
+        ("some/model", {}, "nothing is fetched"),
+        (FIXTURES, {}, "no config.json"),
+        (FIXTURES, {"causal": "why"}, "Did you mean `causality`"),
+        (FIXTURES, {"rows": " "}, "has no reason"),
+    ],
+)
+def test_bad_arguments(target, waive, said):
+    with pytest.raises(harness.UsageError, match=said):
+        harness.scan(target, waive=waive)
+
+
+def test_a_huge_config_is_shrunk_and_keeps_each_kind_of_layer(tmp_path):
+    kinds = ["sliding_attention"] * 499 + ["full_attention"]
+    sizes = {"hidden_size": 2**16, "num_hidden_layers": 500, "vocab_size": 10**7, "layer_types": kinds}
+    report = harness.scan(config(tmp_path, model_type="gemma3_text", **sizes))
+    assert set(statuses(report).values()) == {"passed"}
+    assert ["window 4" in layer.formula for layer in report.layers] == [True, True, False]
+    assert "num_hidden_layers 500 to 3" in report.notes[0]
+
+
+def test_the_window_that_the_library_gets_wrong_is_kept_and_found(tmp_path):
+    report = harness.scan(config(tmp_path, model_type="mistral", sliding_window=1))
+    assert own_causes(report)[0].id == "cache-steps"
+
+
+def test_a_folders_weights_are_scanned_at_their_own_size(tmp_path):
+    import transformers
+
+    transformers.BertForMaskedLM(transformers.BertConfig(**TINY, num_hidden_layers=2)).save_pretrained(
+        tmp_path
+    )
+    report = harness.scan(tmp_path)
+    assert (report.passed, len(report.layers), statuses(report)["causality"]) == (True, 2, "skipped")
+    assert not any("random weights" in note for note in report.notes)
+
+
+def test_a_back_end_that_drops_the_mask_in_one_layer_fails():
+    import transformers
+
+    model = transformers.BertModel(transformers.BertConfig(**TINY, num_hidden_layers=2))
+
+    def drop(layer, args, kwargs):
+        return args, kwargs | (
+            {"attention_mask": None} if layer.config._attn_implementation == "eager" else {}
+        )
+
+    model.encoder.layer[1].attention.self.register_forward_pre_hook(drop, with_kwargs=True)
+    [check] = own_causes(harness.scan(model))
+    assert (check.id, check.layers) == ("backends", ["encoder.layer.1.attention.self"])
+    assert model.config._attn_implementation == "sdpa"
+
+
+def test_a_folders_own_code_does_not_run_unasked(tmp_path):
+    write(tmp_path / "own.py", f"open({str(tmp_path / 'ran')!r}, 'w')")
+    config(tmp_path, model_type="own", auto_map={"AutoConfig": "own.Config"})
+    with pytest.raises(harness.UsageError, match="--trust-remote-code"):
+        harness.scan(tmp_path)
+    assert not (tmp_path / "ran").exists()
