@@ -40,7 +40,7 @@ class Family:
     stages: tuple[Stage, ...] = ()
     subject_class: str = "harness.calling.local_subject:LocalSubject"
     # Binds a function with well-known argument names. It gets the name, and which arguments are required.
-    convention: Convention | None = None
+    conventions: tuple[Convention, ...] = ()  # the likeliest first
     own_conventions: Mapping[str, Convention] = field(default_factory=dict)  # by framework; tried first
     for_any_case: Callable[[Subject], Subject] | None = None  # wraps a reference that takes only some
     large_checks: tuple[Check, ...] = ()  # at real sizes. Only `fuzz` runs them, after all the others
@@ -73,13 +73,11 @@ class Family:
         formula.signature = signature
         return replace(self, builder=replace(self.builder, formula=formula))
 
-    def by_convention(self, code: CodeSummary) -> Binding | None:
-        """The binding of a function whose argument names show how it is called."""
+    def by_convention(self, code: CodeSummary) -> list[Binding]:
+        """Each binding that a function's argument names may stand for."""
         required = {each.name: each.required for each in code.call}
-        known = (
-            () if code.is_class else filter(None, (self.own_conventions.get(code.framework), self.convention))
-        )
-        return next(filter(None, (convention(code.name, required) for convention in known)), None)
+        known = () if code.is_class else (self.own_conventions.get(code.framework), *self.conventions)
+        return [found for convention in known if convention and (found := convention(code.name, required))]
 
     def subject_class_for(self, spec: CallSpec) -> str:
         return "harness.calling.contract_subject:ContractSubject" if spec.contract else self.subject_class

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 import msgspec
@@ -15,6 +16,7 @@ from harness.base.errors import UsageError, nearest
 from harness.base.installation import EXTRAS, how_to_install
 from harness.calling import SUBJECT_WORKER
 from harness.calling.backends import FRAMEWORKS, Framework
+from harness.calling.binding import Binding
 from harness.calling.call_spec import CallSpec, capabilities_of
 from harness.calling.inspection import CodeSummary
 from harness.calling.messages import Inspect, Load
@@ -26,8 +28,10 @@ from harness.engine.remote_subject import SubjectWorker
 from harness.engine.runner import Runner
 from harness.fuzzing.target import Target
 from harness.impls import IMPLS
+from harness.properties.checks.values import shapes
 from harness.properties.context import Rules
 from harness.properties.expectations.oracle_cache import OracleCache
+from harness.properties.family import Family
 from harness.reports.model import Location
 from harness.reports.words import place
 from harness.sandbox.ending import WorkerEnded
@@ -111,13 +115,29 @@ class Session:
         contract, reference = family.reference_spec.contract, target.reference
         if contract and not reference and set(contract.recognised_by) <= set(found.methods):
             return family.reference_spec
-        if binding := family.by_convention(found):
+        if binding := self.by_convention(family):
             binding.reference = reference.shown if reference else ""
             return parse_binding(binding, family.formula.signature)
         raise UsageError(
             f"{target.shown} follows no calling convention that `{family.name}` knows, so it needs a "
             f"binding. Draft one with `harness bind {target.shown}`, or name another --family."
         )
+
+    def by_convention(self, family: Family) -> Binding | None:
+        """Names that fit several conventions go by the layout that the code runs on, or else by the first."""
+        bindings = family.by_convention(self.code)
+        session = replace(self, target=replace(self.target, family=family))
+        running = filter(session._runs, bindings) if len(bindings) > 1 else iter(())
+        return next(chain(running, bindings), None)
+
+    def _runs(self, binding: Binding) -> bool:
+        family = self.target.family
+        runner = self.runner(parse_binding(binding, family.formula.signature))
+        cases = family.sample(shapes.drawing(shapes=("different",)), runner.capabilities, 2)
+        try:
+            return not any(runner.subject.run(case).error for case in cases)
+        except WorkerEnded:
+            return True  # no layout makes code hang; the checks report it
 
     def runner(
         self, spec: CallSpec, dtypes: Sequence[str] = (), capabilities: Capabilities | None = None

@@ -50,5 +50,5 @@ FAMILY = dot_product_family(
     ],
     large_checks=(real_sizes, real_size_keys, real_size_gradients),
     own_conventions={"jax": jax_convention},
-    convention=lambda *signature: flash_convention(*signature) or torch_convention(*signature),
+    conventions=(flash_convention, torch_convention),
 )

@@ -162,8 +162,22 @@ def test_a_wrong_binding_is_explained(binding, edit, message, warm, tmp_path):
     "names", ["q k v causal dropout_p", "query key value softmax_scale", "q k v is_causal window_size"]
 )
 def test_a_signature_in_torchs_layout_stays_so(names):
-    binding = load_family("sdpa").convention("attend", dict.fromkeys(names.split(), False))
-    assert binding.call[0] == "query:B,H,T,D"
+    assert flash_convention("attend", dict.fromkeys(names.split(), False)) is None
+
+
+@pytest.mark.parametrize("layout", ["bh{}d", "b{}hd"])
+def test_names_that_fit_both_libraries_go_by_the_layout_that_runs(layout, warm, tmp_path):
+    rows, keys = layout.format("t"), layout.format("s")
+    heads = rows.index("h")
+    code = f"""import torch
+def attend(q, k, v, softmax_scale=None):
+    k, v = (x.repeat_interleave(q.size({heads}) // k.size({heads}), {heads}) for x in (k, v))
+    scale = q.size(-1) ** -0.5 if softmax_scale is None else softmax_scale
+    weights = (torch.einsum("{rows},{keys}->bhts", q, k) * scale).softmax(-1)
+    return torch.einsum("bhts,{keys}->{rows}", weights, v)
+"""
+    report = fuzzed(f"{write(tmp_path / 'a.py', code)}:attend", warm, ["formula"], "sdpa", examples=4)
+    assert statuses(report) == {"formula": "passed"}
 
 
 def test_a_required_argument_is_never_none():

@@ -56,7 +56,7 @@ def _described(session: Session) -> Definition:
 
 
 def _by_convention(session: Session, family: str) -> Binding | None:
-    return load_family(family).by_convention(session.code)
+    return session.by_convention(load_family(family))
 
 
 def _best(session: Session, interface: Interface, titled: list[str] | None) -> Draft | None:
