@@ -98,7 +98,7 @@ def test_half_precision_angles_fail_and_are_no_mere_hazard(tmp_path):
     source = edited(ROTARIES.read_text(), ("self.speeds.float()", "self.speeds"))
     write(tmp_path / "rotaries.py", source)
     binding = write(tmp_path / "b.toml", 'family = "rope"' + STYLES["buffered"])
-    done, report = reported("fuzz", binding, "--examples", 12, "--seed", 1, cwd=tmp_path)
+    done, report = reported("fuzz", binding, "--seed", 1, cwd=tmp_path)
     assert (done.returncode, statuses(report)["half-precision"]) == (1, "failed")
     assert [pitfall["id"] for pitfall in report["diagnosis"]] == ["half-precision-angles"]
 
