@@ -6,7 +6,6 @@ from harness import UsageError
 from harness.calling.encodings.kv_cache import CacheLayout
 from harness.calling.encodings.packing import boundaries, pack, unpack
 from harness.calling.flash_convention import flash_convention
-from harness.properties.families import load_family
 from harness.spec import Case
 
 SOURCES = {name: (FIXTURES / "serving" / f"{name}.py").read_text() for name in ("flash", "batched")}
