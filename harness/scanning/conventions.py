@@ -26,8 +26,8 @@ TOLERANCE, HALF_TOLERANCE = 2e-4, 0.05  # of a token's vector, in float32 and in
 
 def learn(example: ExampleCall, length: int = LONG) -> ScannedModel:
     interface, size = _fitting(example, length)
-    found = recorded(interface, interface.draw(size)).computations
-    layers = list(dict.fromkeys(each.layer for each in found))
+    recording = recorded(interface, interface.draw(size))
+    found, layers = recording.computations, recording.layers
     outer = [path for path in layers if not _is_inside(path, layers)]
     paths = [path for path, _ in example.model.named_modules() if not _is_inside(path, outer)]
     coarse = any(each.op.outputs[0].data.dtype in HALF for each in found)

@@ -12,6 +12,7 @@ from harness.scanning.formulas import check_formulas
 from harness.scanning.recording import record
 
 B, T, H, KV, D = 2, 11, 4, 2, 8
+HEADS = torch.tensor([1.0, 1, 0, 1])[:, None, None]
 pytestmark = pytest.mark.filterwarnings("ignore:flex_attention called without")
 
 
@@ -33,6 +34,7 @@ class Attention(nn.Module):
         fault = self.fault
         qkv = F.linear(x, self.qkv.weight, None if fault == "bias lost" else self.qkv.bias)
         q, k, v = qkv.split([H * D, KV * D, KV * D], -1)
+        q = x if fault == "q not projected" else q
         q, k, v = (self.split(each) for each in (q, *((v, k) if fault == "k for v" else (k, v))))
         q, k = (q, k) if fault == "no norm" else (self.q_norm(q), self.k_norm(k))
         turn = {"base": {"base": 100.0}, "layout": {"interleaved": True}}.get(fault, {})
@@ -40,9 +42,18 @@ class Attention(nn.Module):
         k = k if fault in ("no rope", "k not rotated") else rotated(k, **turn)
         v = rotated(v) if fault == "v rotated" else v
         k, v = (a.repeat(1, 2, 1, 1) if fault == "tiled" else a.repeat_interleave(2, 1) for a in (k, v))
-        heads = self.attend(q, k, v)
-        heads = {"heads flipped": heads.flip(1), "output halved": heads / 2}.get(fault, heads)
+        q = {"clipped": q.clamp(-1, 1), "one head's scale": q * (1 + HEADS)}.get(fault, q)
+        heads = v if fault == "no attention" else self.attend(q, k, v)
+        heads = {
+            "heads flipped": heads.flip(1),
+            "output halved": heads / 2,
+            "head dropped": heads * HEADS,
+        }.get(fault, heads)
         merged = (heads if fault == "merge" else heads.transpose(1, 2)).reshape(x.shape)
+        if fault in ("negated", "projected twice"):
+            return -self.out(merged) if fault == "negated" else self.out(self.out(merged))
+        if fault == "transposed":
+            return merged @ self.out.weight + self.out.bias
         return merged if fault == "no output projection" else self.out(merged)
 
     def split(self, x):
@@ -124,6 +135,12 @@ NAMED = {
     "bias lost": "projection biases",
     "no norm": "QK-norm",
     "no alibi": "bias",
+    "q not projected": "projection-skipped",
+    "negated": "output scale",
+    "projected twice": "output projection",
+    "no attention": "weights",
+    "transposed": "weight-not-transposed",
+    **dict.fromkeys(["head dropped", "clipped", "one head's scale"], "further steps"),
 }
 EAGER = {"no softcap": "softcap", "over queries": "softmax-over-queries", "twice": "softmax-twice"}
 EAGER |= {"no softmax": "softmax-missing"}

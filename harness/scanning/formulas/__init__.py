@@ -50,7 +50,15 @@ def check_formulas(recording: Recording) -> list[FormulaVerdict]:
         readable = any(each.heads for each in parts)
         ordered = sorted(deviations.values(), key=lambda found: not found.failed)
         verdicts.append(FormulaVerdict(layer, _line(parts, configs[parts[0]]), readable, ordered))
-    return verdicts
+    return verdicts + [_idle(layer, recording) for layer in recording.idle]
+
+
+def _idle(layer: str, recording: Recording) -> FormulaVerdict:
+    """Several such layers are likelier a design than a fault."""
+    message = "Its output is no weighted sum of values by scores, as that of the layers like it is."
+    return FormulaVerdict(
+        layer, "no attention", True, [Deviation("weights", len(recording.idle) == 1, message)]
+    )
 
 
 def _unusual_scale(formula: LayerFormula, config: LayerConfig) -> Deviation | None:

@@ -11,12 +11,15 @@ from harness.scanning.formulas.deviation import Deviation
 from harness.scanning.formulas.formula import LayerFormula
 from harness.scanning.formulas.reading import Reading
 from harness.scanning.formulas.traits import TRAITS, Trait
+from harness.scanning.recording.finding import place_of
 
 Configs = Mapping[LayerFormula, LayerConfig]
 Readings = dict[LayerFormula, Reading]
 _ROPE_SETTING = "rope|rotary|nope"
 _MASK_SETTING = "window|chunk"
-_KIND_SETTING = "local|global|slid|swa|full|spars|mask|type|kind|layer|id$|idx|index|depth|^i$"
+_KIND_SETTING = "window|chunk|local|global|slid|swa|full|spars|dilat|stride|mask|type|kind"
+_INDEX_SETTING = "layer|id$|idx|index|depth|^i$"
+_NEVER_MEANT = ("split", "merge", "heads", "further steps")  # so the usual side wins even a tie
 
 
 def like_layers(configs: Configs) -> list[list[LayerFormula]]:
@@ -27,7 +30,7 @@ def like_layers(configs: Configs) -> list[list[LayerFormula]]:
     places: dict[object, list[list[LayerFormula]]] = defaultdict(list)
     for each, config in configs.items():
         own = parts[each.found.layer_call]
-        place = re.sub(r"\d+", "*", each.found.layer), own.index(each), len(own), not config and each.cross
+        place = place_of(each.found.layer), own.index(each), len(own), bool(not config and each.cross)
         group = next((group for group in places[place] if _built_alike(each, group[0])), None)
         if group is None:
             places[place].append(group := [])
@@ -71,7 +74,8 @@ def _outvoted(trait: Trait, readings: Readings, configs: Configs) -> Iterator[tu
             failed = allies == 1 or not trait.by_kind
             message += " Nothing in the config explains that."
         else:
-            alone = len(readings) - len(most) == 1 and (not tied or (bool(pitfall) and not undecided))
+            is_known = bool(pitfall) or trait.name in _NEVER_MEANT
+            alone = len(readings) - len(most) == 1 and (not tied or (is_known and not undecided))
             failed = alone and not _may_be_meant(trait, each, model)
         message += " Either may be the wrong one." * undecided
         deviation = Deviation(trait.name, failed, message, pitfall)
@@ -106,8 +110,12 @@ def _may_be_meant(trait: Trait, ours: LayerFormula, theirs: LayerFormula) -> boo
     if trait.name == "mask":  # one layer may be global, or local
         if (window := ours.reach[0]) and (other := theirs.reach[0]) and abs(window - other) == 1:
             return False
-        kinds = [_settings(each, f"{_MASK_SETTING}|{_KIND_SETTING}") for each in (ours, theirs)]
-        return not _settings(ours, _MASK_SETTING) or kinds[0] != kinds[1]
+        is_global = ours.reach == (None, None) and not (
+            ours.mask and (ours.mask.irregular or ours.mask.pitfall)
+        )
+        about = f"{_KIND_SETTING}|{_INDEX_SETTING}" if is_global else _KIND_SETTING
+        is_told = is_global and not _settings(ours, _MASK_SETTING)  # by a mask that the model passes
+        return is_told or _settings(ours, about) != _settings(theirs, about)
     return trait.by_design
 
 

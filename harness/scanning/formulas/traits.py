@@ -11,7 +11,13 @@ from harness.scanning.formulas import wiring_traits as wiring
 from harness.scanning.formulas.declared import LayerConfig
 from harness.scanning.formulas.expected import expected_scale
 from harness.scanning.formulas.formula import LayerFormula, rotation_text, scale_text
-from harness.scanning.formulas.pitfalls import heads_pitfall, mask_pitfall, rotation_pitfall, scale_pitfall
+from harness.scanning.formulas.pitfalls import (
+    SUSPECT,
+    heads_pitfall,
+    mask_pitfall,
+    rotation_pitfall,
+    scale_pitfall,
+)
 from harness.scanning.formulas.reading import Read, Reading, has
 from harness.scanning.formulas.rotations import HALF
 from harness.scanning.formulas.weighing import SIGMOID, SOFTMAX
@@ -122,13 +128,18 @@ def _no_output_projection(got: LayerFormula, _: LayerFormula) -> str:
 
 
 TRAITS = (
-    Trait("weights", _weights, by_kind=False),
+    Trait(
+        "weights", _weights, lambda got, _: got.weighing.rule * (got.weighing.rule in SUSPECT), by_kind=False
+    ),
     Trait("split", wiring.split),
     Trait("merge", wiring.merge, by_kind=False),
     Trait("head count", wiring.head_count, by_design=True),
     Trait("heads", wiring.heads, lambda got, _: heads_pitfall(got), by_kind=False),
     Trait("projections", wiring.projections, wiring.mixed_up),
+    Trait("unprojected", wiring.unprojected, lambda *_: "projection-skipped"),
     Trait("projection biases", wiring.projection_biases),
+    Trait("transposed weights", wiring.transposed_weights, lambda *_: "weight-not-transposed"),
+    Trait("further steps", wiring.further_steps),
     Trait("cross", wiring.cross, by_design=True),
     Trait("causality", _causality, _mask_pitfall),
     Trait("mask", _mask, _mask_pitfall, "mask"),

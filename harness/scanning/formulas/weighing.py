@@ -23,6 +23,7 @@ class Weighing:
     softcap: float | None = None
     bias: Tensor | None = None  # [B, H, T, S], up to a constant in each row
     sinks: bool = False
+    plain: bool | None = None  # whether the heads have one slope, unless each learns its own
 
 
 def read_weighing(found: Computation, shape: torch.Size) -> Weighing:
@@ -63,9 +64,10 @@ def read_weighing(found: Computation, shape: torch.Size) -> Weighing:
     )
     if ((found.weigh(trial / each_head) - expected).abs() > 1e-4)[visible].any():
         return Weighing(_wrong_rule(found, flat, varied, noise), visible)
-    uniform = bool(((slopes - slope).abs() < 1e-3 * abs(slope)).all()) and not _learns_its_scale(found)
+    is_even, is_learned = bool(((slopes - slope).abs() < 1e-3 * abs(slope)).all()), _learns_its_scale(found)
     sinks = rule == SOFTMAX and bool((missing > _EXACT**2)[live].any())
-    weighing = Weighing(rule, visible, slope if uniform else None, softcap, sinks=sinks)
+    shared = slope if is_even and not is_learned else None
+    weighing = Weighing(rule, visible, shared, softcap, sinks=sinks, plain=is_even or is_learned)
     return replace(weighing, bias=bias) if _centred(bias, visible).abs().max() > _EXACT else weighing
 
 

@@ -1,6 +1,6 @@
 """Follows q, k and v from their projections to the heads, and the output from the heads to its projection."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import takewhile
 
 import torch
@@ -14,6 +14,7 @@ from harness.scanning.recording.tape import Provenance, Traced, TracedOp
 
 IN_ORDER, REARRANGED = "in order", "rearranged"
 _SMALL = 2.0**-24  # probes stay below any clipping
+_LARGE = -64.0  # and this one shows a clip or an activation
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Branch:
     columns: Tensor | None = None  # [H, D]: where in the projection's output each channel comes from
     heads: tuple[int, ...] = ()  # for each head, which of the projected heads it is
     steps: tuple[TracedOp, ...] = ()  # the operations on the way
+    plain: bool | None = None  # whether it only moves, turns and evenly scales
+    is_input: bool = False  # whether it has been through no projection
 
     @property
     def bias(self) -> Traced | None:
@@ -48,6 +51,7 @@ class Merging:
     gain: float | None = None
     tokens: str = ""
     columns: Tensor | None = None  # for each input of the projection, its place in [H * D]
+    plain: bool | None = None  # whether it only moves and evenly scales
 
 
 def weight_of(projection: TracedOp) -> Traced | None:
@@ -71,14 +75,16 @@ def read_branch(found: Computation, name: str, tolerance: float) -> Branch:
     steps = tuple(between(list(made), arranged.traced))
     normed = any(map(_normalises, steps))
 
-    def probe(fill: str) -> Tensor:
-        given = {each: _filled(each, fill) * _SMALL for each in made}
-        return arranged.take(replay(arranged.traced, given, bare=True)) / _SMALL
+    def probe(fill: str, size: float = _SMALL) -> Tensor:
+        given = {each: _filled(each, fill) * size for each in made}
+        return arranged.take(replay(arranged.traced, given, bare=True)) / size
 
+    known = Branch(projections, normed, steps=steps, is_input=_is_unprojected(found, name))
     try:
         ones = probe("ones")
-        if not (ones.abs().sum(-1).all() and torch.allclose(probe("twos"), 2 * ones)):
-            return Branch(projections, normed, steps=steps)
+        if not (ones.abs().sum(-1).all() and torch.allclose(probe("ones", 2 * _SMALL), ones)):
+            return replace(known, plain=False)
+        is_linear = torch.allclose(probe("ones", _LARGE), ones)
         tokens, columns, heads = "", None, ()
         if all(made.values()) and all(map(row_count, made)):
             tokens = _token_order(_averaged(probe("rows"), ones))
@@ -88,13 +94,22 @@ def read_branch(found: Computation, name: str, tolerance: float) -> Branch:
                 _averaged(numbered, ones[:1, :, :1])[0, :, 0].unique(return_inverse=True)[1].tolist()
             )
     except ReplayError:
-        return Branch(projections, normed, steps=steps)
+        return known
     rotation, gain = read_rotation(ones[0, 0], None if columns is None else columns[0], tolerance)
-    if not torch.allclose(ones[0], ones[0, 0], rtol=tolerance, atol=tolerance * float(ones.abs().max())):
+    sizes = ones[0, :, :1].norm(dim=-1, keepdim=True)
+    is_even = torch.allclose(sizes, sizes[0], rtol=tolerance)
+    heads_alike = ones[0] / sizes
+    if not torch.allclose(
+        heads_alike, heads_alike[0], rtol=tolerance, atol=tolerance * float(heads_alike.abs().max())
+    ):
         turns = not torch.allclose(ones[0], ones[0, :, :1])  # otherwise in each head
         rotation, gain = Rotation(ones.shape[-1]) if turns else None, None
+    gain = gain if is_even else None
     traced = ones.shape[2] > 1 and (all(made.values()) or rotation is not None)
-    return Branch(projections, normed, traced, rotation, gain, tokens, columns, heads, steps)
+    plain = is_linear and is_even and (gain is not None or rotation is not None)
+    return Branch(
+        projections, normed, traced, rotation, gain, tokens, columns, heads, steps, plain, known.is_input
+    )
 
 
 def read_merging(found: Computation) -> Merging:
@@ -105,22 +120,23 @@ def read_merging(found: Computation) -> Merging:
     if merged.data.numel() != shape.numel() or merged.data.shape[-1] != heads * width:
         return Merging()
 
-    def probe(values: Tensor) -> Tensor:
-        given = {output.traced: output.put(values.double().expand(shape) * _SMALL)}
-        return replay(merged, given, bare=True).reshape(-1, heads * width) / _SMALL
+    def probe(values: Tensor, size: float = _SMALL) -> Tensor:
+        given = {output.traced: output.put(values.double().expand(shape) * size)}
+        return replay(merged, given, bare=True).reshape(-1, heads * width) / size
 
     numbers = torch.arange(batch * length).view(batch, 1, length, 1)
     try:
         ones = probe(torch.ones(()))
         if not ones.all() or not torch.allclose(ones, ones[0, 0]):
-            return Merging()
+            return Merging(plain=False)
+        plain = torch.allclose(probe(torch.ones(()), _LARGE), ones)
         rows = (probe(numbers) / ones).round()
         columns = (probe(torch.arange(heads * width).view(heads, 1, width)) / ones)[0].round().long()
     except ReplayError:
         return Merging()
     orders = (numbers[:, 0].reshape(-1, 1), numbers[:, 0].transpose(0, 1).reshape(-1, 1))
     if any((rows == each).all() for each in orders):
-        return Merging(float(ones[0, 0]), IN_ORDER, columns)
+        return Merging(float(ones[0, 0]), IN_ORDER, columns, plain)
     reshaped = (rows.view(shape) == numbers).all()
     return Merging(float(ones[0, 0]), "heads-merged-by-reshape" if reshaped else REARRANGED)
 
@@ -139,10 +155,18 @@ def inputs_of(found: Computation, name: str) -> set[Traced]:
     return outside
 
 
+def _is_unprojected(found: Computation, name: str) -> bool:
+    """Keys that are an earlier layer's come in by another argument than the queries."""
+    inputs = inputs_of(found, name)
+    if not inputs or not inputs <= inputs_of(found, "q"):
+        return False
+    return not any(map(is_projection, between(list(inputs), found.arranged[name].traced)))
+
+
 def _filled(origin: Traced, fill: str) -> Tensor:
     shape = origin.data.shape
-    if fill in ("ones", "twos"):
-        return torch.full(shape, 1.0 + (fill == "twos"), dtype=torch.float64)
+    if fill == "ones":
+        return torch.ones(shape, dtype=torch.float64)
     numbers = torch.arange(shape.numel(), dtype=torch.float64).view(shape)
     return numbers // shape[-1] if fill == "rows" else numbers % shape[-1]
 

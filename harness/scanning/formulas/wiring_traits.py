@@ -4,11 +4,15 @@ import re
 from math import isclose
 from typing import Any
 
+import torch
+
 from harness.scanning.formulas.declared import LayerConfig
 from harness.scanning.formulas.formula import LayerFormula
 from harness.scanning.formulas.pitfalls import heads_pitfall
 from harness.scanning.formulas.reading import Reading, has
-from harness.scanning.formulas.wiring import IN_ORDER, bias_of
+from harness.scanning.formulas.wiring import IN_ORDER, bias_of, weight_of
+from harness.scanning.recording.products import is_projection
+from harness.scanning.recording.replaying import run
 
 
 def heads(formula: LayerFormula, _: LayerConfig) -> Reading | None:
@@ -16,9 +20,10 @@ def heads(formula: LayerFormula, _: LayerConfig) -> Reading | None:
     if not all(maps):
         return None
     pitfall = heads_pitfall(formula)
+    shared = formula.k.weight.data.shape if formula.k.weight else formula.kv_heads
     usual = not pitfall and all(list(each) == sorted(each) for each in maps)
     text = "heads that pair queries {} with keys {} and values {}".format(*map(list, maps))
-    return Reading((maps, pitfall), text, usual, among=(formula.heads, formula.kv_heads))
+    return Reading((maps, pitfall), text, usual, among=(formula.heads, formula.width, shared))
 
 
 def head_count(formula: LayerFormula, config: LayerConfig) -> Reading | None:
@@ -93,7 +98,35 @@ def output_gain(formula: LayerFormula, _: LayerConfig) -> Reading | None:
     if formula.v.gain is None or formula.merging.gain is None:
         return None
     gain = formula.v.gain * formula.merging.gain
+    for op in (
+        op for op in formula.found.afterwards if op.name in ("mul", "div", "neg") and len(op.inputs) == 1
+    ):
+        gain *= float(run(op, {op.inputs[0]: torch.ones((), dtype=torch.float64)})[0])
     return Reading(round(gain, 3), f"an output that is scaled by {gain:.3g}", isclose(gain, 1, rel_tol=1e-3))
+
+
+def further_steps(formula: LayerFormula, _: LayerConfig) -> Reading | None:
+    """Whatever else changes some heads or some values, such as a clip or a head that is dropped."""
+    parts = {name: each.plain for name, each in formula.branches.items()}
+    parts |= {"scores": formula.weighing.plain, "heads' outputs": formula.merging.plain}
+    changed = " and ".join(name for name, plain in parts.items() if plain is False)
+    text = f"a step that changes its {changed} unevenly" if changed else "no such step"
+    return Reading(changed, text, not changed, among=tuple(plain is None for plain in parts.values()))
+
+
+def transposed_weights(formula: LayerFormula, _: LayerConfig) -> Reading | None:
+    """A square matrix fits either way round."""
+    ops = [*(op for each in formula.branches.values() for op in each.projections), formula.output_projection]
+    weights = {weight: op for op in ops if op and (weight := weight_of(op)) and weight.data.ndim == 2}
+    ways = {
+        weight.parameter.removeprefix(formula.found.layer).strip("."): (op.name == "linear")
+        != (weight.data.stride(0) > weight.data.stride(1))
+        for weight, op in weights.items()
+        if min(weight.data.shape) > 1
+    }
+    turned = ", ".join(sorted(name for name, is_turned in ways.items() if is_turned))
+    text = f"{turned} read as [in, out]" if turned else "weights that are read as [out, in]"
+    return Reading(turned, text, not turned, among=frozenset(ways))
 
 
 def cross(formula: LayerFormula, _: LayerConfig) -> Reading | None:
@@ -114,7 +147,17 @@ def qk_norm(formula: LayerFormula, _: LayerConfig) -> Reading | None:
 
 
 def output_projection(formula: LayerFormula, _: LayerConfig) -> Reading:
-    return has(formula.output_projection is not None, "output projection")
+    if (merging := formula.output_projection) and (weight := weight_of(merging)):
+        later = (weight_of(op) for op in formula.found.afterwards if is_projection(op))
+        if any(each and each.parameter == weight.parameter for each in later):
+            return Reading("twice", "an output projection that is applied twice", False)
+    return has(merging is not None, "output projection")
+
+
+def unprojected(formula: LayerFormula, _: LayerConfig) -> Reading | None:
+    bare = " and ".join(name for name, each in formula.branches.items() if each.is_input)
+    text = f"{bare} that are its input, with no projection" if bare else "projections for them"
+    return Reading(bare, text, not bare) if formula.width else None
 
 
 def projection_biases(formula: LayerFormula, _: LayerConfig) -> Reading | None:

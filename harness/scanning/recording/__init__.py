@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from harness.scanning.recording.computation import Computation
-from harness.scanning.recording.finding import find_attention
+from harness.scanning.recording.finding import find_attention, idle_layers
 from harness.scanning.recording.tape import ModuleCall, Tape
 
 __all__ = ["Computation", "Recording", "record"]
@@ -23,11 +23,12 @@ class Recording:
 
     output: Any
     computations: list[Computation]
+    idle: list[str]  # modules that are built like the attention layers, and computed none
 
     @property
     def layers(self) -> list[str]:
         """The attention layers' paths in `named_modules`, each once."""
-        return list(dict.fromkeys(each.layer for each in self.computations))
+        return [*dict.fromkeys(each.layer for each in self.computations), *self.idle]
 
 
 def record(model: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Recording:
@@ -35,7 +36,8 @@ def record(model: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Recording:
     tape = Tape(model, (args, kwargs))
     with _following_calls(model, tape), _uncompiled(), torch.no_grad(), tape:
         output = model(*args, **kwargs)
-    return Recording(output, find_attention(tape.ops))
+    found = find_attention(tape)
+    return Recording(output, found, idle_layers(tape.ops, found))
 
 
 @contextmanager
@@ -46,7 +48,8 @@ def _following_calls(model: torch.nn.Module, tape: Tape) -> Iterator[None]:
         tape.stack += (ModuleCall(name, module, calls[name]),)
         calls[name] += 1
 
-    def leave(*_: Any) -> None:
+    def leave(_: torch.nn.Module, __: Any, result: Any) -> None:
+        tape.note_result(result)
         tape.stack = tape.stack[:-1]
 
     with ExitStack() as hooks:

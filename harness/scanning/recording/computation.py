@@ -23,6 +23,7 @@ class Computation:
     stack: tuple[ModuleCall, ...]  # the calls that it happened in, outermost first
     merging: TracedOp | None  # the projection that takes the output
     depth: int = -1  # of its layer in the stack
+    afterwards: tuple[TracedOp, ...] = ()  # what the layer does with the result of `merging`
 
     @property
     def layer_call(self) -> ModuleCall:

@@ -1,5 +1,6 @@
 """Finds attention on a tape: scores that are normalised, and then weigh values."""
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,8 +8,8 @@ from dataclasses import replace
 from harness.scanning.recording.computation import Computation
 from harness.scanning.recording.layout import EagerSteps
 from harness.scanning.recording.products import FUSED, Contraction, contraction, is_projection, origins
-from harness.scanning.recording.replaying import is_reduction
-from harness.scanning.recording.tape import ModuleCall, Provenance, Traced, TracedOp
+from harness.scanning.recording.replaying import between, is_reduction
+from harness.scanning.recording.tape import ModuleCall, Provenance, Tape, Traced, TracedOp
 
 _NORMALISERS = {"softmax": "softmax", "special_softmax": "softmax", "log_softmax": "softmax"}
 _NORMALISERS |= {"sigmoid": "sigmoid", "exp": "exp", "exp2": "exp"}
@@ -16,7 +17,8 @@ _FARTHEST = 80  # operations from the scores to the weights, or from the output 
 Stack = tuple[ModuleCall, ...]
 
 
-def find_attention(ops: list[TracedOp]) -> list[Computation]:
+def find_attention(tape: Tape) -> list[Computation]:
+    ops = tape.ops
     found: dict[TracedOp, Computation] = {}  # by what made the scores, which may be read twice
     for op in ops:
         if op.name in FUSED:
@@ -40,10 +42,34 @@ def find_attention(ops: list[TracedOp]) -> list[Computation]:
     normalised = {each.layer_call for each in named if each.normaliser}
     classes = {type(call.module) for call in normalised}
     return [
-        each
+        replace(each, afterwards=_afterwards(tape, each))
         for each in named
         if each.normaliser or (type(each.module) in classes and each.layer_call not in normalised)
     ]
+
+
+def idle_layers(ops: list[TracedOp], found: list[Computation]) -> list[str]:
+    """Modules that ran and attended to nothing, in the place and with the parameters of those that did."""
+
+    def kind(call: ModuleCall) -> object:
+        return place_of(call.name), frozenset(name for name, _ in call.module.named_parameters())
+
+    places = {place_of(each.layer) for each in found}
+    kinds = {kind(each.layer_call) for each in found}
+    busy = {call.name for each in found for call in each.stack}
+    ran = {call.name: call for stack in dict.fromkeys(op.stack for op in ops) for call in stack}
+    others = (call for name, call in ran.items() if name not in busy and place_of(name) in places)
+    return [call.name for call in others if kind(call) in kinds]
+
+
+def place_of(path: str) -> str:
+    """What the layers of one stack have in common."""
+    return re.sub(r"\d+", "*", path)
+
+
+def _afterwards(tape: Tape, found: Computation) -> tuple[TracedOp, ...]:
+    results = tape.results.get(found.layer_call)
+    return tuple(between(found.merging.outputs, results[0])) if found.merging and results else ()
 
 
 def _readings(read: Contraction) -> Iterator[tuple[EagerSteps, str]]:

@@ -88,6 +88,7 @@ class Tape(TorchFunctionMode):
         super().__init__()
         self.ops: list[TracedOp] = []
         self.stack: tuple[ModuleCall, ...] = ()
+        self.results: dict[ModuleCall, list[Traced]] = {}
         self._names = {id(parameter): name for name, parameter in model.named_parameters()}
         self._latest = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
         self._sharing: dict[int, list[Traced]] = defaultdict(list)
@@ -121,6 +122,12 @@ class Tape(TorchFunctionMode):
         for each in outdated:
             each.overwritten_by = op.outputs[0]
         return result
+
+    def note_result(self, result: Any) -> None:
+        """Of the innermost module, as it returns."""
+        if self.stack:
+            known = (self._latest.get(each) for each in leaves(result, Tensor))  # type: ignore[no-untyped-call]
+            self.results[self.stack[-1]] = [each for each in known if each]
 
     def _append(self, name: str, function: Any, args: Any, kwargs: Any, made: list[Tensor]) -> TracedOp:
         if name == "baddbmm":  # as two operations, so that the bare product can be replaced

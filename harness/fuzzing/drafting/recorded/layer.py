@@ -159,7 +159,7 @@ def record_layer(target: ScanTarget, wanted: str | None) -> RecordedLayer:
     except Exception as error:
         problem = described_with_line(error)
         raise UsageError(f"{target.shown} raises {problem}, on its example inputs. Correct them.") from None
-    path = _chosen(recording.layers, wanted, target)
+    path = _chosen([each for each in recording.layers if each not in recording.idle], wanted, target)
     found = next(each for each in recording.computations if each.layer == path)
     formula, verdict = (
         read_formula(found),
