@@ -75,7 +75,7 @@ def _is_a_folder(target: str) -> bool:
 
 def _drafted(target: str, family_name: str | None, folder: Path) -> tuple[str, list[str]] | None:
     """None for a function that needs no arguments, which can only be one that makes a model."""
-    from harness.fuzzing.counterexample import relocated
+    from harness.base.saving import relocated
     from harness.fuzzing.drafting.draft import draft_binding
     from harness.fuzzing.session import open_session
     from harness.fuzzing.target import read_target

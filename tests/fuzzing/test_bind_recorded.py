@@ -90,7 +90,7 @@ def test_a_step_that_the_formula_lacks_leaves_the_laws(tmp_path):
 @pytest.mark.sweep(keep=1)
 @pytest.mark.parametrize("kind", ["gpt_oss", "qwen3", "bloom", "gpt2", "t5", "deepseek_v3"])
 def test_a_hugging_face_folder_is_bound_with_its_cache(kind, tmp_path):
-    """A trial that does not give the formula's numbers leaves a note. benchmarks/bind_layers.py fuzzes them."""
+    """A trial with other numbers than the formula's leaves a note. benchmarks/bind_layers.py fuzzes them."""
     pytest.importorskip("transformers")
     write(tmp_path / "config.json", json.dumps({"model_type": kind}))
     binding = bound(tmp_path, tmp_path, layer="0")

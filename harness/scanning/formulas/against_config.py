@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from math import isclose
+from statistics import mode
 
 import torch
 
@@ -33,35 +34,40 @@ def contradictions(
     # A config may describe only some of a model's attention: not that of a pooler or a resampler, say.
     if formula.heads is None or formula.heads != config.get("num_attention_heads"):
         return
-    further = () if formula.cross else (_rotation, _mask, _softcap, _heads, _bias, _projection_biases)
-    for compare in (_weights, _scale, *further):
-        if deviation := compare(formula, config, siblings):
-            yield deviation
+    found = [_weights(formula), _scale(formula, config)]
+    if not formula.cross:
+        found += [_rotation(formula, config, siblings), _softcap(formula, config, siblings)]
+        found += [
+            _mask(formula, config),
+            _heads(formula, config),
+            _bias(formula, config),
+            _lost_bias(formula),
+        ]
+    yield from filter(None, found)
 
 
-def _weights(formula: LayerFormula, *_: object) -> Deviation | None:
+def _weights(formula: LayerFormula) -> Deviation | None:
     rule = formula.weighing.rule
     return Deviation("weights", True, SUSPECT[rule], rule) if rule in SUSPECT else None
 
 
-def _scale(formula: LayerFormula, config: LayerConfig, _: Sequence[LayerFormula]) -> Deviation | None:
+def _scale(formula: LayerFormula, config: LayerConfig) -> Deviation | None:
     expected, key = expected_scale(formula, config)
     if expected is None or formula.scale is None or formula.has_scale(expected):
         return None
     source = f"the config's {key} gives"
-    if not key:
-        # Some architectures have a scale of their own, which no key states.
+    if not key:  # some architectures have a scale of their own, which no key states
         states_one = isinstance(getattr(formula.found.module, "scaling", None), int | float)
-        built = library_scales(config) if states_one else []
-        built = [each * rope_gain(formula, config) for each in built]
+        built = [each * rope_gain(formula, config) for each in library_scales(config)] if states_one else []
         # Low-rank projections may have factors of their own.
-        own = formula.weighing.slope if config.get("kv_lora_rank") else None
-        if not built or any(formula.has_scale(each) for each in built):
+        rest = formula.weighing.slope if config.get("kv_lora_rank") else None
+        if (
+            not built
+            or any(map(formula.has_scale, built))
+            or isclose(rest or 0, expected, rel_tol=formula.tolerance)
+        ):
             return None
-        if own and isclose(own, expected, rel_tol=formula.tolerance):
-            return None
-        expected = min(built, key=lambda each: abs(each - expected))
-        source = "the layer that transformers builds from the config has"
+        expected, source = mode(built), "the layer that transformers builds from the config has"
     got, wanted = (scale_text(each, formula.width) for each in (formula.scale, expected))
     return Deviation("scale", True, f"It has {got}, where {source} {wanted}.", scale_pitfall(formula))
 
@@ -98,7 +104,7 @@ def _rotation(
     return Deviation("RoPE", True, message, rotation_pitfall(formula, wanted))
 
 
-def _mask(formula: LayerFormula, config: LayerConfig, _: Sequence[LayerFormula]) -> Deviation | None:
+def _mask(formula: LayerFormula, config: LayerConfig) -> Deviation | None:
     got, seen = formula.mask, formula.visible
     if got is None or seen is None or got.irregular or got.pitfall or formula.queries != formula.keys:
         return None
@@ -147,7 +153,7 @@ def _softcap(
     return Deviation("softcap", True, f"It has {has}, {said}.", "softcap-before-scale" if early else "")
 
 
-def _heads(formula: LayerFormula, config: LayerConfig, _: Sequence[LayerFormula]) -> Deviation | None:
+def _heads(formula: LayerFormula, config: LayerConfig) -> Deviation | None:
     """Only where the queries and the keys each have a plain projection of the config's size."""
     shared, heads, width = config.get("num_key_value_heads"), formula.heads, formula.width
     if not (shared and heads and width and formula.k.heads and formula.q.weight and formula.k.weight):
@@ -163,7 +169,7 @@ def _heads(formula: LayerFormula, config: LayerConfig, _: Sequence[LayerFormula]
     return Deviation("heads", True, message, heads_pitfall(formula))
 
 
-def _bias(formula: LayerFormula, config: LayerConfig, _: Sequence[LayerFormula]) -> Deviation | None:
+def _bias(formula: LayerFormula, config: LayerConfig) -> Deviation | None:
     if not formula.has_softmax:
         return None
     if config.get("alibi") is True and formula.bias != "ALiBi":
@@ -175,7 +181,7 @@ def _bias(formula: LayerFormula, config: LayerConfig, _: Sequence[LayerFormula])
     return None
 
 
-def _projection_biases(formula: LayerFormula, config: LayerConfig, *_: object) -> Deviation | None:
+def _lost_bias(formula: LayerFormula) -> Deviation | None:
     """The config's keys mean too many things, so this goes by the biases that it had built."""
     weights = [each.weight for each in (formula.q, formula.v) if each.weight and not each.bias]
     for name in (each.parameter.removeprefix(f"{formula.found.layer}.") for each in weights):

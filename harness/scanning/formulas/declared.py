@@ -142,9 +142,8 @@ def config_of(found: Computation, cache: dict[int, dict[str, Any]]) -> LayerConf
     values = cache[id(config)]
     overrides = values.get("per_layer_config")
     if isinstance(overrides, dict):
-        own = next(
-            (each for key, each in overrides.items() if str(key).lstrip("0") == str(index).lstrip("0")), {}
-        )
+        by_number = {str(key).lstrip("0"): each for key, each in overrides.items()}
+        own = by_number.get(str(index).lstrip("0"), {})
         values = {**values, **own, "per_layer_config": [own] * (values.get("num_hidden_layers") or 1)}
     depth = values.get("num_hidden_layers")
     return LayerConfig(values, index, depth if isinstance(depth, int) else 1, config)

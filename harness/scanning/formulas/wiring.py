@@ -90,9 +90,8 @@ def read_branch(found: Computation, name: str, tolerance: float) -> Branch:
             tokens = _token_order(_averaged(probe("rows"), ones))
             numbered = probe("columns")[:1, :, :1]
             columns = (numbered / ones[:1, :, :1])[0, :, 0].nan_to_num(0, 0, 0).round().long()
-            heads = tuple(
-                _averaged(numbered, ones[:1, :, :1])[0, :, 0].unique(return_inverse=True)[1].tolist()
-            )
+            places = _averaged(numbered, ones[:1, :, :1])[0, :, 0].tolist()
+            heads = tuple(map(sorted(set(places)).index, places))
     except ReplayError:
         return known
     rotation, gain = read_rotation(ones[0, 0], None if columns is None else columns[0], tolerance)

@@ -75,9 +75,9 @@ def _afterwards(tape: Tape, found: Computation) -> tuple[TracedOp, ...]:
 def _readings(read: Contraction) -> Iterator[tuple[EagerSteps, str]]:
     """Each way in which an operand of this product is made from scores, with what normalises them."""
     for side, weights in enumerate(read.operands):
-        waiting, seen = deque([((weights,), "")]), set()
+        waiting: deque[tuple[tuple[Traced, ...], str]] = deque([((weights,), "")])
+        seen = set()
         while waiting:
-            path: tuple[Traced, ...]
             path, normaliser = waiting.popleft()
             op = path[0].op
             if op is None or (path[0], normaliser) in seen or len(path) > _FARTHEST or op.name in FUSED:

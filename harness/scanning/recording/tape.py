@@ -90,7 +90,7 @@ class Tape(TorchFunctionMode):
         self.stack: tuple[ModuleCall, ...] = ()
         self.results: dict[ModuleCall, list[Traced]] = {}
         self._names = {id(parameter): name for name, parameter in model.named_parameters()}
-        self._latest = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._latest = WeakIdKeyDictionary()
         self._sharing: dict[int, list[Traced]] = defaultdict(list)
         for tensor in leaves(inputs, Tensor):
             self._note(tensor, Provenance.GIVEN if is_real(tensor) else Provenance.FIXED)
@@ -110,14 +110,14 @@ class Tape(TorchFunctionMode):
         if not isinstance(written, Tensor):
             result = func(*args, **kwargs)
             if made := [each for each in leaves(result, Tensor) if not (args and each is args[0])]:
-                self._append(name, func, *self._traced((args, kwargs)), made)
+                self._append(name, func, self._traced(args), self._traced(kwargs), made)
             return result
-        traced = self._traced((args, {key: value for key, value in kwargs.items() if key != "out"}))
+        read, named = self._traced((args, {key: value for key, value in kwargs.items() if key != "out"}))
         outdated = self._sharing.pop(_storage(written), [])
         for each in outdated:
             each.place, each.data = _place(each.data), each.data.clone()
         result = func(*args, **kwargs)
-        op = self._append(name, func, *traced, [written])
+        op = self._append(name, func, read, named, [written])
         op.in_place = "out" not in kwargs
         for each in outdated:
             each.overwritten_by = op.outputs[0]

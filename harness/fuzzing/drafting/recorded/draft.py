@@ -8,8 +8,8 @@ from pathlib import Path
 from msgspec import structs
 
 from harness.base.errors import UsageError
+from harness.base.saving import relocated
 from harness.calling.binding import Binding
-from harness.fuzzing.counterexample import relocated
 from harness.fuzzing.drafting.recorded.completing import Completion, start
 from harness.fuzzing.drafting.recorded.constructors import InitWriter, noting_arguments
 from harness.fuzzing.drafting.recorded.forms import IN_MODEL, Forms

@@ -42,7 +42,7 @@ def _projection(layer: RecordedLayer, branch: Branch, letter: str) -> dict[str, 
     if not branch.weight or branch.columns is None or branch.columns.shape[1] != layer.sizes["D"]:
         return {}
     outputs, turned = _outputs(layer, branch.weight, branch.projections[0])
-    used = outputs[branch.columns.unique()].tolist()
+    used = sorted(set(outputs[branch.columns].flatten().tolist()))
     count = _held(layer)[branch.weight.parameter].shape[turned]
     sizes = layer.sizes | {"G": layer.sizes["H"] // layer.sizes["Hkv"]}
     part = next((each for each in _parts(sizes, letter) if _selected(each, count, sizes) == used), None)
