@@ -42,7 +42,7 @@ def run_law(
     parts = [each for finding in found for each in waivers.split(law.id, finding)]
     results: list[LawResult] = []
     for finding, reason in sorted(parts, key=lambda part: (bool(part[1]), _ORDER.index(part[0].status))):
-        name = law.id if not results else f"{law.id}:{finding.modules[0]}"
+        name = law.id if not results else f"{law.id}:{finding.modules[0] or '(model)'}"
         name += f":{len(results) + 1}" * any(each.check.id == name for each in results)
         check = CheckResult(name, finding.status, 0 if results else trials, finding.message, law.claim)
         check.layers, size = list(finding.modules), model.size

@@ -20,7 +20,7 @@ from harness.scanning.errors import described_with_line
 from harness.scanning.hugging_face.models import quiet
 from harness.scanning.inputs.batch import BatchSize
 from harness.scanning.inputs.example import ExampleCall
-from harness.scanning.inputs.guessing import guess_example
+from harness.scanning.inputs.guessing import guess_example, with_decoder_input
 from harness.scanning.laws import DETERMINISM, FINITE, LAWS
 from harness.scanning.results import LawResult, layer_results, pitfalls_of, run_law
 from harness.scanning.scanned import ScannedModel
@@ -149,7 +149,7 @@ def _example(target: ScanTarget, widen: bool) -> ExampleCall:
     with restoring(target.model):
         if not target.args and not target.kwargs:
             return guess_example(target.model)
-        example = ExampleCall(target.model, target.args, target.kwargs)
+        example = with_decoder_input(ExampleCall(target.model, target.args, target.kwargs))
         example = example.widened() if widen else example
         try:
             example.run()

@@ -50,6 +50,11 @@ def test_two_faulty_layers_are_both_found_behind_each_other(models):
     assert marked(report) == {"blocks.0.attn": "failed", "blocks.2.attn": "failed"}
 
 
+def test_a_cache_for_single_steps_is_a_convention(models):
+    report = harness.scan(models.GPT(("top-left", "top-left")))
+    assert (report.passed, statuses(report)["cache-chunks"]) == (True, "hazard")
+
+
 def test_a_fault_outside_attention_says_so(models):
     report = harness.scan(models.GPT(("mlp-leaks", "")))
     first = own_causes(report)[0]
@@ -101,6 +106,7 @@ def test_other_styles(models, name, faulty, layer, check):
     assert (marked(wrong), statuses(wrong)[check]) == ({layer: "failed"}, "failed")
 
 
+@pytest.mark.filterwarnings("ignore:enable_nested_tensor")
 def test_time_first_inputs_and_a_padding_token_are_learned(models):
     inputs = [models.torch.randint(2, models.WORDS, (length, 2)) for length in (7, 5)]
     right, wrong = (harness.scan(models.Translator(each), *inputs) for each in (True, False))

@@ -11,7 +11,7 @@ from harness.scanning.errors import described_with_line
 from harness.scanning.hugging_face.models import config_of, example_inputs
 from harness.scanning.inputs.example import ExampleCall, Parameter
 from harness.scanning.inputs.interface import token_tables
-from harness.scanning.inputs.masks import MASK_NAME
+from harness.scanning.inputs.masks import LENGTHS_NAME, MASK_NAME
 
 _IMAGE_SIDES = (32, 28, 16, 8, 64, 224, 24, 48, 96, 128, 256, 384)
 _SHAPES = ((6, 8), (2, 8), (1, 4))  # the first could have its tokens on either axis
@@ -34,6 +34,18 @@ def guess_example(model: nn.Module) -> ExampleCall:
     )
 
 
+def with_decoder_input(example: ExampleCall) -> ExampleCall:
+    """Without one, transformers shifts the labels or the source into the decoder, padding and all."""
+    config, unset = config_of(example.model), example.unset()
+    given = {example.name(place): each for place, each in example.tensors.items()}
+    ids = given.get("labels", given.get("input_ids"))
+    is_shifted = config and config.is_encoder_decoder and "decoder_inputs_embeds" not in given
+    if not is_shifted or "decoder_input_ids" not in unset or ids is None or ids.ndim != 2:
+        return example
+    unlabelled = {example.place("labels"): None} if "labels" in given else {}
+    return example.having({example.place("decoder_input_ids"): ids.clamp_min(0), **unlabelled})
+
+
 def _calls(model: nn.Module) -> Iterator[ExampleCall]:
     if config_of(model) is not None:
         yield from (ExampleCall(model, (), inputs) for inputs in example_inputs(model))
@@ -49,6 +61,8 @@ def _calls(model: nn.Module) -> Iterator[ExampleCall]:
         for name in required:
             if args and MASK_NAME.search(name):
                 args.append(~mask if mask is not None and "pad" in name else mask)
+            elif args and LENGTHS_NAME.search(name) and name.endswith("s"):
+                args.append(torch.full((rows,), length))
             else:
                 args.append(0 if args and parameters[name].annotation in (int, "int") else tensor.clone())
         yield ExampleCall(model, args, {})

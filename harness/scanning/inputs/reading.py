@@ -95,8 +95,8 @@ def _read(example: ExampleCall, tensors: dict[Place, Tensor], time_major: bool, 
             counts[place] = tensor
         elif _has_tokens(tensor) and tensor.shape[time_major] == rows:
             values = tensor.transpose(0, 1) if time_major else tensor
-            follows = bool(columns and _FOLLOWS.search(name))
             alike = [n for n, length in enumerate(lengths) if length == values.shape[1]]
+            follows = bool(alike and (_FOLLOWS.search(name) or _is_for_a_loss(example, name)))
             if not alike or not (follows or tied or len(lengths) > 1):
                 alike = [len(lengths)]
                 lengths.append(values.shape[1])
@@ -116,6 +116,10 @@ def _read(example: ExampleCall, tensors: dict[Place, Tensor], time_major: bool, 
         stream = stream_named(example.name(place), list(range(len(lengths))), backwards)
         found.append(MaskArgument(place, stream, ("B",), tensor.dtype))
     return interface.with_masks(*filter(None, found))
+
+
+def _is_for_a_loss(example: ExampleCall, name: str) -> bool:
+    return name in ("targets", "target", "y") and getattr(example.parameters.get(name), "default", 0) is None
 
 
 def _first_is_target(interface: Interface) -> bool:

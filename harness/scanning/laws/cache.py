@@ -35,7 +35,9 @@ def cache_chunks(model: ScannedModel, batch: Batch) -> Iterator[ScanFinding]:
     stream = _cached_stream(model)
     length = batch.streams[stream].length
     cuts = tuple(sorted({max(length // 4, 1), 2 * length // 3} & set(range(1, length - 1))))
-    return _findings(model, [replace(_contrast(batch, stream, cuts), optional=True)] if cuts else [])
+    return _findings(
+        model, [replace(_contrast(batch, stream, cuts), optional=True)] if cuts else [], in_chunks=True
+    )
 
 
 def _cached_stream(model: ScannedModel) -> int:
@@ -58,10 +60,15 @@ def _contrast(batch: Batch, stream: int, cuts: tuple[int, ...]) -> Contrast:
     return Contrast(whole, replace(whole, cuts=cuts), what, stream=stream)
 
 
-def _findings(model: ScannedModel, contrasts: list[Contrast]) -> Iterator[ScanFinding]:
+def _findings(
+    model: ScannedModel, contrasts: list[Contrast], in_chunks: bool = False
+) -> Iterator[ScanFinding]:
     def judge(path: str) -> Verdict:
         if rope_follows_length(model.model) and not model.keepers(path, broken):
             return "hazard", "The config's RoPE changes with the length, so cached keys differ by design."
+        is_shared = path in model.layers and model.siblings(path) and not model.keepers(path, broken)
+        if in_chunks and is_shared and not model.interface.has_config:
+            return "hazard", "Every layer does so: the cache may be meant for one token at a time."
         return "failed", ""
 
     broken = broken_by(model, contrasts)
