@@ -5,7 +5,7 @@ from dataclasses import replace
 import torch
 
 from harness.scanning.inputs.batch import Batch, Side, Whole
-from harness.scanning.inputs.interface import Interface
+from harness.scanning.inputs.interface import ModelInterface
 from harness.scanning.law import Contrast
 
 
@@ -18,7 +18,7 @@ def with_padding(batch: Batch, stream: int, side: Side) -> Batch:
     return batch.having(stream, tokens.padded(real if side == "left" else real.flip(1)), whole=Whole.NONE)
 
 
-def future_changed(interface: Interface, batch: Batch, stream: int, start: int) -> Contrast:
+def future_changed(interface: ModelInterface, batch: Batch, stream: int, start: int) -> Contrast:
     tokens = batch.streams[stream]
     later = (torch.arange(tokens.length) >= start).expand_as(tokens.real)
     other = batch.comparing_only(stream, tokens.changed(later, interface.unlike(batch).streams[stream]))
@@ -27,7 +27,7 @@ def future_changed(interface: Interface, batch: Batch, stream: int, start: int) 
     return Contrast(batch, other, f"when {what} changed", stream=stream, allowed=allowed)
 
 
-def padding_changed(interface: Interface, batch: Batch, stream: int, side: Side) -> Contrast:
+def padding_changed(interface: ModelInterface, batch: Batch, stream: int, side: Side) -> Contrast:
     """A model that knows its padding by a token gets another embedding for that token."""
     padded = with_padding(batch, stream, side)
     tokens = padded.streams[stream]

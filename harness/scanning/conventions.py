@@ -10,7 +10,7 @@ from harness.scanning.errors import described_with_line
 from harness.scanning.hugging_face.models import WINDOW, setting
 from harness.scanning.inputs.batch import BatchSize, Whole
 from harness.scanning.inputs.example import ExampleCall, main_tensor
-from harness.scanning.inputs.interface import Interface
+from harness.scanning.inputs.interface import ModelInterface
 from harness.scanning.inputs.masks import MaskArgument
 from harness.scanning.inputs.reading import pad_token, read_interfaces, unset_masks
 from harness.scanning.law import Contrast
@@ -18,7 +18,7 @@ from harness.scanning.recording.computation import projected_from
 from harness.scanning.scanned import ScannedModel, recorded
 from harness.scanning.state import HALF
 from harness.scanning.tracing.token_axes import find_axes
-from harness.scanning.tracing.tracer import Tracer
+from harness.scanning.tracing.tracer import ModuleTracer
 
 ROWS, SHORT, LONG, LONGEST = 3, 13, 37, 140
 TOLERANCE, HALF_TOLERANCE = 2e-4, 0.05  # of a token's vector, in float32 and in half precision
@@ -31,7 +31,7 @@ def learn(example: ExampleCall, length: int = LONG) -> ScannedModel:
     outer = [path for path in layers if not _is_inside(path, layers)]
     paths = [path for path, _ in example.model.named_modules() if not _is_inside(path, outer)]
     coarse = any(each.op.outputs[0].data.dtype in HALF for each in found)
-    tracer = Tracer(
+    tracer = ModuleTracer(
         interface, outer, find_axes(interface, size, paths), HALF_TOLERANCE if coarse else TOLERANCE
     )
     cross = {each.layer for each in found if len(set(map(projected_from, each.operands))) != 1}
@@ -50,7 +50,7 @@ def _is_inside(path: str, layers: Sequence[str]) -> bool:
     return any(path.startswith(f"{each}.") if each else bool(path) and layers == [""] for each in layers)
 
 
-def _fitting(example: ExampleCall, length: int) -> tuple[Interface, BatchSize]:
+def _fitting(example: ExampleCall, length: int) -> tuple[ModelInterface, BatchSize]:
     """The first reading of the example, and the first size, at which the model runs."""
     interfaces, problem = list(read_interfaces(example)), None
     tries = [(each, size) for sizes in zip(*(_sizes(i, length) for i in interfaces), strict=True)
@@ -71,7 +71,7 @@ def _fitting(example: ExampleCall, length: int) -> tuple[Interface, BatchSize]:
     )
 
 
-def _sizes(interface: Interface, length: int) -> Iterator[BatchSize]:
+def _sizes(interface: ModelInterface, length: int) -> Iterator[BatchSize]:
     """Long enough to pass a window, with a length of its own for each sequence. Then the example's sizes."""
     own = interface.example_size
     windows = [each for each in setting(interface.example.model, WINDOW) if type(each) is int]

@@ -62,14 +62,8 @@ def example_of(model: ScannedModel, law: Law, finding: ScanFinding, size: BatchS
             example.inputs.append(_grid(f"then {name}", each, _MOST_INPUTS))
     if breach.expected is not None and breach.got is not None:
         expected, got = breach.expected.flatten(), breach.got.flatten()
-        worst = (
-            (expected - got)
-            .abs()
-            .nan_to_num(torch.inf)
-            .argsort(descending=True)[:_MOST_RESULTS]
-            .sort()
-            .values
-        )
+        gaps = (expected - got).abs().nan_to_num(torch.inf)
+        worst = gaps.argsort(descending=True)[:_MOST_RESULTS].sort().values
         name = f"channels {', '.join(map(str, worst.tolist()))} of that output"
         example.expected, example.got = (_grid(name, each[worst], _MOST_RESULTS) for each in (expected, got))
     return example
@@ -80,7 +74,7 @@ def _reach_map(model: ScannedModel, law: Law, finding: ScanFinding) -> ReachMap 
     if maps is None and finding.breach and finding.breach.contrast.stream is not None and not finding.error:
         wider = _found_again(model, law, finding, _cut(model.size, 2, _MAP_LENGTH)) or finding
         with suppress(Exception):  # the finding stands without its picture
-            maps = wider.breach and reach_maps(copy(model.tracer), wider.breach)
+            maps = reach_maps(copy(model.tracer), wider.breach) if wider.breach else None
     if maps is None:
         return None
     expected, got = (each[:LONGEST_MAP, :LONGEST_MAP].tolist() for each in maps)

@@ -8,17 +8,17 @@ from torch import nn
 
 from harness.scanning.hugging_face.models import layer_kind
 from harness.scanning.inputs.batch import Batch, BatchSize, Side
-from harness.scanning.inputs.interface import Interface
+from harness.scanning.inputs.interface import ModelInterface
 from harness.scanning.recording import Recording, record
 from harness.scanning.state import reseed
-from harness.scanning.tracing.tracer import Tracer
+from harness.scanning.tracing.tracer import ModuleTracer
 
 
 @dataclass
 class ScannedModel:
     """A model, how it is called, and its conventions."""
 
-    tracer: Tracer
+    tracer: ModuleTracer
     size: BatchSize  # of the laws' inputs
     layers: list[str]  # every attention layer, those inside others too
     cross: set[str]  # layers whose keys come from another input than their queries
@@ -28,7 +28,7 @@ class ScannedModel:
     not_tested: list[str] = field(default_factory=list)
 
     @property
-    def interface(self) -> Interface:
+    def interface(self) -> ModelInterface:
         return self.tracer.interface
 
     @property
@@ -63,7 +63,7 @@ class ScannedModel:
         return block, inside.partition(".")[0] if star else inside, path in self.cross, kind
 
 
-def recorded(interface: Interface, batch: Batch) -> Recording:
+def recorded(interface: ModelInterface, batch: Batch) -> Recording:
     call = interface.call(batch)
     reseed(batch.seed)
     return record(call.model, *call.args, **call.kwargs)

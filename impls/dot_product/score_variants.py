@@ -21,6 +21,8 @@ class ScoreVariants:
     empty_lse: str = "unjudged"
 
     if TYPE_CHECKING:
+        weights: Any
+        context: Any
 
         def __getattr__(self, name: str) -> Any:
             """What the rest of the call holds."""

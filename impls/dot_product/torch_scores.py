@@ -13,8 +13,8 @@ def normed(x: Tensor, name: str, given: dict[str, Any]) -> Tensor:
     wide = x.to(torch.promote_types(x.dtype, torch.float32))
     squares = wide.square().mean((1, 3) if form == "all_heads" else 3, keepdim=True)
     x = (wide * (squares * (x.shape[3] if form == "l2" else 1) + given["norm_eps"]).rsqrt()).to(x.dtype)
-    gain = given.get(name + "_gain", given.get(name + "_head_gains"))
-    return x if gain is None else x * (gain.unsqueeze(-2) + given["gain_offset"])
+    gain: Tensor | None = given.get(name + "_gain", given.get(name + "_head_gains"))
+    return x if gain is None else x * gain.unsqueeze(-2).add(given["gain_offset"])
 
 
 def with_position_biases(scores: Tensor, first: int, causal: bool, given: dict[str, Any]) -> Tensor:
@@ -36,7 +36,7 @@ def with_position_biases(scores: Tensor, first: int, causal: bool, given: dict[s
 def bucket_of(relative: Tensor, causal: bool, given: dict[str, Any]) -> Tensor:
     """By the distance at which each bucket starts."""
     both = {"auto": not causal, "both": True, "past": False}[given["bucket_sides"]]
-    count = given["num_buckets"] // (1 + both)
+    count: int = given["num_buckets"] // (1 + both)
     exact, spans = count // 2, count - count // 2
     far = (exact * (given["max_distance"] / exact) ** (step / spans) for step in range(spans))
     starts = relative.new_tensor([*range(1, exact), *(math.ceil(start - 1e-6) for start in far)])

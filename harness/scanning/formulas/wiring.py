@@ -85,7 +85,8 @@ def read_branch(found: Computation, name: str, tolerance: float) -> Branch:
         if not (ones.abs().sum(-1).all() and torch.allclose(probe("ones", 2 * _SMALL), ones)):
             return replace(known, plain=False)
         is_linear = torch.allclose(probe("ones", _LARGE), ones)
-        tokens, columns, heads = "", None, ()
+        tokens, columns = "", None
+        heads: tuple[int, ...] = ()
         if all(made.values()) and all(map(row_count, made)):
             tokens = _token_order(_averaged(probe("rows"), ones))
             numbered = probe("columns")[:1, :, :1]

@@ -128,8 +128,8 @@ def _inputs(model: Any) -> dict[str, Any]:
     if main == "pixel_values" or ("pixel_values" in takes and not model.can_generate()):
         size = getattr(vision, "image_size", 64)
         sides = size if isinstance(size, list | tuple) else (size, size)
-        frames = [vision.num_frames] if hasattr(vision, "num_frames") else []
-        inputs["pixel_values"] = torch.randn(1, *frames, getattr(vision, "num_channels", 3), *sides)
+        clip = [vision.num_frames] if hasattr(vision, "num_frames") else []
+        inputs["pixel_values"] = torch.randn(1, *clip, getattr(vision, "num_channels", 3), *sides)
     if config.is_encoder_decoder and "decoder_input_ids" in takes:
         inputs["decoder_input_ids"] = ids[:, :6].clone()
     like = next(model.parameters())

@@ -80,7 +80,7 @@ def cuts_for(config: Any) -> Iterator[Cut]:
 
 def shrunk(config: Any, cut: Cut) -> Table:
     """The keys for a new config. Going through the constructor lets derived settings follow."""
-    old = config.to_dict()
+    old: Table = config.to_dict()
     old.pop("quantization_config", None)
     new = old | (_fewer_layers(config, old, cut.of_a_kind) if cut.of_a_kind and _first(old, _DEPTH) else {})
     for key, value in new.items():

@@ -54,7 +54,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Interface:
+class ModelInterface:
     """What is known of a model's arguments. The streams of tokens come first, and then one of all else."""
 
     example: ExampleCall
@@ -189,7 +189,7 @@ class Interface:
         parts += [f"`{name(self.cache)}` as a cache"] if self.cache else []
         return ", ".join(parts)
 
-    def with_masks(self, *masks: MaskArgument) -> "Interface":
+    def with_masks(self, *masks: MaskArgument) -> "ModelInterface":
         return replace(self, masks=masks)
 
 

@@ -82,7 +82,7 @@ def looks_like_mask(name: str, tensor: Tensor) -> bool:
         return False
     if not MASK_NAME.search(name) and tensor.dtype != torch.bool:
         return bool(((tensor == 0) | (tensor == 1)).all() or ((tensor == 0) | (tensor < -1e3)).all())
-    return len(tensor.unique()) <= 2
+    return len(torch.unique(tensor)) <= 2
 
 
 def stream_named(name: str, streams: list[int], first_is_target: bool = False) -> int:

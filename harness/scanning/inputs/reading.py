@@ -13,7 +13,7 @@ from harness.base.errors import UsageError
 from harness.scanning.hugging_face.models import config_of, special_tokens
 from harness.scanning.inputs.batch import Place
 from harness.scanning.inputs.example import ExampleCall, main_tensor
-from harness.scanning.inputs.interface import Column, Interface, token_tables
+from harness.scanning.inputs.interface import Column, ModelInterface, token_tables
 from harness.scanning.inputs.masks import (
     LENGTHS_NAME,
     MASK_NAME,
@@ -37,7 +37,7 @@ _SPECIAL = 5  # the first ids of a vocabulary often have a meaning of their own
 _LARGEST_ID = 1000
 
 
-def read_interfaces(example: ExampleCall) -> Iterator[Interface]:
+def read_interfaces(example: ExampleCall) -> Iterator[ModelInterface]:
     """The readings of the example, the likeliest first. Two sequences may have to be equally long."""
     settings = _settings(example)
     tensors = {p: t for p, t in example.tensors.items() if t.ndim and p[:1] != settings["cache"]}
@@ -79,7 +79,7 @@ def _settings(example: ExampleCall) -> dict[str, Any]:
     }
 
 
-def _read(example: ExampleCall, tensors: dict[Place, Tensor], time_major: bool, tied: bool) -> Interface:
+def _read(example: ExampleCall, tensors: dict[Place, Tensor], time_major: bool, tied: bool) -> ModelInterface:
     first = next(iter(tensors.values()))
     rows = first.shape[time_major]
     columns: list[Column] = []
@@ -107,7 +107,7 @@ def _read(example: ExampleCall, tensors: dict[Place, Tensor], time_major: bool, 
             drawn = not columns or (tensor.ndim > 1 and not _FOLLOWS.search(name))
             columns.append(Column((place,), -1, tensor[:, None], tokenless=True, drawn=drawn))
     columns = [replace(each, stream=len(lengths)) if each.tokenless else each for each in columns]
-    interface = Interface(example, tuple(columns), len(lengths))
+    interface = ModelInterface(example, tuple(columns), len(lengths))
     if not lengths:
         return interface
     backwards = _first_is_target(interface)
@@ -122,12 +122,12 @@ def _is_for_a_loss(example: ExampleCall, name: str) -> bool:
     return name in ("targets", "target", "y") and getattr(example.parameters.get(name), "default", 0) is None
 
 
-def _first_is_target(interface: Interface) -> bool:
+def _first_is_target(interface: ModelInterface) -> bool:
     names = {each.stream: interface.example.name(each.places[0]) for each in reversed(interface.columns)}
     return interface.sequences > 1 and bool(_TARGET_FIRST.search(names[0]) or _SOURCE_SECOND.search(names[1]))
 
 
-def unset_masks(interface: Interface) -> list[list[MaskArgument]]:
+def unset_masks(interface: ModelInterface) -> list[list[MaskArgument]]:
     """For each mask that the example leaves out, the forms that it may take."""
     example, streams = interface.example, list(range(interface.sequences))
     names = [name for name in example.unset() if streams]
@@ -161,7 +161,7 @@ def _is_time_major(example: ExampleCall, place: Place) -> bool:
         return True
     if stays_apart(example, place, 0):
         return False
-    said = [each.batch_first for each in example.model.modules() if hasattr(each, "batch_first")]
+    said = [bool(each.batch_first) for each in example.model.modules() if hasattr(each, "batch_first")]
     return stays_apart(example, place, 1) or (first > 4 and said.count(False) > said.count(True))
 
 

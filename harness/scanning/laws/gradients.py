@@ -31,7 +31,8 @@ _NONE = "gives an output that has no gradient"
 def gradients(model: ScannedModel, batch: Batch) -> Iterator[ScanFinding]:
     if any(each.dtype in HALF for each in model.model.parameters()):
         raise NotApplicableError("half precision is too coarse for finite differences")
-    calls, problems, refused = _layer_calls(model, batch), {}, set()
+    calls, refused = _layer_calls(model, batch), set()
+    problems: dict[str, str] = {}
     for path, call in calls.items():
         if any(map(_hides_a_whole_row, call.tensors.values())):
             model.not_tested.append(f"the gradients of {named(model, [path])}, in which a query has no key")

@@ -5,13 +5,13 @@ from torch import Tensor
 
 from harness.scanning.inputs.batch import Batch
 from harness.scanning.law import Breach
-from harness.scanning.tracing.tracer import Tracer, relative_gaps
+from harness.scanning.tracing.tracer import ModuleTracer, relative_gaps
 from harness.scanning.tracing.watching import Site
 
 LONGEST_MAP = 40
 
 
-def reach_maps(tracer: Tracer, breach: Breach) -> tuple[Tensor, Tensor] | None:
+def reach_maps(tracer: ModuleTracer, breach: Breach) -> tuple[Tensor, Tensor] | None:
     """The links that the law allows, and those that there are, as [queries, keys]."""
     contrast, queries = breach.contrast, tracer.stream_of(breach.module)
     if contrast.stream is None or queries is None or not breach.module:
@@ -28,7 +28,7 @@ def reach_maps(tracer: Tracer, breach: Breach) -> tuple[Tensor, Tensor] | None:
     return None if expected is None or expected.equal(got) else (expected, got)
 
 
-def _reach(tracer: Tracer, batch: Batch, breach: Breach, stream: int) -> Tensor | None:
+def _reach(tracer: ModuleTracer, batch: Batch, breach: Breach, stream: int) -> Tensor | None:
     output = Site(breach.module, 0)
 
     def outputs(disturbed: int | None) -> list[Tensor]:

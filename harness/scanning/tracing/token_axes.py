@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from harness.scanning.inputs.batch import UNCOMPARED, Batch, BatchSize, Whole
-from harness.scanning.inputs.interface import Interface
+from harness.scanning.inputs.interface import ModelInterface
 from harness.scanning.tracing.watching import Site, watch
 
 Shape = Sequence[int]
@@ -43,7 +43,9 @@ class TokenAxes:
         return labels.masked_fill(batch.rows[:, None] == UNCOMPARED, UNCOMPARED)
 
 
-def find_axes(interface: Interface, size: BatchSize, paths: Sequence[str]) -> dict[Site, TokenAxes | None]:
+def find_axes(
+    interface: ModelInterface, size: BatchSize, paths: Sequence[str]
+) -> dict[Site, TokenAxes | None]:
     """In the order of execution. A tensor that cannot be compared, such as a matrix of scores, has None."""
 
     def shapes_at(size: BatchSize) -> dict[Site, Shape]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from harness.scanning.inputs.batch import UNCOMPARED, Batch
-from harness.scanning.inputs.interface import Interface
+from harness.scanning.inputs.interface import ModelInterface
 from harness.scanning.law import Breach, Contrast
 from harness.scanning.tracing.token_axes import TokenAxes
 from harness.scanning.tracing.watching import OUTPUT, Site, Visit, watch
@@ -20,10 +20,10 @@ Trace = dict[Site, Tensor]
 
 
 @dataclass
-class Tracer:
+class ModuleTracer:
     """A model whose tensors can be compared token by token."""
 
-    interface: Interface
+    interface: ModelInterface
     layers: Sequence[str]  # of attention. What lies inside one is not watched
     axes: dict[Site, TokenAxes | None]
     tolerance: float

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from harness.scanning.inputs.batch import Batch
 from harness.scanning.inputs.example import main_tensor
-from harness.scanning.inputs.interface import Interface
+from harness.scanning.inputs.interface import ModelInterface
 from harness.scanning.inputs.masks import MASK_NAME
 
 
@@ -28,7 +28,7 @@ Visit = Callable[[Site, Tensor, Batch], Tensor | None]  # the batch has the toke
 
 
 def watch(
-    interface: Interface, batch: Batch, paths: Iterable[str], visit: Visit, inputs: bool = True
+    interface: ModelInterface, batch: Batch, paths: Iterable[str], visit: Visit, inputs: bool = True
 ) -> None:
     """Feeds the batch to the model. What the model itself returns is always visited."""
     calls: Counter[str] = Counter()
