@@ -8,7 +8,7 @@ import subprocess
 
 import hypothesis
 import pytest
-from support import HARNESS, ROOT
+from support import HARNESS, ROOT, harness
 
 from harness.properties.families import family_names
 
@@ -59,6 +59,19 @@ def test_links_resolve(page):
         if not target.exists() or (anchor and anchor not in anchors(target)):
             broken.append(link)
     assert not broken
+
+
+@pytest.mark.parametrize(
+    ("heading", "command", "example"),
+    [("Scan a model", "scan", "small_gpt.py:make"), ("Grade a course", "grade", "student")],
+)
+def test_the_readme_shows_parts_of_real_reports(heading, command, example, tmp_path):
+    done = harness(command, ROOT / "examples" / example, cwd=tmp_path)
+    section = (ROOT / "README.md").read_text("utf-8").partition(f"## {heading}\n")[2]
+    shown = section.partition("```text\n")[2].partition("```")[0]
+    assert done.returncode == 1
+    assert len(shown.splitlines()) > 5
+    assert all(part in done.stdout for part in shown.split("...\n"))
 
 
 def test_the_tutorial_shows_the_whole_output_of_each_command(tmp_path):

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 MOST_COPIED = 1_000_000_000  # parameters. A larger model is run on its own, in their own dtype
+_MOST_ON_ONE_THREAD = 20_000_000  # on a busy machine, threads spend longer waiting than such a model takes
 HALF = (torch.float16, torch.bfloat16)
 _DEEPEST = 3  # of the objects and containers that hang on a module
 _WEAK = 0.4  # of 1/sqrt(width). torch's own initialisation gives 0.58
@@ -85,8 +86,12 @@ def _gather(value: Any, found: dict[int, Any], depth: int) -> None:
 @contextmanager
 def borrowed(model: nn.Module, widen: bool = True) -> Iterator[list[str]]:
     """The model in eval mode, on copies of its weights that show faults well. Yields what was changed."""
-    copied = sum(each.numel() for each in model.parameters()) <= MOST_COPIED
+    size = sum(each.numel() for each in model.parameters())
+    copied = size <= MOST_COPIED
     with ExitStack() as stack:
+        if size <= _MOST_ON_ONE_THREAD:
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
         stack.enter_context(seeded())
         stack.enter_context(warnings.catch_warnings())
         warnings.simplefilter("ignore")

@@ -214,10 +214,10 @@ class Attention(Absorbed, ScoreVariants, Patterns, Mods, LeftPadded):
     def in_sight(self, T: int, S: int) -> Array:
         """What causality and the window allow."""
         own = S - T if self.align == "bottom_right" else 0  # the diagonal of each query's own position
-        allowed: Array = np.tri(T, S, own, bool) if self.causal else np.ones((T, S), bool)
+        plain = np.tri(T, S, own, bool) if self.causal else np.ones((T, S), bool)
         evicted = self.cache.seen - self.cache.keys.shape[2] if self.cache else 0
         rows, columns = evicted + own + np.arange(T)[:, None], evicted + np.arange(S)
-        allowed = self.patterned(allowed, rows, columns, self.causal, self.tokens)
+        allowed: Array = self.patterned(plain, rows, columns, self.causal, self.tokens)
         if window := self.window:
             allowed &= ~np.tri(T, S, own - window, bool)
             allowed &= self.causal or np.tri(T, S, own + window - 1, bool)

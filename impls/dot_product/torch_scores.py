@@ -12,9 +12,11 @@ def normed(x: Tensor, name: str, given: dict[str, Any]) -> Tensor:
         return x
     wide = x.to(torch.promote_types(x.dtype, torch.float32))
     squares = wide.square().mean((1, 3) if form == "all_heads" else 3, keepdim=True)
-    x = (wide * (squares * (x.shape[3] if form == "l2" else 1) + given["norm_eps"]).rsqrt()).to(x.dtype)
+    eps: float = given["norm_eps"]
+    x = (wide * (squares * (x.shape[3] if form == "l2" else 1) + eps).rsqrt()).to(x.dtype)
     gain: Tensor | None = given.get(name + "_gain", given.get(name + "_head_gains"))
-    return x if gain is None else x * gain.unsqueeze(-2).add(given["gain_offset"])
+    offset: float = given["gain_offset"]
+    return x if gain is None else x * (gain.unsqueeze(-2) + offset)
 
 
 def with_position_biases(scores: Tensor, first: int, causal: bool, given: dict[str, Any]) -> Tensor:

@@ -24,15 +24,6 @@ def test_the_same_submission_gets_the_same_report(tmp_path):
     assert one | {"seconds": 0} == other | {"seconds": 0}
 
 
-def test_the_readme_shows_the_demos_real_report():
-    done = harness("grade", "examples/student", cwd=ROOT)
-    readme = (ROOT / "README.md").read_text()
-    shown = readme.partition("```text\n")[2].partition("```")[0]
-    assert done.returncode == 1
-    assert len(shown.splitlines()) > 10
-    assert all(part in done.stdout for part in shown.split("...\n"))
-
-
 def test_the_json_has_the_fixed_keys(tmp_path):
     done, report = reported("grade", write(tmp_path / "additive.py", with_pitfalls("numpy", "s02")))
     assert (done.returncode, report["schema"], report["passed"]) == (1, 1, False)

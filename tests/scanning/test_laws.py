@@ -115,6 +115,11 @@ def test_time_first_inputs_and_a_padding_token_are_learned(models):
     assert marked(wrong) == {f"transformer.decoder.layers.{n}.multihead_attn": "failed" for n in (0, 1)}
 
 
+def test_no_padding_token_is_assumed_where_no_layer_ignores_one(models):
+    report = harness.scan(models.Recurrent(), strict=True)
+    assert (report.passed, len(report.layers), statuses(report)["padding-right"]) == (True, 1, "skipped")
+
+
 def test_the_model_is_left_exactly_as_it_was(models):
     torch, model = models.torch, models.BufferedGPT().bfloat16().train()
     model.embed.weight.data *= 1e-3

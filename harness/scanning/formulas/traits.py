@@ -61,7 +61,8 @@ def _causality(formula: LayerFormula, config: LayerConfig) -> Reading | None:
     if config.get("is_encoder_decoder") or (config and usual is None):
         usual = "decoder" in formula.found.layer and not formula.cross
     causal = formula.mask.causal
-    return Reading(causal, "a causal mask" if causal else "no causal mask", causal == bool(usual))
+    other = "another mask" if formula.mask.irregular or formula.mask.pitfall else "no causal mask"
+    return Reading(causal, "a causal mask" if causal else other, causal == bool(usual))
 
 
 def _mask(formula: LayerFormula, config: LayerConfig) -> Reading | None:
