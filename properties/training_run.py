@@ -11,7 +11,7 @@ from harness.properties.chance import too_few, too_many
 from harness.properties.context import NO_SYMPTOM, CheckContext, Inconclusive, NotApplicable
 from harness.properties.dropout_masks import DrawnMasks, KeyGroups, MaskReader
 from harness.spec import BATCH, QUERIES, SOURCE, WEIGHTS, Case, Results
-from harness.spec.blocks.dropout import KEPT_OUTPUT, KEPT_WEIGHTS
+from harness.spec.blocks.dropout import KEPT_OUTPUT, KEPT_WEIGHTS, UNKNOWN
 from harness.spec.blocks.log_sum_exp import LSE
 from harness.spec.formula import Balls
 
@@ -21,6 +21,12 @@ _LONG, _LONGEST = 16, 132  # keys. The longest reaches past two tiles of 64
 
 def unmasked(case: Case) -> Case:
     return case.with_arrays({name: a | True for name, a in case.arrays.items() if a.dtype == bool})
+
+
+def with_flatter_weights(case: Case) -> Case:
+    """Whether a tiny weight was dropped cannot be read back."""
+    names = case.arrays.keys() & ({"Wq", "b_q"} if "Wq" in case.arrays else {"query"})
+    return case.with_arrays({name: case.arrays[name] / 8 for name in names})
 
 
 def with_every_query(ctx: CheckContext, case: Case) -> Case:
@@ -118,7 +124,10 @@ def kept_of(masks: DrawnMasks) -> tuple[int, int]:
 
 def nearest_share(masks: DrawnMasks, *candidates: float) -> float:
     """The one that is nearest to the share of the weights that were kept."""
-    kept, dropped = ((masks.weights[masks.telling] == value).sum() for value in (1, 0))
+    # Beside dropout on the output, a row that lost every weight reads as unknown.
+    is_blank = ((masks.weights == UNKNOWN) | ~masks.telling).all(-1, keepdims=True)
+    weights = np.where(is_blank, 0, masks.weights)[masks.telling]
+    kept, dropped = ((weights == value).sum() for value in (1, 0))
     return min(candidates, key=lambda share: abs(share * (kept + dropped) - kept))
 
 
@@ -158,7 +167,9 @@ def _refuse(
     found, right = read
     several = (right > 0).sum(-1) > 1
     if several.sum() > 4 and np.ptp(sums := found[several].sum(-1)) < 0.01 * sums.mean():
-        if ((np.abs(found) < 1e-4) & (right > 0.02)).any():
+        left = right * (np.abs(found) > 1e-4)  # a sharper softmax has tiny weights too, but not in proportion
+        in_proportion = np.abs(found * left.sum(-1, keepdims=True) - left * sums.mean()).max() < 0.02
+        if in_proportion and ((left == 0) & (right > 0.02)).any():
             fail("renormalised", "some weights are dropped, and those of a row still sum to 1")
         if np.abs(found / found.sum(-1, keepdims=True) - right).max() > 0.01:
             fail("before the softmax", "the weights change, but none is 0 and those of a row still sum to 1")

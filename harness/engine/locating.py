@@ -18,7 +18,7 @@ from harness.properties.locating.readout import Misread, can_be_read_out
 from harness.properties.padded_queries import fed_at_real_queries
 from harness.reports.words import sentence
 from harness.sandbox.ending import WorkerEnded
-from harness.spec import Case, Gradient
+from harness.spec import SOURCE, Case, Gradient
 from harness.spec.ball import RADII_ALLOWED
 
 CLEAR = 0.6  # of the allowance, below which a case is taken to be free of the fault
@@ -67,10 +67,15 @@ def _what(runner: Runner, outcome: CheckOutcome, smallest: Case, violation: Viol
     if is_backward and not misread:
         yield "the outputs pass on this input, so look in the backward pass"
     # A case that was shrunk has too few numbers to tell one parameter from another.
-    case, first = max(outcome.failures, key=lambda failure: min(prod(failure[0].sizes.values()), 4096))
+    case, first = max(outcome.failures, key=lambda failure: _evidence(failure[0]))
     seen, key = ctx.run(case), first.key
     if key in seen:
         yield ParameterFit(ctx, case, key, seen).explanation(_windows(misread))
+
+
+def _evidence(case: Case) -> tuple[int, int]:
+    """Enough numbers, and then many keys: on few, a wider window looks like none."""
+    return min(prod(case.sizes.values()), 4096), case.sizes[SOURCE]
 
 
 def _windows(misread: Misread | None) -> list[int]:

@@ -54,7 +54,7 @@ def _other_meaning(runner: Runner, spec: CallSpec, case: Case) -> str:
     if error := before.error or after.error:
         return "the code refuses it" if is_deliberate(error) else ""
     output = runner.capabilities.outputs[0]
-    moved = np.abs(after.results[output] - before.results[output]) > 1e-5
+    moved = np.abs(np.subtract(after.results[output], before.results[output], dtype=float)) > 1e-5
     moved = np.moveaxis(moved, signature.axes(output).index(QUERIES), 0).reshape(case.sizes[QUERIES], -1)
     behind = distances(case)[:, middle]
     noticed = behind[moved.any(1)]

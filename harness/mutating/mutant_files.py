@@ -64,7 +64,9 @@ def _halving(references: References, binding: Binding) -> list[Edit]:
         assert isinstance(last, ast.Return) and last.value
         results = ast.get_source_segment(source, last.value)
         is_plain = isinstance(last.value, ast.Tuple) or len(binding.returns) == 1
-        halved = f"0.5 * {results}" if is_plain else f"[0.5 * x for x in {results}]"
+        halved = (
+            f"0.5 * {results}" if is_plain else f"[0.5 * x if hasattr(x, 'shape') else x for x in {results}]"
+        )
         lines = source.splitlines(keepends=True)
         lines[last.lineno - 1 : last.end_lineno] = [f"{' ' * last.col_offset}return {halved}\n"]
         edits[flavour] = derive_edits(source, "".join(lines))

@@ -19,6 +19,7 @@ from harness.properties.training_run import (
     training_run,
     unmasked,
     with_every_query,
+    with_flatter_weights,
 )
 from harness.spec import WEIGHTS, Array, Case, Feature, Gradient
 from harness.spec.ball import RADII_ALLOWED, Ball
@@ -127,7 +128,8 @@ def dropout(ctx: CheckContext, case: Case) -> None:
     trials=2,
 )
 def dropout_rate(ctx: CheckContext, case: Case) -> None:
-    masks, rate = training_run(ctx, prepared(ctx, unmasked(case))).masks, case.option("dropout")
+    case, rate = with_flatter_weights(unmasked(case)), case.option("dropout")
+    masks = training_run(ctx, prepared(ctx, case)).masks
     for where, first, second in _pairs(np.where(masks.telling, masks.weights, np.nan)):
         unknown = int(((first == UNKNOWN) | (second == UNKNOWN)).sum())
         is_same = 0 in first and 1 in first and not (np.abs(first - second) == 1).any()

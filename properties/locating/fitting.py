@@ -8,7 +8,7 @@ import numpy as np
 
 from harness.properties.context import CheckContext, Violation
 from harness.properties.labels import label
-from harness.spec import Array, Case, Gradient, Key, Results, Scalar
+from harness.spec import SOURCE, Array, Case, Gradient, Key, Results, Scalar
 from harness.spec.blocks.dot_product import scale_of
 from harness.spec.estimates import FusedRun
 from harness.spec.large_case import LargeCase
@@ -58,13 +58,15 @@ class ParameterFit:
 
     def _candidates(self, windows: Sequence[int]) -> Iterator[tuple[dict[str, Scalar], str]]:
         case, known = self.case, self.ctx.signature.options
+        window = case.option("window")
+        if window and case.sizes[SOURCE] < 2 * window:  # too few keys to tell the two apart
+            yield {"window": None}, f"acts as with a window of more than {window:,}, or with none"
         for name in ("causal", "align", "window", "softcap", "scale", "temperature"):
             first, *others = known.get(name, (None,))
             if name in case.options and (value := case.options[name]) != first:
                 yield {name: first}, f"ignores {name}={case.option(name)}: it acts as with {name}={first}"
             elif name in case.options and len(others) == 1:
                 yield {name: others[0]}, f"acts as with {name}={others[0]}, where it is given {value}"
-        window = case.option("window")
         near = [window + 1, window - 1] if window else []
         for fitted in (w for w in dict.fromkeys([*near, *windows]) if w > 0 and "window" in known):
             yield {"window": fitted}, f"acts as with a window of {fitted:,}, where it should have {window}"

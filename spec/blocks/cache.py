@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 
 from harness.spec import Capabilities, Case, Scalar
-from harness.spec.block import Block, Options, Random, Sizes, Slot
+from harness.spec.block import Block, Options, Probe, Random, Sizes, Slot
 from harness.spec.blocks.rotary import longest
 
 CHUNK_STARTS = "chunk_starts"  # True at the first token of each call
@@ -26,6 +26,8 @@ class Cache(Block):
     large_options = {"max_positions": ("S + 40",)}
     constants = {CHUNK_STARTS: ("S",), "positions": ("B", "S")}
     variables: tuple[str, ...] = ("offset", "visible")
+    # Long enough for calls after an eviction, which tell a window that only evicts from none.
+    probes = (Probe("window", sizes={"S": 16}, options={"window": bool}),)
 
     def fit(self, sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes:
         length = sizes["S"]

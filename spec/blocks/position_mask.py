@@ -24,7 +24,7 @@ def _is_at_least(least: int, value: Scalar) -> bool:
 
 def can_be_spared(capabilities: Capabilities, name: str, by: str = "") -> bool:
     """Whether the code can be given None for the option `name`, and True for the option `by`."""
-    takes_none = any(evaluate(value, {}) is None for value in capabilities.options[name])
+    takes_none = any(evaluate(value, {}) is None for value in capabilities.options.get(name, ()))
     return takes_none and (not by or True in capabilities.options[by])
 
 

@@ -24,8 +24,9 @@ def test_a_text_in_init_or_a_carried_name_is_not_taken_for_it(name):
 @pytest.mark.parametrize("name", SIGNATURE.opt_in)
 def test_it_is_tried_once_it_is_passed_or_declared(name):
     values = SIGNATURE.options[name]
-    assert options_of([f"{name}={name}"])[name] == values
-    assert options_of(init={"kind": name}, options={name: [*values[1:]]})[name] == values[1:]
+    needed = ["cu_seqlens", "cu_seqlens_k", "keep_mask:B,S"] * (name == "packed")
+    assert options_of([f"{name}={name}", *needed])[name] == values
+    assert options_of(needed, init={"kind": name}, options={name: [*values[1:]]})[name] == values[1:]
 
 
 @pytest.mark.parametrize(("train", "is_a_rate"), [(False, False), (True, True)])

@@ -112,7 +112,8 @@ def test_a_size_limit_and_forward_only_code_can_be_stated(warm, tmp_path):
         "        assert len(state) <= 3\n        memory = memory.detach()\n        projected =",
     )
     binding = copy_of_module(tmp_path, "plain", limited)
-    assert "sizes = " in own_causes(fuzzed(binding, warm, ["formula"]))[0].hint
+    [crash] = own_causes(fuzzed(binding, warm, ["formula"]))
+    assert (crash.status, crash.example.sizes["B"], "sizes" in crash.hint) == ("crashed", 4, False)
     write(binding, binding.read_text() + 'sizes = { B = "min(B, 3)" }\nbackward = false\n')
     report = fuzzed(binding, warm, ["formula", "gradients"])
     assert [check.status for check in report.checks] == ["passed", "skipped"]

@@ -89,7 +89,7 @@ def test_right_code_of_each_shape_passes(faults, binding):
             "torch_class",
             ("if attn_mask is not None:", "if attn_mask.ndim:"),
             "optional",
-            "with attn_mask set to None, the code raised AttributeError",
+            "with attn_mask (set to None|left out), the code raised AttributeError",
         ),
         (
             "torch_class",
@@ -184,7 +184,7 @@ def test_absent_keys_are_the_query(course, faults):
     optional = [('["keep_mask"]', '["keep_mask", "keys", "values"]')]
     right = course("torch_class", ("N, S, E =", f"{falls_back}N, S, E ="), binding=optional)
     assert faults(right, ["optional"]) == {}
-    assert "with keys set to None" in faults(course("torch_class", binding=optional))["optional"].message
+    assert faults(course("torch_class", binding=optional))["optional"].message.startswith("with keys ")
 
 
 @pytest.mark.parametrize(

@@ -44,4 +44,4 @@ def test_hostile_text_stays_text_and_names_stay_unique(hostile):
     root = parsed(hostile[1])
     assert {node.tag for node in root.iter()} == {"testsuites", "testsuite", "testcase", "failure", "skipped"}
     assert "<script>alert(1)</script>]]>&amp;{{ 7 }}\\x00" in root.find(".//failure").text
-    assert len(outcomes(root)) == len(root.findall(".//testcase"))
+    assert all(len(outcomes(suite)) == len(suite) for suite in root)

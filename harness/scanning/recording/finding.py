@@ -129,12 +129,15 @@ def _merging(ops: list[TracedOp], read: TracedOp) -> TracedOp | None:
 
 
 def _with_layers(found: list[Computation]) -> list[Computation]:
-    """The layer is the innermost module that both projects the queries and attends with them."""
+    """The layer is the innermost module that attends, and projects the queries or else the keys and values."""
     layers = []
     for each in found:
-        made = origins(each.operands[0]) if each.form != "additive" else {}
-        stacks = [origin.op.stack for origin, projected in made.items() if projected and origin.op]
-        layers.append(_shared(each.stack, *stacks) or each.stack)
+        queries, *others = map(_projecting, each.operands) if each.form != "additive" else [[]]
+        sides = [
+            queries,
+            *([[stack for stacks in others for stack in stacks]] if others and all(others) else []),
+        ]
+        layers.append(max((_shared(each.stack, *stacks) for stacks in sides), key=len) or each.stack)
     inner, inputs = defaultdict(set), defaultdict(list)
     for each, layer in zip(found, layers, strict=True):
         inner[layer].add(each.stack[-1].module)
@@ -148,6 +151,10 @@ def _with_layers(found: list[Computation]) -> list[Computation]:
             layer = layer[:-1]  # a list of modules that are a head each
         named.append(replace(each, depth=len(layer) - 1))
     return named
+
+
+def _projecting(operand: Traced) -> list[Stack]:
+    return [origin.op.stack for origin, projected in origins(operand).items() if projected and origin.op]
 
 
 def _shared(*stacks: Stack) -> Stack:
