@@ -109,8 +109,7 @@ def _learn_masks(model: ScannedModel) -> None:
     streams = {each.stream for each in before.columns if each.vocabulary and not each.tokenless}
     if unmasked := tuple(n for n in streams if n not in before.padded_streams or not _mask_counts(model, n)):
         tracer.interface = replace(before, pad_id=pad_token(before.example), by_pad_id=unmasked)
-        # On one side only, a layer may seem to follow because an earlier module takes the blame.
-        followed = tuple(n for n in unmasked if min(_followers_by_side(model, n), default=0))
+        followed = tuple(stream for stream in unmasked if followers(model, stream))
         tracer.interface = replace(tracer.interface, by_pad_id=followed) if followed else before
     tracer.empty_rows.clear()
 
@@ -147,13 +146,8 @@ def _choose(model: ScannedModel, others: Sequence[MaskArgument], forms: Sequence
 
 
 def followers(model: ScannedModel, stream: int) -> int:
-    """How many layers do not read padding, summed over the sides."""
-    return sum(_followers_by_side(model, stream))
-
-
-def _followers_by_side(model: ScannedModel, stream: int) -> Iterator[int]:
-    """A causal layer cannot read padding on the right, so that side tells nothing."""
-    interface, tracer = model.interface, model.tracer
+    """How many layers do not read padding, on either side. A causal one cannot read any on the right."""
+    interface, tracer, count = model.interface, model.tracer, 0
     readers = [each for each in tracer.layers if tracer.sees(each)]
     for side in model.sides(stream):
         if side == "right" and stream in model.causal:
@@ -167,7 +161,8 @@ def _followers_by_side(model: ScannedModel, stream: int) -> Iterator[int]:
             broken = {each.module for each in tracer.breaches(contrast)}
             seen = [each for each in readers if side == "right" or tracer.stream_of(each) is not None]
             own = [each for each in seen if (tracer.stream_of(each) == stream) != (each in model.cross)]
-            yield sum(each not in broken for each in own) if own else not broken
+            count += sum(each not in broken for each in own) if own else not broken
+    return count
 
 
 def _mask_counts(model: ScannedModel, stream: int) -> bool:

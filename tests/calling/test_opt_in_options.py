@@ -24,7 +24,7 @@ def test_a_text_in_init_or_a_carried_name_is_not_taken_for_it(name):
 @pytest.mark.parametrize("name", SIGNATURE.opt_in)
 def test_it_is_tried_once_it_is_passed_or_declared(name):
     values = SIGNATURE.options[name]
-    needed = ["cu_seqlens", "cu_seqlens_k", "keep_mask:B,S"] * (name == "packed")
+    needed = ["cu_seqlens", "cu_seqlens_k", "keys:B,S,E", "keep_mask:B,S"] * (name == "packed")
     assert options_of([f"{name}={name}", *needed])[name] == values
     assert options_of(needed, init={"kind": name}, options={name: [*values[1:]]})[name] == values[1:]
 

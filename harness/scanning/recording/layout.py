@@ -130,10 +130,10 @@ def _scoring(steps: EagerSteps, weights: Arranged) -> dict[str, Arranged]:
 def _batch(q: Traced | None, lead: tuple[int, ...], queries: int) -> tuple[int, int]:
     """Splits the leading axes into rows and heads. They may have been folded into one."""
     count = prod(lead)
-    for origin, projected in (origins(q) if q else {}).items():
-        tokens = row_count(origin) if projected else None
-        if tokens and tokens % queries == 0 and count % (tokens // queries) == 0:
-            return tokens // queries, count * queries // tokens
+    counts = {row_count(origin) for origin, projected in (origins(q) if q else {}).items() if projected}
+    tokens = counts.pop() if len(counts) == 1 else None  # experts each project some of the tokens
+    if tokens and tokens % queries == 0 and count % (tokens // queries) == 0:
+        return tokens // queries, count * queries // tokens
     return (lead[0], count // lead[0]) if lead else (1, 1)
 
 
