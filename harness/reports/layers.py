@@ -10,10 +10,11 @@ from boltons.strutils import format_int_list
 from harness.reports.model import LayerResult, ReachMap, ReportData
 
 _NUMBER = re.compile(r"(?<![^.])(\d+)(?![^.])")
+_LAST_NUMBER = re.compile(rf"{_NUMBER.pattern}(?!.*\.\d+(?![^.]))")
 
 
 class LayerGroup(NamedTuple):
-    """Layers whose paths differ in their first number, and whose results are the same."""
+    """Layers whose paths differ in one number, and whose results are the same."""
 
     names: str  # as in "blocks.{0,2-5}.attn"
     status: str
@@ -22,9 +23,13 @@ class LayerGroup(NamedTuple):
 
 
 def groups(layers: Sequence[LayerResult]) -> list[LayerGroup]:
+    return min((_grouped(layers, number) for number in (_NUMBER, _LAST_NUMBER)), key=len)
+
+
+def _grouped(layers: Sequence[LayerResult], number: re.Pattern[str]) -> list[LayerGroup]:
     numbers: dict[tuple[str, ...], list[int]] = defaultdict(list)
     for layer in layers:
-        before, *rest = _NUMBER.split(layer.name, 1)
+        before, *rest = number.split(layer.name, 1)
         checks = ", ".join(dict.fromkeys(each.partition(":")[0] for each in layer.checks))
         numbers[before, "".join(rest[1:]), layer.status, layer.formula, checks] += map(int, rest[:1])
     rows = []

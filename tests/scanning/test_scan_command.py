@@ -81,6 +81,15 @@ def test_the_window_that_the_library_gets_wrong_is_kept_and_found(tmp_path):
     assert own_causes(report)[0].id == "cache-steps"
 
 
+@pytest.mark.sweep(keep=1)
+@pytest.mark.parametrize("kind", ["cvt", "hiera", "moonshine", "jetmoe", "cpmant"])
+def test_a_design_of_its_own_is_not_accused(kind, tmp_path):
+    """Stages with their own heads or wiring, a mask of audio, experts for queries, a token for a mask."""
+    report = harness.scan(config(tmp_path, model_type=kind))
+    assert report.passed, str(report)
+    assert kind != "cvt" or "stages.2.layers.{0-9}." in str(report)
+
+
 def test_a_folders_weights_are_scanned_at_their_own_size(tmp_path):
     import transformers
 

@@ -19,6 +19,7 @@ _ROPE_SETTING = "rope|rotary|nope"
 _MASK_SETTING = "window|chunk"
 _KIND_SETTING = "window|chunk|local|global|slid|swa|full|spars|dilat|stride|mask|type|kind"
 _INDEX_SETTING = "layer|id$|idx|index|depth|^i$"
+_IN_ANY_STAGE = ("weights", "causality")
 _NEVER_MEANT = ("split", "merge", "heads", "further steps")  # so the usual side wins even a tie
 
 
@@ -72,11 +73,14 @@ def _outvoted(trait: Trait, readings: Readings, configs: Configs) -> Iterator[tu
         if configs[each]:
             # Several layers that agree with each other follow a rule, even if no key that we know says so.
             failed = allies == 1 or not trait.by_kind
+            failed &= theirs.usual or not trait.by_design  # stages may have a number of heads each
             message += " Nothing in the config explains that."
         else:
             is_known = bool(pitfall) or trait.name in _NEVER_MEANT
             alone = len(readings) - len(most) == 1 and (not tied or (is_known and not undecided))
             failed = alone and not _may_be_meant(trait, each, model)
+        # The stages of a vision model differ in their width, and often in their wiring too.
+        failed &= bool(trait.topic) or trait.name in _IN_ANY_STAGE or _widths(each) == _widths(model)
         message += " Either may be the wrong one." * undecided
         deviation = Deviation(trait.name, failed, message, pitfall)
         if trait.name in ("mask", "causality") and each.visible is not None and model.visible is not None:
@@ -100,6 +104,10 @@ def _built_alike(ours: LayerFormula, theirs: LayerFormula) -> bool:
     if isinstance(a, type(b)) or isinstance(b, type(a)):
         return True
     return dict(a.named_parameters()).keys() == dict(b.named_parameters()).keys()
+
+
+def _widths(formula: LayerFormula) -> set[int]:
+    return {size for each in formula.found.module.parameters() if each.ndim > 1 for size in each.shape}
 
 
 def _may_be_meant(trait: Trait, ours: LayerFormula, theirs: LayerFormula) -> bool:

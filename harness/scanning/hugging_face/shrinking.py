@@ -118,6 +118,7 @@ def _smaller(key: str, value: Any, old: Table, cut: Cut) -> Any:
         limits |= {} if old.get("rope_parameters") else {_POSITIONS: 512}
         if key == "image_size" and type(patch := old.get("patch_size")) is int:
             return min(value, 4 * patch << len(old.get("depths") or [1]) - 1)  # each stage halves it
+        limits |= {"image_size": 64, "num_frames": 4}
     if cut.head_widths:
         limits |= {_HEAD_WIDTH: HEAD, "rotary_dim": HEAD // 2}
     return min(value, next((most for pattern, most in limits.items() if re.fullmatch(pattern, key)), value))

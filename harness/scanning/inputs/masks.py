@@ -10,6 +10,7 @@ from torch import Tensor
 from harness.scanning.inputs.batch import Place
 
 MASK_NAME = re.compile(r"mask|pad|keep|valid", re.I)
+OF_ANOTHER_SEQUENCE = re.compile(r"^encoder|cross|memory|context")
 OTHER_MASK = re.compile(
     r"head|loss|label|global|masked_pos|pixel|image|perm|entity|special|drop|logits", re.I
 )

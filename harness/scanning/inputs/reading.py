@@ -17,6 +17,7 @@ from harness.scanning.inputs.interface import Column, ModelInterface, token_tabl
 from harness.scanning.inputs.masks import (
     LENGTHS_NAME,
     MASK_NAME,
+    OF_ANOTHER_SEQUENCE,
     MaskArgument,
     looks_like_mask,
     optional_masks,
@@ -135,8 +136,10 @@ def unset_masks(interface: ModelInterface) -> list[list[MaskArgument]]:
         names = [name for name in names if "pad" in name or name.endswith("attention_mask")]
     elif interface.padded_streams:
         return []
-    if len(streams) == 1:  # the masks of a sequence that is not passed
-        names = [name for name in names if not re.search("^(en|de)coder|cross|memory|context", name)]
+    if len(streams) == 1:  # the other sequence is not passed, or has no tokens
+        [first, *_] = (example.name(each.places[0]) for each in interface.columns if not each.tokenless)
+        names = [name for name in names if name.startswith("decoder") == first.startswith("decoder")]
+        names = [name for name in names if not OF_ANOTHER_SEQUENCE.search(name)]
     backwards = _first_is_target(interface)
     forms = [optional_masks(example.place(n), n, stream_named(n, streams, backwards)) for n in names]
     if interface.has_config:  # a spectrogram's mask is not one of tokens

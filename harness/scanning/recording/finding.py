@@ -129,7 +129,7 @@ def _merging(ops: list[TracedOp], read: TracedOp) -> TracedOp | None:
 
 
 def _with_layers(found: list[Computation]) -> list[Computation]:
-    """The layer is the innermost module that attends, and projects the queries or else the keys and values."""
+    """The layer is the innermost module that attends and projects the queries, or the keys and values."""
     layers = []
     for each in found:
         queries, *others = map(_projecting, each.operands) if each.form != "additive" else [[]]

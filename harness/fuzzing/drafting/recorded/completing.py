@@ -19,6 +19,7 @@ from harness.fuzzing.drafting.recorded.layer import RecordedLayer
 from harness.fuzzing.drafting.recorded.masks import is_mask, is_plainly_a_mask, mask_entries
 from harness.fuzzing.drafting.recorded.options import alternatives, unseen_window
 from harness.scanning.inputs.example import ExampleCall
+from harness.scanning.inputs.masks import OF_ANOTHER_SEQUENCE
 
 _USUAL_LONGEST = 256  # of the families' small cases
 _SMALLEST = dict.fromkeys(["H", "Hkv", "G", "D", "E"], 1)
@@ -122,7 +123,9 @@ class Completion:
     def _add_masks(self) -> None:
         called = self._called
         masks = {
-            name: self._given(name, each.default) for name, each in called.parameters.items() if is_mask(name)
+            name: self._given(name, each.default)
+            for name, each in called.parameters.items()
+            if is_mask(name) and (self.layer.formula.cross or not OF_ANOTHER_SEQUENCE.search(name))
         }
         optional = {name for name in masks if called.parameters[name].default is None}
         for name, given in masks.items():
