@@ -151,6 +151,10 @@ BACKWARD_FAULTS = {
     "dv-without-dropout": ("(weights * mask).mT", "weights.mT"),
     "dweights-without-dropout": ("v.mT * mask", "v.mT"),
     "backward-dropout-not-scaled": ("v, self.mask,", "v, self.mask > 0,"),
+    "backward-mask-differs-in-later-tiles": (
+        "        return gradients(",
+        "        self.mask[..., 64:] = self.mask[..., :63:-1]\n        return gradients(",
+    ),
     "backward-draws-another-mask": (
         "        return gradients(",
         "        self.forward(q, k, v)\n        return gradients(",

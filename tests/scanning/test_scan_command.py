@@ -101,6 +101,20 @@ def test_a_folders_weights_are_scanned_at_their_own_size(tmp_path):
     assert not any("random weights" in note for note in report.notes)
 
 
+@pytest.mark.parametrize(
+    ("stack", "name", "value"),
+    [("decoder", "is_decoder", False), ("encoder", "relative_attention_max_distance", 20)],
+)
+def test_wrong_buckets_are_laid_at_the_layer_that_holds_the_table(stack, name, value):
+    import transformers
+
+    model = transformers.T5Model(transformers.T5Config(d_model=32, d_kv=4, d_ff=32, num_layers=2))
+    path = f"{stack}.block.0.layer.0.SelfAttention"
+    setattr(model.get_submodule(path), name, value)
+    [check] = own_causes(harness.scan(model))
+    assert (check.id, check.layers, "bucket" in check.message) == ("formula", [path], True)
+
+
 def test_a_back_end_that_drops_the_mask_in_one_layer_fails():
     import transformers
 

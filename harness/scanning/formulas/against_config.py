@@ -25,6 +25,8 @@ from harness.scanning.formulas.pitfalls import (
     scale_pitfall,
 )
 from harness.scanning.formulas.rotations import HALF, INTERLEAVED, Rotation
+from harness.spec import Case
+from harness.spec.blocks.relative_bias import buckets_of
 
 
 def contradictions(
@@ -41,6 +43,7 @@ def contradictions(
             _mask(formula, config),
             _heads(formula, config),
             _bias(formula, config),
+            _buckets(formula, config),
             _lost_bias(formula),
         ]
     yield from filter(None, found)
@@ -179,6 +182,29 @@ def _bias(formula: LayerFormula, config: LayerConfig) -> Deviation | None:
         message = "It has no relative bias, where the config gives relative_attention_num_buckets."
         return Deviation("bias", True, message)
     return None
+
+
+def _buckets(formula: LayerFormula, config: LayerConfig) -> Deviation | None:
+    """Only in a layer that holds T5's table. Later layers are handed its bias."""
+    count, furthest = (config.get(f"relative_attention_{key}") for key in ("num_buckets", "max_distance"))
+    tables = [each for each in formula.found.module.parameters() if each.shape == (count, formula.heads)]
+    got, mask, seen = formula.bias_values, formula.mask, formula.visible
+    if not furthest or len(tables) != 1 or got is None or seen is None or not mask or mask.irregular:
+        return None
+    if mask.pitfall or formula.bias != "relative bias":
+        return None
+    options = {"num_buckets": count, "max_distance": furthest, "bucket_sides": "auto", "causal": mask.causal}
+    table = (tables[0] - tables[0][0]).detach().cpu().double().T
+    pairs = buckets_of(Case({"S": formula.keys}, {}, options))
+    errors = torch.stack([(table[:, buckets] - got.cpu()).abs() for buckets in pairs]).amin(0) * seen.cpu()
+    if errors.max() <= formula.tolerance * (1 + table.abs().max()):
+        return None
+    query, key = divmod(int(errors.amax(0).argmax()), formula.keys)
+    message = (
+        f"It gives query {query} and key {key} another bias than that of bucket {pairs[0][query, key]}, "
+        f"of the config's {count} up to a distance of {furthest}."
+    )
+    return Deviation("buckets", True, message)
 
 
 def _lost_bias(formula: LayerFormula) -> Deviation | None:
