@@ -53,7 +53,7 @@ def readout_of(ctx: CheckContext, case: Case) -> MaskReadout:
     def run(marked: Case) -> Results:
         return observe_large(ctx, marked).results if isinstance(marked, LargeCase) else ctx.run(marked)
 
-    return MaskReadout(ctx.formula, case, run)
+    return MaskReadout(ctx.formula, case, run, ctx.capabilities.outputs)
 
 
 def _others(readout: MaskReadout) -> str:

@@ -3,9 +3,10 @@
 With zero queries, all the keys that a row reads have one weight. Values that mark keys then count them.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import prod
 
 import numpy as np
 
@@ -28,6 +29,7 @@ from harness.spec.formula import Formula
 from harness.spec.large_case import CompactArray, LargeCase
 
 MARK = 16.0  # keeps a weight of 1 / S clear of float16's subnormal numbers
+MOST_RETURNED = 7_000_000  # numbers, which fit in a worker's reply in any dtype
 FEWEST_GROUPS = 8  # that keys are sorted into at once. Narrower values take several calls
 UNREAD = 0.05  # of the weight that a key has when every key is read
 EQUAL = 0.1  # how far a weight may be from a whole multiple of the row's least, as a share of that
@@ -77,6 +79,7 @@ class MaskReadout:
     formula: Formula
     case: Case
     run: Callable[[Case], Results]
+    outputs: Sequence[str] = ("context",)  # that the code returns
 
     def __post_init__(self) -> None:
         self._shape = self.formula.signature.shape("context", self.case.sizes)
@@ -185,14 +188,15 @@ class MaskReadout:
     def _sums_due(self) -> tuple[Array, Array, Array]:
         """Rows, each one's sum of signs for each group, and how many keys each reads.
 
-        Of a large case, every row if each reads one stretch of the real keys, and else the sampled ones.
+        Of a large case, the sampled rows. Or every row, if each reads one stretch and all can be sent back.
         """
         case, every = self.case, np.arange(self._shape[2])
         marks = np.zeros((self._source, self._group.max() + 2), np.float32)
         marks[np.arange(self._source), self._group], marks[:, -1] = self._sign, 1
         rows = every if case.rows is None else case.rows
         sums = self._readable(rows).astype(np.float32) @ marks
-        if isinstance(case, LargeCase) and PAIR_MASK not in case.compact:
+        returned = sum(prod(self.formula.signature.shape(name, case.sizes)) for name in self.outputs)
+        if isinstance(case, LargeCase) and PAIR_MASK not in case.compact and returned <= MOST_RETURNED:
             own, reach = query_positions(replace(case, rows=every)), case.option("window") or np.inf
             ends = np.clip(
                 [own - reach + 1, own + (1 if case.option("causal", True) else reach)], 0, self._source

@@ -54,6 +54,25 @@ def test_a_right_kernel_passes_and_is_told_its_precision(warm):
     assert "sequences longer than 300 (none was drawn)" in report.not_tested
 
 
+def test_code_that_returns_its_weights_is_not_asked_for_all_of_them(tmp_path, warm):
+    code = """import numpy as np
+def attend(q, k, v):
+    weights = np.exp((scores := q @ k.mT / q.shape[-1] ** 0.5) - scores.max(-1, keepdims=True))
+    weights /= weights.sum(-1, keepdims=True)
+    return weights @ v, weights
+"""
+    binding = """family = "sdpa"
+target = "eager.py:attend"
+call = ["query:B,H,T,D", "keys:B,H,S,D", "values:B,H,S,D"]
+returns = ["context:B,H,T,D", "weights:B,H,T,S"]
+dtypes = ["float32"]
+sizes = { B = 1, Hkv = 1, D = 16, T = "S" }
+"""
+    write(tmp_path / "eager.py", code)
+    report = at_real_sizes(write(tmp_path / "eager.toml", binding), warm, max_length=4200)
+    assert (report.passed, statuses(report)["real-size-keys"]) == (True, "passed")
+
+
 def test_a_lost_key_past_4096_is_found_shrunk_saved_and_replayed(tmp_path, warm):
     binding = kernel(tmp_path, "lost key", ", D = 16")
     [failed] = own_causes(at_real_sizes(binding, warm, examples=20, save=tmp_path))
