@@ -28,6 +28,8 @@ def learn(example: ExampleCall, length: int = LONG) -> ScannedModel:
     interface, size = _fitting(example, length)
     recording = recorded(interface, interface.draw(size))
     found, layers = recording.computations, recording.layers
+    if interface.positions and not interface.has_config:
+        interface = replace(interface, slots=any(each.has_empty_slots for each in found))
     outer = [path for path in layers if not _is_inside(path, layers)]
     paths = [path for path, _ in example.model.named_modules() if not _is_inside(path, outer)]
     coarse = any(each.op.outputs[0].data.dtype in HALF for each in found)

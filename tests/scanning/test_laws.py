@@ -148,3 +148,38 @@ def test_one_line_makes_a_test(models):
     harness.scan_test(models.LastTokenGPT)()
     with pytest.raises(pytest.fail.Exception, match="FAILED causality"):
         harness.scan_test(models.LastTokenGPT((True, False)))()
+
+
+def test_a_cache_of_slots_is_read_without_its_empty_ones(models):
+    model, inputs = models.slotted_gpt()
+    report = harness.scan(model, *inputs, strict=True)
+    assert {layer.formula for layer in report.layers} == {"causal, 4 heads, scale 1/sqrt(8)"}
+    assert (report.passed, statuses(report)["cache-steps"]) == (True, "passed")
+
+
+@pytest.mark.parametrize(("fault", "check"), [("no-scale", "formula"), ("slots-restart", "cache-steps")])
+def test_a_fault_behind_a_cache_of_slots_is_found(models, fault, check):
+    model, inputs = models.slotted_gpt(("", fault, ""))
+    report = harness.scan(model, *inputs)
+    assert (marked(report), own_causes(report)[0].id) == ({"layers.1": "failed"}, check)
+
+
+def test_a_local_layer_is_not_accused_for_the_fault_of_the_other(models):
+    banded = models.BandedAttention
+    layers = [banded(), banded(4, ahead=1), banded(), banded(4)]
+    layers[3].span = models.torch.tensor(4)  # so that no setting excuses it
+    assert marked(harness.scan(models.stacked(*layers))) == {"2": "failed", "4": "hazard"}
+
+
+def test_a_window_that_a_layer_states_under_any_name_may_be_meant(models):
+    assert harness.scan(models.stacked(*map(models.BandedAttention, (48, 4, 48)))).passed
+
+
+def test_a_layer_that_runs_twice_has_one_vote(models):
+    layers = [models.BandedAttention(scale=each) for each in (None, 1.0, None)]
+    assert marked(harness.scan(models.stacked(*layers, *layers))) == {"2": "failed"}
+
+
+def test_an_adapter_does_not_make_a_layer_cross_attention(models):
+    report = harness.scan(models.stacked(*map(models.AdaptedAttention, (True, False, True))))
+    assert (marked(report), statuses(report)["causality"]) == ({"2": "failed"}, "failed")

@@ -52,10 +52,20 @@ def differences(
             if reading := trait.read(each, config):
                 comparable[reading.among, config.kind() if trait.by_kind else ()][each] = reading
         for readings in comparable.values():
-            yield from _outvoted(trait, readings, configs)
+            # A layer whose mask is broken may have been meant to share the odd one's window.
+            has_absent_ally = trait.name == "mask" and any(
+                _has_odd_mask(e) for e in group if e not in readings
+            )
+            yield from _outvoted(trait, readings, configs, has_absent_ally)
 
 
-def _outvoted(trait: Trait, readings: Readings, configs: Configs) -> Iterator[tuple[LayerFormula, Deviation]]:
+def _has_odd_mask(formula: LayerFormula) -> bool:
+    return formula.mask is not None and (formula.mask.irregular or any(formula.reach))
+
+
+def _outvoted(
+    trait: Trait, readings: Readings, configs: Configs, has_absent_ally: bool
+) -> Iterator[tuple[LayerFormula, Deviation]]:
     most, *others = sides = _sides(readings)
     model = most[0]
     tied = bool(others) and len(others[0]) == len(most)
@@ -77,8 +87,8 @@ def _outvoted(trait: Trait, readings: Readings, configs: Configs) -> Iterator[tu
             message += " Nothing in the config explains that."
         else:
             is_known = bool(pitfall) or trait.name in _NEVER_MEANT
-            alone = len(readings) - len(most) == 1 and (not tied or (is_known and not undecided))
-            failed = alone and not _may_be_meant(trait, each, model)
+            alone = sum(map(len, others)) == 1 and (not tied or (is_known and not undecided))
+            failed = alone and not has_absent_ally and not _may_be_meant(trait, each, model)
         # The stages of a vision model differ in their width, and often in their wiring too.
         failed &= bool(trait.topic) or trait.name in _IN_ANY_STAGE or _widths(each) == _widths(model)
         message += " Either may be the wrong one." * undecided
@@ -89,13 +99,14 @@ def _outvoted(trait: Trait, readings: Readings, configs: Configs) -> Iterator[tu
 
 
 def _sides(readings: Readings) -> list[list[LayerFormula]]:
-    """The layers that agree with each other, the largest group first."""
+    """The layers that agree with each other, the largest group first. One that runs twice counts once."""
     sides: list[list[LayerFormula]] = []
     for each, reading in readings.items():
         side = next((side for side in sides if reading.same(reading.value, readings[side[0]].value)), None)
         if side is None:
             sides.append(side := [])
-        side.append(each)
+        if all(other.found.layer != each.found.layer for other in side):
+            side.append(each)
     return sorted(sides, key=lambda side: (-len(side), not readings[side[0]].usual))
 
 
@@ -123,8 +134,17 @@ def _may_be_meant(trait: Trait, ours: LayerFormula, theirs: LayerFormula) -> boo
         )
         about = f"{_KIND_SETTING}|{_INDEX_SETTING}" if is_global else _KIND_SETTING
         is_told = is_global and not _settings(ours, _MASK_SETTING)  # by a mask that the model passes
-        return is_told or _settings(ours, about) != _settings(theirs, about)
+        return is_told or _settings(ours, about) != _settings(theirs, about) or _states_reach(ours, theirs)
     return trait.by_design
+
+
+def _states_reach(ours: LayerFormula, theirs: LayerFormula) -> bool:
+    """Whether it keeps the size of its window, under any name, where the other keeps something else."""
+    sizes = [each for size in filter(None, ours.reach) for each in (size, size - 1)]
+    own, other = (_settings(each, "") for each in (ours, theirs))
+    return any(
+        type(value) is int and value in sizes and other.get(key) != value for key, value in own.items()
+    )
 
 
 def _settings(formula: LayerFormula, about: str) -> dict[str, Any]:

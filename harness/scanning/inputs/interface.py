@@ -65,6 +65,7 @@ class ModelInterface:
     by_pad_id: tuple[int, ...] = ()  # the streams in which it does
     positions: Place | None = None
     flat_positions: bool = False  # one row for all
+    slots: bool = False  # whether the positions say where in the layers' own caches a token goes
     offset: Place | None = None  # an integer: how many tokens the cache holds
     cache: Place | None = None
     use_cache: Place | None = None
@@ -121,7 +122,8 @@ class ModelInterface:
         # A caller of a plain model may have to say where a chunk starts. Hugging Face's ask their cache.
         expected = self.positions in self.example.tensors or (batch.cuts and not self.has_config)
         if self.positions and (batch.positions or expected):
-            counted = (real[batch.cached].cumsum(1) - 1).clamp_min(0)[:, start:].to(device)
+            counts = real[batch.cached] | (self.slots or self.flat_positions)
+            counted = (counts.cumsum(1) - 1).clamp_min(0)[:, start:].to(device)
             values[self.positions] = counted[0] if self.flat_positions else counted
         if self.offset and batch.cuts:
             values[self.offset] = start

@@ -42,7 +42,7 @@ def cache_chunks(model: ScannedModel, batch: Batch) -> Iterator[ScanFinding]:
 
 def _cached_stream(model: ScannedModel) -> int:
     interface = model.interface
-    if not (interface.cache or interface.offset or interface.use_cache):
+    if not (interface.cache or interface.offset or interface.use_cache or interface.slots):
         raise NotApplicableError("the model takes no cache")
     if not model.layers:
         raise NotApplicableError("the model has no attention layer")

@@ -1,5 +1,7 @@
 """One recorded computation of attention, with its tensors in a common layout."""
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +10,7 @@ from torch import Tensor
 
 from harness.scanning.recording.layout import Arranged, EagerSteps, eager_layout, fused_layout
 from harness.scanning.recording.products import is_projection, origins
-from harness.scanning.recording.replaying import between, is_reduction, replay, widened
+from harness.scanning.recording.replaying import ReplayError, between, is_reduction, replay, widened
 from harness.scanning.recording.tape import ModuleCall, Provenance, Traced, TracedOp
 
 
@@ -52,6 +54,44 @@ class Computation:
 
     @cached_property
     def arranged(self) -> dict[str, Arranged]:
+        """Without the empty slots of a cache."""
+        whole = self._layout()
+        if not (empty := self._empty_slots(whole)):
+            return whole
+        axes = {"k": 2, "v": 2, "scores": 3, "weights": 3}
+        filled = whole["k"].index.shape[2] - empty
+        return whole | {
+            name: Arranged(each.traced, each.index.narrow(axes[name], 0, filled))
+            for name, each in whole.items()
+            if name in axes
+        }
+
+    @property
+    def has_empty_slots(self) -> bool:
+        """Whether its keys are a whole cache, of which this call's tokens fill the start."""
+        return self._may_have_slots and bool(self._empty_slots(self._layout()))
+
+    @cached_property
+    def _may_have_slots(self) -> bool:
+        """Whether the values were written into an array that the layer already had."""
+        if self.steps:
+            values = self.steps.read.operands[1 - self.steps.side]
+        else:
+            values = self.op.argument(2, "value")
+        made = (op for origin in origins(values) for op in between([origin], values))
+        return any(op.in_place and op.inputs[0].provenance == Provenance.FIXED for op in made)
+
+    def _empty_slots(self, whole: dict[str, Arranged]) -> int:
+        if "q" in whole and self._may_have_slots:
+            rows, heads, queries, _ = whole["q"].index.shape
+            keys = whole["k"].index.shape[2]
+            with suppress(ReplayError):
+                flat = torch.zeros(rows, heads, queries, keys, dtype=torch.float64)
+                if keys > queries and not self._weigh(flat, whole)[..., queries:].any():
+                    return keys - queries
+        return 0
+
+    def _layout(self) -> dict[str, Arranged]:
         if self.steps:
             return eager_layout(self.steps)
         q, k = self.operands
@@ -85,12 +125,16 @@ class Computation:
 
     def weigh(self, scores: Tensor) -> Tensor:
         """The weights that other bare scores would have got, under the same masks. May raise ReplayError."""
+        return self._weigh(scores, self.arranged)
+
+    def _weigh(self, scores: Tensor, arranged: dict[str, Arranged]) -> Tensor:
         if self.steps is None:
-            lead = self.op.outputs[0].data.shape[:-2]
+            lead, keys = self.op.outputs[0].data.shape[:-2], scores.shape[-1]
+            whole = torch.nn.functional.pad(scores, (0, self.operands[1].data.shape[-2] - keys))
             modify = _sdpa_logits if self.form == "sdpa" else _flex_logits
-            logits = modify(self.op, scores.reshape(*lead, *scores.shape[2:]))
-            return logits.softmax(-1).nan_to_num(0).reshape(scores.shape)
-        before, after = self.arranged["scores"], self.arranged["weights"]
+            logits = modify(self.op, whole.reshape(*lead, *whole.shape[2:]))
+            return logits.softmax(-1).nan_to_num(0).reshape(whole.shape)[..., :keys]
+        before, after = arranged["scores"], arranged["weights"]
         weights = after.take(replay(after.traced, {before.traced: before.put(scores)}))
         return weights / weights.sum(-1, keepdim=True) if self.divides_later else weights
 
@@ -114,13 +158,22 @@ class Computation:
 
 def projected_from(value: Traced) -> Traced | None:
     """The input of the projection that made this tensor, before any reshaping."""
-    ops = [origin.op for origin in origins(value) if origin.op and is_projection(origin.op)]
-    if not ops:
+    if not (first := next(_projections(value), None)):
         return None
-    source = ops[0].activation
+    source = first.activation
     while source.op and len(source.op.inputs) == 1 and source.op.inputs[0].provenance >= Provenance.GIVEN:
         source = source.op.inputs[0]
     return source
+
+
+def _projections(value: Traced) -> Iterator[TracedOp]:
+    """Of a projection and its adapter, the one with the earlier input comes first."""
+    for origin, projected in origins(value).items():
+        if origin.op and is_projection(origin.op):
+            yield origin.op
+        elif origin.op and projected:
+            terms = (op for each in origin.op.inputs for op in _projections(each))
+            yield from sorted(terms, key=lambda op: op.activation.time)
 
 
 def _sdpa_logits(op: TracedOp, scores: Tensor) -> Tensor:
