@@ -1,14 +1,27 @@
 """Says what a model raised, and where."""
 
+import importlib
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import torch
 from torch import nn
 
+from harness.base.errors import UsageError
 from harness.reports.model import Location
 
-_NOT_THE_MODEL = (Path(torch.__file__).parent, Path(__file__).parent)
+_NOT_THE_MODEL = [Path(each).parent for each in (torch.__file__, importlib.__file__, __file__)]
+
+
+@contextmanager
+def refusing_exit() -> Iterator[None]:
+    """Or the model's exit code would pass for a verdict."""
+    try:
+        yield
+    except SystemExit as error:
+        raise UsageError(f"The model exits with {described_with_line(error)}. Take that call out.") from None
 
 
 def described(error: BaseException) -> str:

@@ -16,7 +16,7 @@ from harness.reports.report import Report
 from harness.reports.words import has_own_cause
 from harness.scanning.conventions import LONG, SHORT, learn
 from harness.scanning.counterexample import FORMAT, KIND, ScanCounterexample
-from harness.scanning.errors import described_with_line
+from harness.scanning.errors import described_with_line, refusing_exit
 from harness.scanning.hugging_face.models import quiet
 from harness.scanning.inputs.batch import BatchSize
 from harness.scanning.inputs.example import ExampleCall
@@ -24,7 +24,7 @@ from harness.scanning.inputs.guessing import guess_example, with_decoder_input
 from harness.scanning.laws import DETERMINISM, FINITE, LAWS
 from harness.scanning.results import LawResult, layer_results, pitfalls_of, run_law
 from harness.scanning.scanned import ScannedModel
-from harness.scanning.state import borrowed, restoring
+from harness.scanning.state import borrowed, require_usable_weights, restoring
 from harness.scanning.target import ScanTarget, load_target
 from harness.scanning.waivers import Waivers
 
@@ -121,13 +121,10 @@ def replay_scan(
 @contextmanager
 def _learned(target: ScanTarget) -> Iterator[tuple[ScannedModel, list[str]]]:
     """With notes for the report. A model that casts to half precision itself cannot be widened."""
-    if any(each.is_meta for each in target.model.parameters()):
-        raise UsageError(
-            "The model's weights are on the meta device. Load them, or scan its config's folder."
-        )
+    require_usable_weights(target.model)
     problem = None
     for widen in (True, False):
-        with quiet(), borrowed(target.model, widen) as changes:
+        with refusing_exit(), quiet(), borrowed(target.model, widen) as changes:
             try:
                 example = _example(target, widen)
             except UsageError as error:

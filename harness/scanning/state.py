@@ -12,6 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from harness.base.errors import UsageError
+
 MOST_COPIED = 1_000_000_000  # parameters. A larger model is run on its own, in their own dtype
 _MOST_ON_ONE_THREAD = 20_000_000  # on a busy machine, threads spend longer waiting than such a model takes
 HALF = (torch.float16, torch.bfloat16)
@@ -81,6 +83,22 @@ def _gather(value: Any, found: dict[int, Any], depth: int) -> None:
             _gather(each, found, depth - 1)
     elif depth and not callable(value) and isinstance(own := getattr(value, "__dict__", None), dict):
         _gather(own, found, depth)
+
+
+def require_usable_weights(model: nn.Module) -> None:
+    if any(isinstance(each, nn.parameter.UninitializedParameter) for each in model.parameters()):
+        raise UsageError("The model has lazy modules with no weights yet. Call it once before the scan.")
+    if any(each.is_meta for each in model.parameters()):
+        raise UsageError(
+            "The model's weights are on the meta device. Load them, or scan its config's folder."
+        )
+    if any(each.is_inference() for each in model.parameters()):
+        raise UsageError("The model's weights were made in torch.inference_mode. Build it outside that.")
+    if any(".quantized.dynamic." in type(each).__module__ for each in model.modules()):
+        raise UsageError(
+            "Dynamic quantisation rounds a whole batch by one scale, so every token depends on every other. "
+            "Scan the model before it is quantised."
+        )
 
 
 @contextmanager

@@ -15,12 +15,15 @@ from typing import Any
 from torch import Tensor, nn
 
 from harness.base.errors import UsageError, nearest
+from harness.base.text import read_text
 from harness.scanning.errors import described_with_line
 from harness.scanning.hugging_face.folder import load_folder
 from harness.scanning.state import seeded
 
 _CODE = re.compile(r"(.+):([^\W\d]\w*(?:\.\w+)*)")
 _FORMS = "A target is file.py:make, module:make, or a Hugging Face model's folder."
+_WEIGHTS = (".pt", ".pth", ".bin", ".ckpt", ".safetensors", ".gguf", ".onnx")
+_RELATIVE_IMPORT = re.compile(r"^from +(\.+)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -50,9 +53,16 @@ def load_target(text: str, weights: bool | None = None, trust_code: bool = False
 def function_named(text: str) -> tuple[Any, str]:
     """Imports `file.py:make` or `module:make`, without calling it, and gives its name from any folder."""
     path = Path(text).expanduser()
+    if re.search(r"\.ipynb(:|$)", text):
+        raise UsageError("A notebook cannot be imported. Call `harness.scan(model)` in one of its cells.")
     if not (parts := _CODE.fullmatch(text)):
-        if path.suffix == ".py" and path.is_file():
-            raise UsageError(f"Name the function in {text} that returns the model, as in {text}:make.")
+        if (code := re.match(r".*\.py(?=:|$)", text)) and Path(code[0]).expanduser().is_file():
+            raise UsageError(f"Name the function in {code[0]} that returns the model, as in {code[0]}:make.")
+        if path.suffix in _WEIGHTS and path.is_file():
+            raise UsageError(
+                f"{text} holds weights, and a scan needs the model's code. Name the Hugging Face folder "
+                "that they are in, or a function that builds the model and loads them: file.py:make."
+            )
         state = "is not a folder" if path.exists() else "does not exist, and nothing is fetched"
         raise UsageError(f"{text} {state}. {_FORMS}")
     home, name = parts.groups()
@@ -86,7 +96,7 @@ def made_by(make: Callable[[], Any] | Any, shown: str) -> ScanTarget:
         return ScanTarget(made, shown=shown)
     if not (isinstance(made, tuple | list) and len(made) == 2 and isinstance(made[0], nn.Module)):
         raise UsageError(
-            f"{shown} gives a {type(made).__name__}. It must give a torch.nn.Module, "
+            f"{shown} {_gives(made)}. It must give a torch.nn.Module, "
             "or a pair of one and its example inputs: `return model, (x,)`."
         )
     model, inputs = made
@@ -94,7 +104,13 @@ def made_by(make: Callable[[], Any] | Any, shown: str) -> ScanTarget:
         return ScanTarget(model, kwargs=dict(inputs), shown=shown)
     if isinstance(inputs, Tensor | tuple | list):
         return ScanTarget(model, (inputs,) if isinstance(inputs, Tensor) else tuple(inputs), shown=shown)
-    raise UsageError(f"The example inputs of {shown} are a {type(inputs).__name__}. Give a tuple or a dict.")
+    raise UsageError(f"{shown} {_gives(inputs)} as its example inputs. Give a tuple or a dict.")
+
+
+def _gives(value: Any) -> str:
+    if isinstance(value, tuple):
+        return f"gives `({', '.join(type(each).__name__ for each in value[:5])})`"
+    return "returns nothing" if value is None else f"gives `{type(value).__name__}`"
 
 
 @contextmanager
@@ -113,10 +129,14 @@ def _look_in(*folders: Path) -> None:
 
 def _import_file(file: Path) -> ModuleType:
     """A file in a package is imported as part of it. Any other is run afresh, since it may have changed."""
-    root = file.parent
+    # A relative import shows a package that has no __init__.py.
+    level = max(map(len, _RELATIVE_IMPORT.findall(read_text(file))), default=0)
+    root = file.parents[min(level, len(file.parents) - 1)]
     while (root / "__init__.py").is_file():
         root = root.parent
     _look_in(root)
+    # Last, so that they hide nothing: a script imports its neighbours bare, or under its folder's name.
+    sys.path += [each for each in map(str, file.parents[:2]) if each not in sys.path]
     if root != file.parent:
         return importlib.import_module(".".join(file.relative_to(root).with_suffix("").parts))
     module = sys.modules["scanned_model"] = ModuleType("scanned_model")

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+import sys
 from xml.etree import ElementTree
 
 import pytest
@@ -9,6 +10,7 @@ from support import FIXTURES, edited, own_causes, reported, statuses, write
 from support import harness as run
 
 import harness
+from harness.scanning.target import load_target
 
 SOURCE = (FIXTURES / "scanned_models.py").read_text()
 TINY = {"vocab_size": 64, "hidden_size": 32, "intermediate_size": 32, "num_attention_heads": 4}
@@ -34,6 +36,7 @@ def test_the_command_reports_saves_and_replays(tmp_path):
     runpy.run_path(str(tmp_path / "test_it.py"))["test_causality"]()
 
 
+@pytest.mark.filterwarnings("ignore:.*quantiz")
 @pytest.mark.parametrize(
     ("code", "said"),
     [
@@ -45,6 +48,15 @@ def test_the_command_reports_saves_and_replays(tmp_path):
         ("def make(): return nn.Linear(2, 2), (nn.Linear(3, 3).weight,)", "on its example inputs"),
         ("def make(): return nn.Bilinear(2, 3, 4)", "Give example inputs"),
         ("def make(): return nn.Linear(2, 2, device='meta')", "meta device"),
+        ("def make(): nn.Linear(2, 2)", "returns nothing"),
+        ("def make(): return 3, nn.Linear(2, 2)", r"gives `\(int, Linear\)`"),
+        ("def make(): return nn.LazyLinear(2)", "Call it once"),
+        ("import torch\n@torch.inference_mode()\ndef make(): return nn.Linear(2, 2)", "Build it outside"),
+        (
+            "import torch\ndef make(): return torch.ao.nn.quantized.dynamic.Linear(2, 2)",
+            "before it is quantised",
+        ),
+        ("class make(nn.Module):\n def forward(self, x): raise SystemExit(0)", "The model exits"),
     ],
 )
 def test_bad_code_gets_the_cause_and_the_fix(tmp_path, code, said):
@@ -137,3 +149,42 @@ def test_a_folders_own_code_does_not_run_unasked(tmp_path):
     with pytest.raises(harness.UsageError, match="--trust-remote-code"):
         harness.scan(tmp_path)
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("files", "line"),
+    [
+        ((), "from .parts_a import gpt"),
+        ((), "from net_b.parts_b import gpt"),
+        (("__init__.py",), "from parts_c import gpt"),
+    ],
+)
+def test_a_model_finds_its_neighbours_however_it_imports_them(tmp_path, monkeypatch, files, line):
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    letter = line.split()[1][-1]
+    folder = tmp_path / "src" / f"net_{letter}"
+    for name in (*files, f"parts_{letter}.py"):
+        write(folder / name, SOURCE)
+    assert load_target(f"{write(folder / 'model.py', line)}:gpt").model.blocks
+
+
+@pytest.mark.parametrize(
+    ("file", "target", "said"),
+    [
+        ("run/checkpoint-5/config.json", "run", "Name one of the folders in it: .*checkpoint-5"),
+        ("run/adapter_config.json", "run", "holds an adapter"),
+        ("model.pt", "model.pt", "holds weights"),
+        ("model.safetensors", "model.safetensors", "holds weights"),
+        ("model.ipynb", "model.ipynb:make", "harness.scan"),
+        ("model.py", "model.py:make()", "model.py:make[.]"),
+    ],
+)
+def test_what_people_save_gets_the_way_to_scan_it(tmp_path, file, target, said):
+    write(tmp_path / file, "{}")
+    with pytest.raises(harness.UsageError, match=said):
+        harness.scan(f"{tmp_path}/{target}")
+
+
+def test_shrinking_does_not_mend_heads_that_cannot_be_grouped(tmp_path):
+    with pytest.raises(harness.UsageError, match="32 heads cannot share 5"):
+        harness.scan(config(tmp_path, model_type="llama", num_attention_heads=32, num_key_value_heads=5))

@@ -32,7 +32,7 @@ def load_folder(path: Path, weights: bool | None, trust_code: bool) -> tuple[nn.
     """The model, notes on how it was made, and whether it has the weights. `path` may be the config."""
     file = path / "config.json" if path.is_dir() else path
     if not file.is_file():
-        raise UsageError(f"{path} has no config.json. Name a Hugging Face model's folder, or file.py:make.")
+        raise UsageError(f"{path} has no config.json. {_what_to_name(path)}")
     try:
         table = json.loads(read_text(file, 20_000_000))
     except (ValueError, RecursionError) as error:
@@ -55,6 +55,17 @@ def load_folder(path: Path, weights: bool | None, trust_code: bool) -> tuple[nn.
     if size and weights is None:
         notes.append(f"the weights ({size / 2**30:.1f} GB) were not loaded. Pass --weights to scan them")
     return model, notes, False
+
+
+def _what_to_name(folder: Path) -> str:
+    if (folder / "adapter_config.json").is_file():
+        return (
+            "It holds an adapter. Name its base model's folder, or a function that loads both: file.py:make."
+        )
+    inside = sorted({*folder.glob("*/config.json"), *folder.glob("snapshots/*/config.json")})
+    if inside:
+        return f"Name one of the folders in it: {', '.join(str(each.parent) for each in inside[:5])}."
+    return "Name a Hugging Face model's folder, its config, or file.py:make."
 
 
 @contextmanager
@@ -119,6 +130,13 @@ def _pretrained(folder: Path, config: Any, trust_code: bool) -> nn.Module:
 
 def _tiny(file: Path, config: Any, trust_code: bool) -> tuple[nn.Module, list[str]]:
     """Shrinking may be what breaks a cache, so a model whose cache runs is preferred."""
+    stated = vars(config.get_text_config(decoder=True))
+    heads, shared = stated.get("num_attention_heads"), stated.get("num_key_value_heads")
+    if type(heads) is int and type(shared) is int and shared and heads % shared:  # shrinking would hide it
+        raise UsageError(
+            f"In {file}, {heads} heads cannot share {shared} heads of keys evenly. "
+            "Make `num_key_value_heads` divide `num_attention_heads`."
+        )
     problems: list[str] = []
     first = None
     for model, notes in _candidates(file, config, trust_code, problems):

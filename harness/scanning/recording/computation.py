@@ -74,10 +74,7 @@ class Computation:
     @cached_property
     def _may_have_slots(self) -> bool:
         """Whether the values were written into an array that the layer already had."""
-        if self.steps:
-            values = self.steps.read.operands[1 - self.steps.side]
-        else:
-            values = self.op.argument(2, "value")
+        values = self.steps.read.operands[1 - self.steps.side] if self.steps else self.op.argument(2, "value")
         made = (op for origin in origins(values) for op in between([origin], values))
         return any(op.in_place and op.inputs[0].provenance == Provenance.FIXED for op in made)
 
