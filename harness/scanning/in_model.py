@@ -19,7 +19,7 @@ _LARGEST_SINE = 2.0  # with room for YaRN's factor
 
 
 class _Finished(BaseException):
-    """The layer has run, so the rest of the model need not. The model's own handlers let it through."""
+    """What was wanted has been reached, so the rest need not run. The model's own handlers let it through."""
 
 
 class LayerInModel(nn.Module):
@@ -27,31 +27,40 @@ class LayerInModel(nn.Module):
 
     So the layer gets its masks, rotary tables and cache from the model's own code. `model` is a module, or
     names a function that makes one. `after` and `until` name parts of the layer: a norm whose result is the
-    input, and the projection whose result is the output.
+    input, and the projection whose result is the output. `time_first` is of the layer's inputs.
     """
 
     def __init__(
-        self, model: nn.Module | str, layer: str, takes: Sequence[str], after: str = "", until: str = ""
+        self,
+        model: nn.Module | str,
+        layer: str,
+        takes: Sequence[str],
+        after: str = "",
+        until: str = "",
+        time_first: bool = False,
     ) -> None:
         super().__init__()
         made = made_by(_maker(model), model) if isinstance(model, str) else ScanTarget(model)
         self.layer, self.model = made.model.get_submodule(layer), made.model.eval()
         self.takes, self.after, self.until = takes, after, until
-        self.example = example_of(made)
+        self.example, self.time_first = example_of(made), time_first
         with torch.no_grad():
             call, _ = self._run(self.example.copied(), {})
-        self.shapes = [self._taken(call, name).shape[:2] for name in takes]
+        self.shapes = [self._sizes(self._taken(call, name)) for name in takes]
 
     def forward(self, *inputs: Tensor, **arguments: Any) -> tuple[Tensor | None, Any]:
         """`arguments` go to the model. Returns the layer's output, and the cache that it was given."""
-        sizes = [(old[1], new.shape[1]) for old, new in zip(self.shapes, inputs, strict=True)]
-        rows = self.shapes[0][0], len(inputs[0])
+        sizes = [(old[1], self._sizes(new)[1]) for old, new in zip(self.shapes, inputs, strict=True)]
+        rows = self.shapes[0][0], self._sizes(inputs[0])[0]
         tensors = self.example.tensors.items()
         first = next(iter(self.example.tensors.values()), None)
-        resized = {
-            id(each): _resized(each, rows, dict(sizes[::-1]), each is first, inputs[0].dtype)
-            for _, each in tensors
-        }
+        lengths, resized = dict(sizes[::-1]), {}
+        for _, each in tensors:
+            turn = self.time_first and _is_time_first(each, rows[0], lengths)
+            new = _resized(
+                each.transpose(0, 1) if turn else each, rows, lengths, each is first, inputs[0].dtype
+            )
+            resized[id(each)] = new.transpose(0, 1).contiguous() if turn else new
         given = {place: copy.deepcopy(each) for place, each in self.example.given.items() if _is_cache(each)}
         call = self.example.having({(place,): each for place, each in given.items()})
         call = call.having({place: resized[id(each)] for place, each in tensors})
@@ -59,28 +68,34 @@ class LayerInModel(nn.Module):
         seen, result = self._run(call, dict(zip(self.takes, inputs, strict=True)))
         return main_tensor(result), next(filter(_is_cache, seen.given.values()), None)
 
+    def _sizes(self, tensor: Tensor) -> tuple[int, int]:
+        """Its rows and its tokens."""
+        return tensor.shape[self.time_first], tensor.shape[not self.time_first]
+
     def _run(self, call: ExampleCall, inputs: Mapping[str, Tensor]) -> tuple[ExampleCall, Any]:
-        """The layer's call, and its result."""
+        """The layer's call, and its result. It is made outside the model's checkpoints and `no_grad`."""
         calls: list[ExampleCall] = []
         results: list[Any] = []
 
-        def enter(_: nn.Module, args: Any, kwargs: Any) -> Any:
+        def enter(_: nn.Module, args: Any, kwargs: Any) -> None:
             own = ExampleCall(self.layer, args, kwargs)
             new = {id(self._taken(own, name)): each for name, each in inputs.items()}
             calls.append(own.having({at: new[id(old)] for at, old in own.tensors.items() if id(old) in new}))
-            return tuple(calls[-1].args), calls[-1].kwargs
+            raise _Finished
 
         def leave(_: nn.Module, __: Any, result: Any) -> None:
             results.append(result)
             raise _Finished
 
+        with self.layer.register_forward_pre_hook(enter, with_kwargs=True, prepend=True), suppress(_Finished):
+            self.model(*call.args, **call.kwargs)
         with ExitStack() as hooks, suppress(_Finished):
-            hooks.enter_context(self.layer.register_forward_pre_hook(enter, with_kwargs=True, prepend=True))
             hooks.enter_context(self.layer.get_submodule(self.until).register_forward_hook(leave))
             if self.after and inputs:
                 norm = self.layer.get_submodule(self.after)
                 hooks.enter_context(norm.register_forward_hook(lambda *_: inputs[self.takes[0]]))
-            self.model(*call.args, **call.kwargs)
+            for each in calls:
+                self.layer(*each.args, **each.kwargs)
         if not results:
             raise LookupError("the model does not call that layer on its example inputs")
         return calls[0], results[0]
@@ -114,6 +129,10 @@ def _maker(text: str) -> Callable[[], Any]:
     found = next((path for folder in sys.path if (path := Path(folder, file)).is_file()), file)
     make: Callable[[], Any] = function_named(f"{found}:{name}")[0]
     return make
+
+
+def _is_time_first(tensor: Tensor, rows: int, lengths: Mapping[int, int]) -> bool:
+    return tensor.ndim in (2, 3) and tensor.shape[1] == rows != len(tensor) and len(tensor) in lengths
 
 
 def _resized(

@@ -130,3 +130,68 @@ def test_the_command_takes_a_function_with_no_arguments_for_one_that_makes_a_mod
     keys = tomllib.loads((tmp_path / "gpt.toml").read_text())
     assert (tmp_path / keys["target"]).resolve() == WRITTEN.with_name("written.py:Causal")
     assert "confirm" not in keys
+
+
+STYLES = """
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+from scanned_models import *
+
+class Checkpointed(GPT):
+    def forward(self, ids):
+        return checkpoint(super().forward, ids, use_reentrant=REENTRANT)
+
+class Head(nn.Module):
+    def __init__(this, width):
+        super().__init__()
+        this.qkv = nn.Linear(width, 24)
+
+    def forward(this, x):
+        return F.scaled_dot_product_attention(*this.qkv(x).chunk(3, -1), is_causal=True)
+
+class Heads(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.heads, self.out = nn.ModuleList(Head(WIDTH) for _ in range(4)), nn.Linear(WIDTH, WIDTH)
+
+    def forward(self, x):
+        return self.out(torch.cat([head(x) for head in self.heads], -1))
+
+def checkpointed():
+    model = Checkpointed(("", ""))
+    model.blocks[0].attn.fault = "changed, so that it is run in its model"
+    return model
+
+def masked_translator():
+    class Masked(Translator):
+        def forward(self, src, tgt, tgt_mask):
+            return self.transformer(self.embed(src), self.embed(tgt), tgt_mask=tgt_mask)
+
+    model = Masked()
+    model.transformer.decoder.layers[0].multihead_attn.changed = 1
+    return model, (torch.randint(9, (9, 2)), torch.randint(9, (6, 2)), torch.ones(6, 6).triu(1).bool())
+"""
+
+
+@pytest.mark.sweep(keep=3)
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("name", "options", "check", "reentrant"),
+    [
+        ("checkpointed", {}, "gradients", False),
+        ("checkpointed", {}, "gradients", True),
+        ("slotted_gpt", {}, "formula", None),
+        ("BufferedGPT", {}, "formula", None),
+        ("masked_translator", {"layer": "layers.0.multihead_attn"}, "formula", None),
+        ("Heads", {"inputs": ["2,6,32"]}, "row-independence", None),
+        ("Head", {"init": "16", "inputs": ["2,6,16"]}, "formula", None),
+    ],
+)
+def test_a_right_layer_is_not_accused_for_how_its_model_runs_it(
+    name, options, check, reentrant, tmp_path, warm
+):
+    models = (ROOT / "tests" / "fixtures" / "scanned_models.py").read_text()
+    code = STYLES.replace("from scanned_models import *", f"{models}\nREENTRANT = {reentrant}")
+    binding = bound(f"{write(tmp_path / 'model.py', code)}:{name}", tmp_path, **options)
+    assert statuses(fuzzed(binding, warm, [check], examples=10))[check] == "passed"

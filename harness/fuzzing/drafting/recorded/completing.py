@@ -22,6 +22,7 @@ from harness.scanning.inputs.example import ExampleCall
 from harness.scanning.inputs.masks import OF_ANOTHER_SEQUENCE
 
 _USUAL_LONGEST = 256  # of the families' small cases
+_MANY_ROWS, _FEW_ROWS = 70, (1, 2, 3, 4, 8)
 _SMALLEST = dict.fromkeys(["H", "Hkv", "G", "D", "E"], 1)
 
 
@@ -37,6 +38,7 @@ class Completion:
     notes: list[str] = field(default_factory=list)
 
     def completed(self) -> Self:
+        self._limit_rows()
         self._limit_length()
         self._add_window()
         self._add_masks()
@@ -66,12 +68,19 @@ class Completion:
         self.binding, self.fit = best, fit
         return True
 
+    def _limit_rows(self) -> None:
+        """A cache that was allocated ahead holds only so many."""
+        if not self.judge.fit(self.binding, B=_MANY_ROWS):
+            known = {self.judge.sizes["B"], *(n for n in _FEW_ROWS if self.judge.fit(self.binding, B=n))}
+            self.binding = structs.replace(self.binding, sizes=self.binding.sizes | {"B": sorted(known)})
+            self.notes.append("The code raises on some numbers of rows, so only those of `B` are tried.")
+
     def _limit_length(self) -> None:
         def raises(length: int) -> bool:
             return not self.judge.fit(self.binding, B=1, T=length, S=length)
 
         if raises(_USUAL_LONGEST):
-            known = self.judge.sizes["S"]
+            known = min(self.judge.sizes["T"], self.judge.sizes["S"])
             longest = bisect_left(range(_USUAL_LONGEST), True, known + 1, key=raises) - 1
             self.binding = _with(self.binding, max_positions=longest)
             self.notes.append(f"The code raises on more than {longest} tokens, so no more are tried.")

@@ -37,8 +37,10 @@ def noting_arguments() -> Iterator[None]:
     def noting(module: nn.Module, *args: Any, **kwargs: Any) -> None:
         original(module, *args, **kwargs)
         frame: FrameType | None = sys._getframe(1)
-        while frame and frame.f_code.co_name == "__init__" and frame.f_locals.get("self") is module:
+        while frame and frame.f_code.co_name == "__init__":
             names, rest, keywords, values = inspect.getargvalues(frame)
+            if not names or values.get(names[0]) is not module:
+                break
             noted = {name: values.get(name) for name in names[1:]} | values.get(keywords or "", {})
             vars(module)[_NOTED] = None if values.get(rest or "") else noted
             frame = frame.f_back

@@ -19,6 +19,7 @@ from harness.fuzzing.drafting.recorded.options import options_of
 from harness.fuzzing.drafting.recorded.parameter_map import parameter_map, unmapped
 from harness.fuzzing.drafting.recorded.source import Source
 from harness.fuzzing.drafting.writing import binding_text
+from harness.scanning.errors import refusing_exit
 from harness.scanning.hugging_face.models import quiet
 from harness.scanning.target import ScanTarget
 
@@ -30,7 +31,7 @@ def bind_layer(source: Source, family: str | None, folder: Path) -> tuple[str, l
     """The text of a binding that will lie in `folder`, and what its reader should know."""
     with noting_arguments():
         target = source.load()
-    with quiet(), warnings.catch_warnings():
+    with refusing_exit(), quiet(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         layer = record_layer(target, source.layer)
         done = _completed(layer, target, _families(layer, family))
@@ -58,6 +59,9 @@ def _completed(layer: RecordedLayer, target: ScanTarget, families: list[str]) ->
     def best(parameters: dict[str, str]) -> Completion:
         forms = (Forms(layer, family, options_of(layer, parameters), parameters) for family in families)
         started = [found for each in forms if (found := start(layer, judge, each.bindings(target)))]
+        if not started and judge.sizes["B"] != layer.score_sizes["B"]:  # a cache may be for just so many rows
+            judge.sizes["B"] = layer.score_sizes["B"]
+            return best(parameters)
         if not started:
             wrapper = "Wrap the layer in a module that takes plain arrays, and bind that."
             maker = "Write a function that returns the model and its inputs, and bind that: file.py:make."
@@ -69,7 +73,8 @@ def _completed(layer: RecordedLayer, target: ScanTarget, families: list[str]) ->
         return max(completed, key=lambda each: (each.first_fit, each.has_cache))
 
     # Only the causal families have grouped heads and latents.
-    parameters = parameter_map(layer) if layer.is_causal or not (layer.is_grouped or layer.latent) else {}
+    has_a_formula = not layer.has_parts and (layer.is_causal or not (layer.is_grouped or layer.latent))
+    parameters = parameter_map(layer) if has_a_formula else {}
     done = best(parameters)
     if done.first_fit < Fit.NUMBERS and not layer.faults and (further := unmapped(layer, parameters)):
         done = best({})

@@ -84,7 +84,8 @@ class Forms:
                 (writer, axes) for writer in self._writers(fixed=bool(make)) for axes in self._layouts
             ):
                 built = make or {"new": writer.name(type(model)), "config": writer.value(model.config)}
-                binding = self._binding(IN_MODEL, {**writer.table(place), "model": built}, axes)
+                order = {"time_first": True} if axes == "L,B" else {}
+                binding = self._binding(IN_MODEL, {**writer.table(place), **order, "model": built}, axes)
                 yield from self._sized(structs.replace(binding, parameters=inside, framework="torch"))
 
     @cached_property

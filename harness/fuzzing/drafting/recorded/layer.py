@@ -37,6 +37,7 @@ class RecordedLayer:
     call: ExampleCall
     result: Any
     projected: Tensor | None  # what the module that projects its output returned
+    has_parts: bool  # whether its heads are separate modules
 
     @property
     def path(self) -> str:
@@ -167,8 +168,9 @@ def record_layer(target: ScanTarget, wanted: str | None) -> RecordedLayer:
     )
     projected = main_tensor(results.get(found.merging.stack[-1].module)) if found.merging else None
     config = config_of(found, {})
+    has_parts = len({each.stack[-1].name for each in recording.computations if each.layer == path}) > 1
     layer = RecordedLayer(
-        example, formula, config, verdict, calls[found.module], results[found.module], projected
+        example, formula, config, verdict, calls[found.module], results[found.module], projected, has_parts
     )
     if formula.width is None or "query" not in layer.inputs:
         raise UsageError(
