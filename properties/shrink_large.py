@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from harness.properties.inputs.choosing import MAX_ELEMENTS
 from harness.properties.inputs.large_cases import build_large
+from harness.properties.inputs.large_recipes import FEW_HEADS
 from harness.spec import BATCH, QUERIES, SOURCE, Capabilities, Case
 from harness.spec.formula import Formula
 from harness.spec.large_case import LargeCase, LargeRecipe
@@ -45,6 +46,8 @@ class RecipeShrinker:
         if not self._resize(dict.fromkeys([BATCH, *heads], 1)):
             for axis in (BATCH, *heads):
                 any(self._resize({axis: n}) for n in (1, 2) if n < self.case.sizes[axis])
+                if self.case.sizes[axis] > FEW_HEADS:
+                    self._bisect([axis])
         if QUERIES in roles and QUERIES not in self.capabilities.tied_to(SOURCE):
             any(self._resize({QUERIES: n}) for n in (1, 16) if n < self.case.sizes[QUERIES])
         widths = [axis for axis in roles if roles[axis] == "width"]

@@ -12,6 +12,7 @@ from msgspec import structs
 from harness.calling.subject import ONE_CALL, CallCost, Observation, Request, Subject
 from harness.properties.context import NotApplicable
 from harness.properties.inputs.large_cases import build_large
+from harness.properties.inputs.large_recipes import FEW_HEADS
 from harness.sandbox.ending import WorkerEnded
 from harness.spec import QUERIES, SOURCE, Capabilities, Case
 from harness.spec.formula import Formula
@@ -53,6 +54,7 @@ class Reach:
     searching: bool = True  # False while a failure is being shrunk, when every case is run as it is
     _records: dict[tuple[str, bool], _Record] = field(default_factory=lambda: defaultdict(_Record))
     _widths: dict[tuple[str, bool, tuple[int, ...]], str] = field(default_factory=dict)  # that are refused
+    _heads: tuple[int, str] | None = None  # the fewest that were refused, with the error
     _latest: LargeRecipe | None = None  # that was run
     _baseline: int = 0  # the worker's memory before its first large case
     _memory: tuple[int, int] = (0, 1)  # what it has grown by since, and the most pairs that it was given
@@ -107,6 +109,8 @@ class Reach:
                 which = "" if len(kinds) == len(self._records) else f" {_named(kinds)}"
                 beyond = f"not tested beyond {longest}" if longest else "not tested at real sizes"
                 yield f"longer sequences{which} ({beyond}: {why})"
+        if self._heads:
+            yield "many heads (with H = {} the code raises {})".format(*self._heads)
         refused: dict[str, set[str]] = {}
         for (_, _, widths), why in self._widths.items():
             refused.setdefault(why, set()).add("/".join(map(str, dict.fromkeys(widths))))
@@ -151,9 +155,14 @@ class Reach:
         self._memory = (cost.memory_after - self._baseline, max(self._memory[1], self._pairs(case)))
 
     def _excuse(self, case: LargeCase, record: _Record, error: str) -> None:
-        """Raises NotApplicable if the code refuses every input of this width, or of this length."""
+        """Raises NotApplicable if the code refuses every input of this width or length, or so many heads."""
         length, signature = length_of(case), self.formula.signature
         error = error.splitlines()[0][:160].rstrip(".: ")
+        heads = [axis for axis, role in signature.roles.items() if role == "heads"]
+        few = {axis: 2 for axis in heads if case.sizes[axis] > FEW_HEADS and self.capabilities.is_free(axis)}
+        if few and self._runs(case, few):
+            self._heads = min(filter(None, (self._heads, (case.sizes["H"], error))))
+            raise NotApplicable
         shorter = min(length, 2)
         if not self._runs(case, self._lengths(shorter)):
             widths = [axis for axis, role in signature.roles.items() if role == "width"]

@@ -25,7 +25,12 @@ MOST_KEYS = 1 << 15  # over all query heads
 MOST_ELEMENTS = 1 << 21  # in one input
 LONGEST_WITH_PAIRS = 2 * USUAL_POWER
 _ALONE = 2100  # the length at which each option and mask is tried with no other
+_CHUNKED = 9 * 128 + 1  # also one past a tile of 96, 144, 192 or 384
 _MOST_HEADS_ALONE = 4  # over the batch, as such cases are many
+FEW_HEADS = 4  # along one axis. Only two short cases have more
+_WIDEST_LAYER = 512  # H * D, in those
+# Key heads and the size of their groups, as in Llama, Qwen, GLM, StarCoder and Falcon.
+_MANY_HEADS, _LARGE_GROUPS = ((8, 5), (8, 7), (5, 8), (6, 6)), ((2, 24), (1, 48), (1, 71), (2, 32))
 
 # T is S, 1, a few, a good part of S, or more than S.
 Form = Literal["square", "one", "few", "chunk", "tall"]
@@ -40,6 +45,7 @@ class _Step:
     widest: int = max(WIDTHS)
     only: str = ""  # the one option or mask that a plain step has on
     regime: str = ""  # if it is not to be drawn
+    heads: tuple[tuple[int, int], ...] = ()  # to draw from, in place of a few
 
 
 class _Cycles:
@@ -65,7 +71,7 @@ def large_recipes(
 ) -> Iterator[LargeRecipe]:
     """Without gradients. An `effort` of 1 gives about 5 recipes, 2 about 11, and 3 about 21.
 
-    From 2 on, each option and each kind of mask adds two, and at 3 four.
+    From 2 on, two short ones have many heads, and each option and each kind of mask adds two, or at 3 four.
     """
     random = Random(zlib.crc32(seed.encode()))
     cycle = _Cycles(random)
@@ -73,6 +79,8 @@ def large_recipes(
     masks = _masks_taken(capabilities)
     varied = [name for name, values in large_options(formula, capabilities).items() if len(values) > 1]
     for step in _steps(random, max_length, effort, [*varied, *masks]):
+        if step.heads and formula.signature.mods.keys() & capabilities.options.keys():
+            continue  # the user's function may index a table by the head
         # Long cases have cycles of their own, since only they show some faults.
         group = (step.length >= USUAL_POWER - 1, step.variety == "plain")
         drawn = _sizes(capabilities, step, cycle, random)
@@ -137,7 +145,7 @@ def _steps(random: Random, max_length: int | None, effort: int, features: list[s
     # and decoding each apply it in their own way.
     for at, feature in enumerate(features if effort > 1 else ()):
         alone = partial(_Step, variety="plain", widest=64, only=feature)
-        yield from (alone(min(top, _ALONE + at)), alone(min(top, _ALONE // 2 + at), "chunk", regime="peaked"))
+        yield from (alone(min(top, _ALONE + at)), alone(min(top, _CHUNKED), "chunk", regime="peaked"))
         if effort > 2:
             yield from (alone(past, "one", regime="sharp"), alone(last, "few"))
     yield _Step(last, variety="plain", widest=128 if effort > 1 else 64)
@@ -147,6 +155,9 @@ def _steps(random: Random, max_length: int | None, effort: int, features: list[s
     if effort > 2:
         yield from (_Step(last, "few", "plain"), _Step(last, "few", "all", regime="sharp"))
         yield from (_Step(past, "tall"), _Step(max(1, top - 1), variety="all", widest=64, regime="sharp"))
+    if effort > 1:  # a kernel packs a group's heads into a tile, or splits the keys by the number of heads
+        yield _Step(min(top, 35), widest=32, regime="unit", heads=_MANY_HEADS)
+        yield _Step(min(top, 67), "few", widest=32, regime="unit", heads=_LARGE_GROUPS)
     if max_length and max_length > last:
         # Each of these costs four times the one before, so there are few.
         further = [(1 << n) + 1 for n in range(top.bit_length(), (max_length // 2).bit_length())]
@@ -176,8 +187,25 @@ def _sizes(capabilities: Capabilities, step: _Step, cycle: _Cycles, random: Rand
         )
         sizes[QUERIES] = {"one": 1, "few": few, "chunk": part}.get(form, length)
         sizes[SOURCE] = part if form == "tall" else length
+    if step.heads:
+        sizes = _with_heads(capabilities, sizes, *cycle(step.heads, step.heads))
     most_keys = _MOST_HEADS_ALONE * length if step.only else MOST_KEYS
     return _within_budget(capabilities, sizes, most_keys, random)
+
+
+def _with_heads(capabilities: Capabilities, sizes: Sizes, shared: int, group: int) -> Sizes:
+    """Code that has no groups gets as many heads in all. A layer's weights grow with their square."""
+    signature = capabilities.signature
+    axes = [axis for axis, role in signature.roles.items() if role == "heads"]
+    axes = [axis for axis in axes if capabilities.is_free(axis) and not capabilities.choices(axis)]
+    is_layer = bool(capabilities.arrays & signature.layers)
+    width = 8 if capabilities.is_free("D") and not capabilities.choices("D") else None
+    most = _WIDEST_LAYER // (width or capabilities.resolve(sizes)["D"]) if is_layer else shared * group
+    group = max(1, min(group, most))
+    shared = max(1, min(shared, most // group))
+    counts = (shared, group) if len(axes) > 1 else (shared * group,)
+    rows = {} if capabilities.choices(BATCH) else {BATCH: min(sizes[BATCH], 1 if is_layer else 2)}
+    return sizes | rows | dict(zip(axes, counts, strict=False))
 
 
 def _within_budget(capabilities: Capabilities, sizes: Sizes, most_keys: int, random: Random) -> Sizes:

@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import structs
 
 from harness.properties.inputs.large_cases import build_large
+from harness.properties.inputs.large_recipes import FEW_HEADS
 from harness.spec import BATCH, BIAS, HALF_DTYPES, MASK, PAIR_MASK, QUERIES, SOURCE, Capabilities, Case
 from harness.spec.formula import Formula
 from harness.spec.large_case import LargeCase
@@ -67,16 +68,23 @@ class Conditions:
                     yield f"{name}={case.option(name)}", self._with(options={**case.options, name: other})
         yield from self._other_inputs()
         several = {BATCH: "several rows in the batch", "G": "grouped heads", "Hkv": "several key heads"}
-        yield from (
-            (words, self._resized({axis: 1})) for axis, words in several.items() if sizes.get(axis, 1) > 1
-        )
+        for axis, role in self.formula.signature.roles.items():
+            size = sizes[axis]
+            if (
+                role == "heads"
+                and size > FEW_HEADS
+                and self._passes(fewer := self._resized({axis: size - 1}))
+            ):
+                yield f"{axis} = {size} ({size - 1} passes)", fewer
+            elif axis in several and size > 1:
+                yield several[axis], self._resized({axis: 1})
         if sizes.get(QUERIES, sizes[SOURCE]) != sizes[SOURCE] > SHORT:
             if sizes[QUERIES] == 1 and self._passes(self._resized({QUERIES: 2})):
                 yield "one query", self._resized({QUERIES: 2})
             else:
-                fewer = "fewer" if sizes[QUERIES] < sizes[SOURCE] else "more"
+                how = "fewer" if sizes[QUERIES] < sizes[SOURCE] else "more"
                 yield (
-                    f"{fewer} queries than keys",
+                    f"{how} queries than keys",
                     self._resized(dict.fromkeys((QUERIES, SOURCE), max(sizes[QUERIES], sizes[SOURCE]))),
                 )
         if sizes["D"] > SHORT:

@@ -119,6 +119,44 @@ def test_offsets_past_int32_are_tried_only_on_a_device(tmp_path, warm, device, s
     assert ("only with offsets past int32" in report.checks[1].message) == (status == "failed")
 
 
+GROUPED = """
+import numpy as np
+
+def attend(q, k, v):
+    assert q.shape[1] <= {most}, "too many heads"
+    group = q.shape[1] // k.shape[1]
+    heads = np.arange(q.shape[1]).reshape(-1, group)[:, np.arange(group) % {tile}].ravel()
+    scores = q[:, heads] @ k.repeat(group, 1).swapaxes(2, 3) * q.shape[3] ** -0.5
+    weights = np.exp(scores - scores.max(3, keepdims=True))
+    return weights / weights.sum(3, keepdims=True) @ v.repeat(group, 1)
+"""
+
+
+def grouped(folder, most=1000, tile=1000):
+    write(folder / "grouped.py", GROUPED.format(most=most, tile=tile))
+    return write(
+        folder / "grouped.toml",
+        'family = "sdpa"\ntarget = "grouped.py:attend"\ndtypes = ["float32"]\n'
+        'call = ["query:B,H,T,D", "keys:B,Hkv,S,D", "values:B,Hkv,S,D"]\nreturns = ["context:B,H,T,D"]\n',
+    )
+
+
+@pytest.mark.parametrize("tile", [4, 16])
+def test_a_fault_in_the_large_groups_of_real_models_is_found(tmp_path, warm, tile):
+    [found] = own_causes(at_real_sizes(grouped(tmp_path, tile=tile), warm, max_length=70, examples=20))
+    assert f"G = {tile + 1} ({tile} passes)" in found.message
+
+
+def test_code_that_refuses_many_heads_is_not_tested_with_them(tmp_path, warm):
+    report = at_real_sizes(grouped(tmp_path, most=16), warm, max_length=70, examples=20)
+    assert statuses(report)["real-sizes"] == "passed"
+    assert [line for line in report.not_tested if "many heads (with H = " in line], report.not_tested
+
+
+def test_a_length_is_one_past_tiles_that_are_no_power_of_two():
+    assert [recipe for recipe in recipes_of("sdpa")[2] if recipe.sizes["S"] % 384 == 1]
+
+
 def test_a_crash_on_ragged_lengths_is_no_refusal(tmp_path, warm):
     assert statuses(at_real_sizes(kernel(tmp_path, "ragged", ", D = 16"), warm))["real-sizes"] == "crashed"
 
