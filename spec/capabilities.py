@@ -67,6 +67,7 @@ class Capabilities:
     labels: Mapping[str, str]  # the code's own names for the parameters
     demands: Demands = Demands()
     open_options: frozenset[str] = frozenset()  # the code is passed them, and the binding names no values
+    passed_options: frozenset[str] = frozenset()  # in `call` or `init`
     default_options: frozenset[str] = frozenset()  # the binding names no values, passed or not
     same_in_each_row: frozenset[str] = frozenset()  # the constants that it takes without a batch axis
     tf32: bool = False  # its float32 products were seen to round so

@@ -272,6 +272,7 @@ def capabilities_of(spec: CallSpec, framework: Framework) -> Capabilities:
         labels=binding.parameters,
         same_in_each_row=frozenset(entry.name for entry in constants if BATCH not in entry.factors),
         demands=_demands_of(spec),
+        passed_options=frozenset((spec.called_with | spec.built_from) & spec.options.keys()),
         default_options=frozenset(spec.options.keys() - binding.options.keys()),
         open_options=frozenset(
             (spec.called_with | spec.built_from | {STALE}) & spec.options.keys() - {*binding.options}

@@ -18,8 +18,9 @@ from harness.properties.locating.readout import Misread, can_be_read_out
 from harness.properties.padded_queries import fed_at_real_queries
 from harness.reports.words import sentence
 from harness.sandbox.ending import WorkerEnded
-from harness.spec import SOURCE, Case, Gradient
+from harness.spec import SOURCE, Case, Gradient, Scalar
 from harness.spec.ball import RADII_ALLOWED
+from harness.spec.large_case import LargeCase
 
 CLEAR = 0.6  # of the allowance, below which a case is taken to be free of the fault
 _NO_ANSWER = (Violation, Inconclusive, NotApplicable, WorkerEnded)
@@ -52,7 +53,8 @@ def located(runner: Runner, outcome: CheckOutcome, smallest: Case, violation: Vi
             with suppress(*_NO_ANSWER):
                 found += _what(runner, outcome, smallest, violation)
         is_clear = partial(_is_clear, runner, outcome.check)
-        conditions = Conditions(runner.formula, runner.capabilities, smallest, is_clear)
+        fails_unshrunk = partial(_fails_with, runner, outcome)
+        conditions = Conditions(runner.formula, runner.capabilities, smallest, is_clear, fails_unshrunk)
         found += [conditions.onset(), conditions.path()]
     return " ".join(sentence(each) for each in found if each)
 
@@ -84,6 +86,18 @@ def _windows(misread: Misread | None) -> list[int]:
         return []
     distances = np.abs(misread.position - misread.keys)
     return [int(distances.max() + 1 if misread.times else distances.min())]
+
+
+def _fails_with(runner: Runner, outcome: CheckOutcome, name: str, value: Scalar) -> bool:
+    """Of a large case only its own options are known, since it would take long to run again."""
+    found = [case for case, _ in outcome.failures]
+    if any(case.options.get(name) == value for case in found):
+        return True
+    case = max(found, key=_evidence).with_options(**{name: value})
+    if not isinstance(case, LargeCase) and runner.formula.is_ordinary(case, runner.capabilities):
+        with suppress(WorkerEnded):
+            return bool((violation := runner.violation(outcome.check, case)) and not violation.error)
+    return False
 
 
 def _is_clear(runner: Runner, check: Check, case: Case) -> bool:

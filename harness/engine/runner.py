@@ -60,6 +60,15 @@ class Runner(Setup):
             pass
         return None
 
+    def passes(self, check: Check, case: Case) -> bool:
+        """Which a check that does not apply to the case has not shown."""
+        try:
+            with np.errstate(all="ignore"):
+                check.test(CheckContext(self), fed_at_real_queries(self.capabilities, case))
+        except (Violation, Inconclusive, NotApplicable):
+            return False
+        return True
+
     def of(self, subject: Subject) -> Self:
         return replace(self, subject=as_judged(subject, self.formula, self.capabilities, self.expectation))
 

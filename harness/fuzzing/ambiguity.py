@@ -1,6 +1,5 @@
 """Some bugs look just like a mistake in the binding. The run still fails, and names both causes."""
 
-import json
 import linecache
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -20,7 +19,7 @@ from harness.fuzzing.session import Session
 from harness.properties.checks.values import shapes
 from harness.properties.family import Family
 from harness.sandbox.ending import WorkerEnded
-from harness.spec import BATCH, QUERIES, SOURCE, Capabilities, Case, Feature, Gradient
+from harness.spec import BATCH, QUERIES, SOURCE, Capabilities, Case, Feature, Gradient, Scalar
 
 
 def require_a_fit(session: Session, runner: Runner, spec: CallSpec) -> dict[str, str]:
@@ -113,20 +112,28 @@ def _weight_without_gradient(spec: CallSpec, failed: CheckOutcome) -> str:
 
 
 def _forgotten_option(runner: Runner, failed: CheckOutcome) -> dict[str, str]:
+    """Not one that the code is passed: another value would change the code's results too."""
     formula, capabilities = runner.formula, runner.capabilities
+    single = [name for name, values in capabilities.options.items() if len(values) == 1]
     evidence = [case for case, _ in failed.failures] + failed.passes
-    for name in (name for name, values in capabilities.options.items() if len(values) == 1):
+    for name in (name for name in single if name not in capabilities.passed_options):
         for value in (v for v in formula.signature.options[name] if v not in capabilities.options[name]):
             cases = [case.with_options(**{name: value}) for case in evidence]
-            if not any(formula.is_ordinary(case, capabilities) for case in cases[: len(failed.failures)]):
-                continue
+            mended = [c for c in cases[: len(failed.failures)] if formula.is_ordinary(c, capabilities)]
             cases = [case for case in cases if formula.is_ordinary(case, capabilities)]
             with suppress(UsageError, WorkerEnded):
                 violations = (runner.violation(failed.check, case) for case in cases)
-                if len(cases) > len(evidence) / 2 and not any(violations):
-                    mistake = f"should say `{name} = {json.dumps(value)}` under [options]"
-                    return {failed.check.id: _either(mistake, f"has the wrong `{name}`")}
+                is_explained = mended and len(cases) > len(evidence) / 2 and not any(violations)
+                if is_explained and any(runner.passes(failed.check, case) for case in mended):
+                    return {failed.check.id: _either(_should_say(name, value), f"has the wrong `{name}`")}
     return {}
+
+
+def _should_say(name: str, value: Scalar) -> str:
+    from harness.fuzzing.drafting.writing import inline  # late, since tomlkit is slow to import
+
+    said = f"not set `{name}`" if value is None else f"say `{name} = {inline(value)}`"
+    return f"should {said} under [options]"
 
 
 def _near_misses(spec: CallSpec) -> Iterator[tuple[CallSpec, str, str]]:

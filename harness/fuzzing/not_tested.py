@@ -27,8 +27,11 @@ def not_tested(capabilities: Capabilities) -> Iterator[str]:
     }:
         yield "whether the output has dropout too (either passes, unless the option `output_dropout` says)"
     for name, values in capabilities.options.items():
+        is_given_by_sides = name == "window" and "window_left" in capabilities.passed_options
         if len(values) == 1 < len(signature.options[name]) and name not in signature.mods:
-            yield f"{name} other than {values[0]} (the code is not passed that option)"
+            is_passed = name in capabilities.passed_options
+            why = f"{source} fixes it" if is_passed else "the code is not passed that option"
+            yield from [f"{name} other than {values[0]} ({why})"] * (not is_given_by_sides)
     optional = [*(name for name in signature.inputs if name in signature.optional), PAIR_MASK, BIAS]
     known = {*signature.inputs, *signature.constants} - capabilities.arrays
     if (absent := [name for name in optional if name in known]) and not by_contract:

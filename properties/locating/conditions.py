@@ -9,7 +9,18 @@ from msgspec import structs
 
 from harness.properties.inputs.large_cases import build_large
 from harness.properties.inputs.large_recipes import FEW_HEADS
-from harness.spec import BATCH, BIAS, HALF_DTYPES, MASK, PAIR_MASK, QUERIES, SOURCE, Capabilities, Case
+from harness.spec import (
+    BATCH,
+    BIAS,
+    HALF_DTYPES,
+    MASK,
+    PAIR_MASK,
+    QUERIES,
+    SOURCE,
+    Capabilities,
+    Case,
+    Scalar,
+)
 from harness.spec.formula import Formula
 from harness.spec.large_case import LargeCase
 
@@ -26,6 +37,7 @@ class Conditions:
     capabilities: Capabilities
     case: Case
     is_clear: Callable[[Case], bool]
+    fails_unshrunk: Callable[[str, Scalar], bool]  # whether a case as it was found fails with this option
 
     def onset(self) -> str:
         """A length at which it fails, where one less passes."""
@@ -56,16 +68,26 @@ class Conditions:
 
     def path(self) -> str:
         """The options, masks and sizes without which it passes."""
-        needed = list(dict.fromkeys(words for words, other in self._others() if self._passes(other)))
+        others = (words for words, other in self._others() if self._passes(other))
+        needed = list(dict.fromkeys([*self._options(), *others]))
         return f"it happens only with {' and '.join(needed)}" if needed else ""
 
-    def _others(self) -> Iterator[tuple[str, Case | None]]:
-        case, sizes = self.case, self.case.sizes
+    def _options(self) -> Iterator[str]:
+        """A shrunk case can need more than the fault does: one causal query has a single key to weigh."""
+        case = self.case
         for name, values in self.capabilities.options.items():
             if name in case.options and (case.options[name] != values[0] or len(values) == 2):
                 other = next((value for value in values if value != case.options[name]), values[0])
-                if other != case.options[name]:
-                    yield f"{name}={case.option(name)}", self._with(options={**case.options, name: other})
+                changed = self._with(options={**case.options, name: other})
+                if (
+                    other != case.options[name]
+                    and self._passes(changed)
+                    and not self.fails_unshrunk(name, other)
+                ):
+                    yield f"{name}={case.option(name)}" + f" ({other} passes)" * (len(values) > 2)
+
+    def _others(self) -> Iterator[tuple[str, Case | None]]:
+        sizes = self.case.sizes
         yield from self._other_inputs()
         several = {BATCH: "several rows in the batch", "G": "grouped heads", "Hkv": "several key heads"}
         for axis, role in self.formula.signature.roles.items():

@@ -183,3 +183,24 @@ def test_a_grade_has_no_readout(tmp_path):
     target = read_target(str(bound(tmp_path)))
     ids = [{check.id for check in target.family.checks_for(target.spec, graded)} for graded in (False, True)]
     assert ids[0] - ids[1] == {"keys-read"}
+
+
+def test_a_condition_of_the_shrunk_case_alone_is_not_reported(tmp_path, warm):
+    """One causal query reads one key, where any scale is right."""
+    binding = bound(tmp_path, before(LOGITS, "logits = logits * 1.04"), passed='"causal", "None"')
+    [failure] = own_causes(checked(binding, warm, "formula"))
+    assert failure.example.sizes["T"] == 1 and "only with" not in failure.message, failure.message
+
+
+def test_an_option_that_the_code_is_passed_is_not_taken_for_a_forgotten_one(tmp_path, warm):
+    binding = bound(tmp_path, (WINDOW, "abs(ago) < window + 1"), passed='"False", "window"')
+    write(binding, binding.read_text() + "\noptions = { window = 2 }")
+    report = checked(binding, warm, "formula")
+    assert "Two causes" not in own_causes(report)[0].message
+    assert "window other than 2 (the binding fixes it)" in report.not_tested
+
+
+def test_an_option_that_should_be_off_is_not_spelt_as_null(tmp_path, warm):
+    binding = bound(tmp_path, passed='"False", "None"')
+    write(binding, binding.read_text() + "\noptions = { window = 2 }")
+    assert "binding should not set `window`" in own_causes(checked(binding, warm, "formula"))[0].message

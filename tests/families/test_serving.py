@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import FIXTURES, edited, fuzzed, reported, statuses, write
+from support import FIXTURES, edited, fuzzed, own_causes, reported, statuses, write
 
 from harness import UsageError
 from harness.calling.encodings.kv_cache import CacheLayout
@@ -207,3 +207,8 @@ def test_a_row_is_found_through_its_block_table():
     np.testing.assert_array_equal(after, [[20, 30, np.nan], [40, 50, 60]])
     assert layout.variables["cache_seqlens"].tolist() == [1, 2]
     assert layout.new("keys").ravel().tolist() == [30, 60]
+
+
+def test_a_stale_value_is_not_put_down_to_the_bindings_having_a_cache(warm, tmp_path):
+    report = fuzzed(bound(tmp_path, HEAD_MAJOR, (ZEROED, "pass")), warm, ["stale-slots"])
+    assert not report.passed and "Two causes" not in own_causes(report)[0].message
