@@ -183,3 +183,30 @@ def test_a_layer_that_runs_twice_has_one_vote(models):
 def test_an_adapter_does_not_make_a_layer_cross_attention(models):
     report = harness.scan(models.stacked(*map(models.AdaptedAttention, (True, False, True))))
     assert (marked(report), statuses(report)["causality"]) == ({"2": "failed"}, "failed")
+
+
+@pytest.mark.parametrize(
+    ("kind", "fault"),
+    [
+        ("plain", {"scale": 1}),
+        ("residual", {"scale": 1}),
+        ("memory", {"scale": 1}),
+        ("talking", {"ahead": 1}),
+    ],
+)
+def test_packed_documents_and_extensions_are_neither_accused_nor_a_cover(models, kind, fault):
+    inputs = models.torch.randint(9, (2, 8)), models.torch.tensor([[0] * 3 + [1] * 5] * 2)
+    right, wrong = (harness.scan(models.PackedGPT(kind, **each), *inputs) for each in ({}, fault))
+    assert (right.passed, marked(right), marked(wrong)) == (True, {}, {"layers.1": "failed"})
+
+
+def test_a_scale_that_cannot_be_read_is_listed_as_not_tested(models):
+    report = harness.scan(models.stacked(models.BandedAttention(span=1)))
+    assert "the scale of 1, which could not be read" in report.not_tested
+
+
+def test_padding_is_judged_behind_a_class_token(models):
+    inputs = models.torch.randn(2, 9, models.WIDTH), models.torch.tensor([9, 4])
+    assert harness.scan(models.Classifier(), *inputs, strict=True).passed
+    report = harness.scan(models.Classifier((True, False, True)), *inputs)
+    assert (marked(report), len(own_causes(report))) == ({"layers.1": "failed"}, 1)

@@ -24,6 +24,7 @@ class FormulaVerdict:
     line: str
     readable: bool
     deviations: list[Deviation]
+    lacks_scale: bool = False  # whether its scores are products, and their scale could not be read
 
 
 def check_formulas(recording: Recording) -> list[FormulaVerdict]:
@@ -49,7 +50,9 @@ def check_formulas(recording: Recording) -> list[FormulaVerdict]:
         deviations = {found.message: found for each in parts for found in faults[each].values()}
         readable = any(each.heads for each in parts)
         ordered = sorted(deviations.values(), key=lambda found: not found.failed)
-        verdicts.append(FormulaVerdict(layer, _line(parts, configs[parts[0]]), readable, ordered))
+        lacks_scale = all(each.scale is None and each.found.form != "additive" for each in parts)
+        line = _line(parts, configs[parts[0]])
+        verdicts.append(FormulaVerdict(layer, line, readable, ordered, lacks_scale and not ordered))
     return verdicts + [_idle(layer, recording) for layer in recording.idle]
 
 

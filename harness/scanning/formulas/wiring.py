@@ -67,6 +67,10 @@ def _normalises(op: TracedOp) -> bool:
     return op.name in NORMS or is_reduction(op)
 
 
+def _is_learned_factor(op: TracedOp) -> bool:
+    return op.name == "mul" and any(each.provenance == Provenance.LEARNED for each in op.inputs)
+
+
 def read_branch(found: Computation, name: str, tolerance: float) -> Branch:
     arranged = found.arranged[name]
     made = origins(arranged.traced)
@@ -75,13 +79,19 @@ def read_branch(found: Computation, name: str, tolerance: float) -> Branch:
     steps = tuple(between(list(made), arranged.traced))
     normed = any(map(_normalises, steps))
 
+    own: Tensor | slice = slice(None)  # of the tokens
+
     def probe(fill: str, size: float = _SMALL) -> Tensor:
         given = {each: _filled(each, fill) * size for each in made}
-        return arranged.take(replay(arranged.traced, given, bare=True)) / size
+        return arranged.take(replay(arranged.traced, given, bare=True))[:, :, own] / size
 
     known = Branch(projections, normed, steps=steps, is_input=_is_unprojected(found, name))
     try:
-        ones = probe("ones")
+        ones, queries = probe("ones"), found.arranged["q"].index.shape[2]
+        if ones.shape[2] > queries:  # learned keys, or zeros, may stand beside the tokens'
+            follows = (torch.isclose(probe("ones", 2 * _SMALL), ones).all(-1) & ones.any(-1)).all(0).all(0)
+            if follows.sum() == queries:
+                own, ones = follows, ones[:, :, follows]
         if not (ones.abs().sum(-1).all() and torch.allclose(probe("ones", 2 * _SMALL), ones)):
             return replace(known, plain=False)
         is_linear = torch.allclose(probe("ones", _LARGE), ones)
@@ -104,9 +114,11 @@ def read_branch(found: Computation, name: str, tolerance: float) -> Branch:
     ):
         turns = not torch.allclose(ones[0], ones[0, :, :1])  # otherwise in each head
         rotation, gain = Rotation(ones.shape[-1]) if turns else None, None
-    gain = gain if is_even else None
-    traced = ones.shape[2] > 1 and (all(made.values()) or rotation is not None)
+    # The probes leave learned factors out, and so miss the shares of values that are mixed.
+    is_mixed = name == "v" and not normed and any(map(_is_learned_factor, steps))
     plain = is_linear and is_even and (gain is not None or rotation is not None)
+    gain = gain if is_even and not is_mixed else None
+    traced = ones.shape[2] > 1 and (all(made.values()) or rotation is not None)
     return Branch(
         projections, normed, traced, rotation, gain, tokens, columns, heads, steps, plain, known.is_input
     )

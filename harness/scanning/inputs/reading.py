@@ -25,7 +25,10 @@ from harness.scanning.inputs.masks import (
     stream_named,
 )
 
-_FOLLOWS = re.compile(r"label|type|segment|pos|cos|sin$|freq|rope|rot|bias|mask|weight", re.I)
+_FOLLOWS = re.compile(
+    r"label|type|segment|doc(ument)?_?(ids?|idx)|seq_?(ids?|idx)|pos|cos|sin$|freq|rope|rot|bias|mask|weight",
+    re.I,
+)
 _POSITIONS = re.compile(r"(input_|token_)?pos(ition)?(s|_ids?)?")
 _OFFSET = re.compile(
     r"(start|cache|input)_(pos|index|idx)|(pos(ition)?_|cache_)?offset|past_len(gth)?|start|pos"
@@ -90,7 +93,7 @@ def _read(example: ExampleCall, tensors: dict[Place, Tensor], time_major: bool, 
         name = example.name(place)
         if twin := next((c for c in columns if tensors[c.places[0]] is tensor), None):
             columns = [replace(c, places=(*c.places, place)) if c is twin else c for c in columns]
-        elif columns and looks_like_mask(name, tensor) and not re.search("type|segment|label|ids", name):
+        elif columns and looks_like_mask(name, tensor) and not re.search("type|segment|label|ids|idx", name):
             masks[place] = tensor
         elif columns and tensor.shape == (rows,) and LENGTHS_NAME.search(name):
             counts[place] = tensor

@@ -12,16 +12,17 @@ from harness.scanning.scanned import ScannedModel, recorded
 
 def formula(model: ScannedModel, batch: Batch) -> Iterator[ScanFinding]:
     layers: dict[tuple[bool, str], dict[str, Deviation]] = defaultdict(dict)
+    unread: dict[str, list[str]] = defaultdict(list)
     for verdict in check_formulas(recorded(model.interface, batch)):
         model.formulas.setdefault(verdict.layer, verdict.line)
         model.tracer.comparisons += verdict.readable
-        if not verdict.readable:
-            model.not_tested.append(
-                f"the formula of {named(model, [verdict.layer])}, which could not be read"
-            )
+        if not verdict.readable or verdict.lacks_scale:
+            unread["scale" if verdict.readable else "formula"].append(verdict.layer)
         failed = {each.pitfall for each in verdict.deviations if each.failed and each.pitfall}
         for each in (each for each in verdict.deviations if each.failed or each.pitfall not in failed):
             layers[each.failed, each.message][verdict.layer] = each
+    for what, paths in unread.items():
+        model.not_tested.append(f"the {what} of {named(model, paths)}, which could not be read")
     for (is_failure, message), found in layers.items():
         first = next(iter(found.values()))
         text = f"In {named(model, found)}: {message[0].lower()}{message[1:]}"

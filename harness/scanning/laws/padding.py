@@ -14,6 +14,7 @@ from harness.scanning.law import Contrast, NotApplicableError, ScanFinding
 from harness.scanning.laws.verdicts import Broken, Verdict, against_siblings, broken_by, findings, named
 from harness.scanning.recording.replaying import ReplayError
 from harness.scanning.scanned import ScannedModel, recorded
+from harness.scanning.tracing.watching import Site
 
 _READ = 1e-4  # a weight above this is not rounding
 
@@ -83,9 +84,12 @@ def _weighs_padding(model: ScannedModel, contrast: Contrast, path: str) -> bool:
     assert contrast.stream is not None
     batch, queries = contrast.reference, model.tracer.stream_of(path)
     real = batch.streams[contrast.stream].real
+    axes = model.tracer.axes.get(Site(path, 0))
+    prefix = axes.prefix if axes and queries == contrast.stream else 0
     for each in recorded(model.interface, batch).computations:
         with suppress(ReplayError):
             weights = each.tensor("weights") if each.layer == path else None
+            weights = None if weights is None else weights[:, :, prefix:, prefix:]
             if weights is None or (len(weights), weights.shape[-1]) != real.shape:
                 continue
             stray = weights.nan_to_num(0).abs().amax(1) * ~real[:, None]

@@ -85,11 +85,24 @@ def _readings(read: Contraction) -> Iterator[tuple[EagerSteps, str]]:
             seen.add((path[0], normaliser))
             score = contraction(op)
             if score or (normaliser and _is_additive_score(op)):
-                yield EagerSteps(score, path, read, side), normaliser
-            elif not is_projection(op) and not is_reduction(op):
+                steps = EagerSteps(score, path, read, side)
+                sizes = {each.data.numel() for each in path}
+                if not steps.mixes_heads or (score and normaliser == "softmax" and len(sizes) == 1):
+                    yield steps, normaliser
+            elif (not is_projection(op) or _may_mix_heads(op, read)) and not is_reduction(op):
                 normaliser = normaliser or _NORMALISERS.get(op.name, "")
                 parents = (each for each in op.inputs if each.provenance >= Provenance.GIVEN)
                 waiting += [((each, *path), normaliser) for each in parents]
+
+
+def _may_mix_heads(op: TracedOp, read: Contraction) -> bool:
+    """Talking heads: a matrix of one number for each pair of heads, inside the module that attends."""
+    shape, weights = op.outputs[0].data.shape, [e for e in op.inputs if e.provenance == Provenance.LEARNED]
+    is_inside = op.stack[: len(read.op.stack)] == read.op.stack
+    if not (is_inside and weights and len(shape) == 4 and op.activation.data.shape == shape):
+        return False
+    result = read.op.outputs[0].data.shape
+    return len(result) == 4 and max(each.data.numel() for each in weights) in (result[1] ** 2, result[2] ** 2)
 
 
 def _rank(reading: tuple[EagerSteps, str]) -> tuple[int, ...]:

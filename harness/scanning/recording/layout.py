@@ -6,7 +6,7 @@ from math import prod
 import torch
 from torch import Tensor
 
-from harness.scanning.recording.products import Contraction, origins, row_count
+from harness.scanning.recording.products import Contraction, is_projection, origins, row_count
 from harness.scanning.recording.replaying import ReplayError, run, widened
 from harness.scanning.recording.tape import Traced
 
@@ -22,6 +22,10 @@ class EagerSteps:
     path: tuple[Traced, ...]  # from the scores to the weights
     read: Contraction
     side: int  # which of the read's operands the weights are
+
+    @property
+    def mixes_heads(self) -> bool:
+        return any(each.op and is_projection(each.op) for each in self.path[1:])
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,8 @@ def fused_layout(q: Traced, k: Traced, v: Traced, output: Traced) -> dict[str, A
 
 def eager_layout(steps: EagerSteps) -> dict[str, Arranged]:
     """As many of the tensors as have such a layout. Scores that are cut into bands, say, have none."""
+    if steps.mixes_heads:  # then no head has weights of its own scores
+        return {}
     read = steps.read
     weights, v = read.operands[steps.side], read.operands[1 - steps.side]
     of_weights, of_v = read.letters[steps.side], read.letters[1 - steps.side]

@@ -35,6 +35,11 @@ class TokenAxes:
             return None
         return tensor.movedim((self.rows, self.tokens), (0, 1))[:, self.prefix :]
 
+    def in_front(self, tensor: Tensor) -> Tensor:
+        """A view of the tokens that the model puts in front, as [rows, tokens, ...]."""
+        assert self.tokens is not None
+        return tensor.movedim((self.rows, self.tokens), (0, 1))[:, : self.prefix]
+
     def labels(self, batch: Batch) -> Tensor:
         if self.stream is None:
             labels = torch.full((len(batch.rows), 1), 0 if batch.whole >= self.whole else UNCOMPARED)

@@ -116,6 +116,8 @@ class ModuleTracer:
             view = axes.arranged(copy := tensor.clone(), fed)
             assert view is not None
             view[rows, tokens] = expected
+            if axes.prefix:  # or a class token would carry the fault into later layers
+                axes.in_front(copy)[rows] = axes.in_front(reference[site])[fed.rows[rows]]
             return copy
 
         inputs = any(site.argument is not None for site in sites)
