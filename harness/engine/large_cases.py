@@ -15,6 +15,7 @@ from harness.engine.runner import Attempt, CheckOutcome
 from harness.properties.check import Check
 from harness.properties.inputs.large_cases import LARGE_SCORES, build_large
 from harness.properties.inputs.large_recipes import large_recipes, past_int32
+from harness.properties.locating.saturation import looks_like_a_cap
 from harness.reports.model import RelativeError
 from harness.spec import HALF_DTYPES
 from harness.spec.large_case import LargeRecipe
@@ -62,6 +63,7 @@ class LargeCases:
             dtype = next((dtype for dtype in (main, *further) if dtype in HALF_DTYPES), main)
             first = next(large_recipes(reach.formula, reach.capabilities, dtype, reach.max_length, 1, ""))
             yield from filter(None, [past_int32(first, reach.capabilities)])
+        milder = self._milder_regimes() if "large-scores" in known else {}
         for number in rounds:
             for dtype in (main, *further):
                 seed = f"{self.seed} {check.id} {dtype} {number}"
@@ -69,13 +71,19 @@ class LargeCases:
                 for recipe in large_recipes(
                     reach.formula, reach.capabilities, dtype, reach.max_length, own_effort, seed
                 ):
-                    is_spared = "large-scores" in known and recipe.regime in LARGE_SCORES
                     yield replace(
                         recipe,
                         gradients=gradients,
-                        regime="unit" if is_spared else recipe.regime,
+                        regime=milder.get(recipe.regime, recipe.regime),
                         strided="" if "non-contiguous" in known else recipe.strided,
                     )
+
+    def _milder_regimes(self) -> dict[str, str]:
+        """For code that huge scores upset. A wrong cap is no mere hazard: it shows at real ones."""
+        found = (v for o in self.earlier if o.check.id == "large-scores" for _, v in o.failures)
+        if any(looks_like_a_cap(self.reach.formula, self.reach.capabilities, each) for each in found):
+            return {"sharp": "peaked"}
+        return dict.fromkeys(LARGE_SCORES, "unit")
 
 
 def precision_of(outcomes: Sequence[CheckOutcome]) -> list[RelativeError]:

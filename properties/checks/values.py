@@ -7,8 +7,10 @@ from harness.properties.check import check
 from harness.properties.checks.masking import rows_sum_to_one
 from harness.properties.context import CheckContext, NotApplicable
 from harness.properties.inputs.recipe import SMALL_SHAPES, InputSpace
-from harness.spec import MASK, PAIR_MASK, QUERIES, SOURCE, WEIGHTS, Array, Case, Feature
+from harness.properties.labels import element
+from harness.spec import HALF_DTYPES, MASK, PAIR_MASK, QUERIES, SOURCE, WEIGHTS, Array, Case, Feature, Results
 from harness.spec.blocks.log_sum_exp import LSE
+from harness.spec.blocks.sinks import SINKS
 
 UNMAPPED_SCALE = 30.0  # of drawn parameters, to make scores extreme
 
@@ -62,6 +64,20 @@ def large_scores(ctx: CheckContext, case: Case) -> None:
     elif WEIGHTS in seen:
         rows_sum_to_one(ctx, case, seen[WEIGHTS], UNMAPPED_SCALE * 30)
     ctx.compare.finite(seen)
+    if case.dtype in HALF_DTYPES and Feature.ORACLE in ctx.capabilities and not ctx.rules.graded:
+        _no_row_underflows(ctx, case, seen)
+
+
+def _no_row_underflows(ctx: CheckContext, case: Case, seen: Results) -> None:
+    """Here the bound admits any weights. But however the scores round, the weights do not all vanish."""
+    is_average = "context" in seen and "values" in case.arrays and SINKS not in case.arrays
+    if not is_average or ctx.signature.layers & case.arrays.keys() or seen["context"].any(-1).all():
+        return
+    ones = case.forward_only().with_arrays({"values": np.ones_like(case.arrays["values"])})
+    truth, got = ctx.expect.truth(ones)["context"].value, ctx.run(ones)["context"]
+    if (lost := (got == 0) & (truth > 0.5)).any():
+        place = element(ctx.capabilities, "context", got, int(lost.argmax()))
+        ctx.fail(f"with values of 1, {place} is 0, and should be 1", "context", truth, got)
 
 
 @check(

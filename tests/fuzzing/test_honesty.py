@@ -1,5 +1,6 @@
 """A run claims no more than it showed."""
 
+import pytest
 from support import copy_of_module, fuzzed, statuses, write
 
 KERNEL = """
@@ -39,3 +40,40 @@ def test_a_run_without_a_parameter_map_is_on_laws_only(tmp_path, warm):
     write(binding, binding.read_text().partition("parameters =")[0])
     report = fuzzed(binding, warm, ["formula", "permutation"], examples=2)
     assert (report.laws_only, str(report).splitlines()[-1]) == (True, "PASSED on laws only (seed 0)")
+
+
+EAGER = """
+import torch
+
+def attend(q, k, v):
+    scores = q.float() @ k.float().mT * q.size(-1) ** -0.5
+    scores = ({}).masked_fill(torch.ones_like(scores).triu(1) > 0, -torch.inf)
+    terms = (scores - {}).exp()
+    return (terms @ v.float() / terms.sum(-1, True).clamp(min=1e-38)).to(v.dtype)
+"""
+TOP = "scores.amax(-1, True)"
+
+
+def with_large_scores(folder, warm, scores="scores", shift=TOP, declared="", width=4, **settings):
+    write(folder / "kernel.py", EAGER.format(scores, shift))
+    sizes = f"sizes = {{ B = 1, Hkv = 1, G = 1, D = {width} }}\ngradients = 'none'"
+    binding = write(folder / "kernel.toml", BINDING.replace("true }", f"true{declared} }}") + sizes)
+    return statuses(fuzzed(binding, warm, ["large-scores"], dtypes=["bfloat16"], **settings))
+
+
+@pytest.mark.parametrize(
+    ("scores", "declared"), [("50 * (scores / 50).tanh()", ""), ("scores", ", softcap = 50.0")]
+)
+def test_a_wrong_cap_is_not_let_off_as_a_hazard(tmp_path, warm, scores, declared):
+    found = with_large_scores(tmp_path, warm, scores, declared=declared, max_length=130, examples=20)
+    assert found["real-sizes"] == "failed"
+
+
+def test_a_row_that_underflows_is_a_hazard_though_the_bound_covers_it(tmp_path, warm):
+    found = with_large_scores(tmp_path, warm, shift=f"{TOP}.clamp(min=0)", width=128, examples=40)
+    assert found["large-scores"] == "hazard"
+
+
+def test_code_that_only_overflows_still_has_only_a_hazard(tmp_path, warm):
+    found = with_large_scores(tmp_path, warm, shift="0", max_length=130, examples=20)
+    assert (found["large-scores"], found["real-sizes"]) == ("hazard", "passed")
