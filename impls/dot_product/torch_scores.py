@@ -15,7 +15,7 @@ def normed(x: Tensor, name: str, given: dict[str, Any]) -> Tensor:
     eps: float = given["norm_eps"]
     x = (wide * (squares * (x.shape[3] if form == "l2" else 1) + eps).rsqrt()).to(x.dtype)
     gain: Tensor | None = given.get(name + "_gain", given.get(name + "_head_gains"))
-    offset: float = given["gain_offset"]
+    offset: float = given.get("gain_offset", 0.0)
     return x if gain is None else x * (gain.unsqueeze(-2) + offset)
 
 

@@ -5,12 +5,11 @@ from functools import lru_cache
 
 from hypothesis import HealthCheck, Phase, Verbosity, settings
 from hypothesis import strategies as st
-from hypothesis.extra import numpy as st_numpy
 
 from harness.properties.inputs.cases import CaseBuilder
 from harness.properties.inputs.choosing import choose_recipe
 from harness.properties.inputs.recipe import InputSpace, Recipe
-from harness.spec import Array, Capabilities
+from harness.spec import Capabilities
 
 
 def search_settings(examples: int, *phases: Phase) -> settings:
@@ -33,23 +32,19 @@ def _below(count: int) -> st.SearchStrategy[int]:
     return st.sampled_from(range(count))
 
 
-@lru_cache(1024)
-def _several_below(size: int, count: int) -> st.SearchStrategy[Array]:
-    return st_numpy.arrays(int, size, elements=_below(count), fill=st.nothing())
-
-
 @dataclass(frozen=True)
 class _HypothesisChooser:
     draw: st.DrawFn
 
     def below(self, count: int) -> int:
-        return self.draw(_below(count))
+        return self.draw(_below(count)) if count > 1 else 0
 
     def several_below(self, size: int, count: int) -> list[int]:
-        return [int(each) for each in self.draw(_several_below(size, count))]
+        return [self.below(count) for _ in range(size)]
 
     def permutation(self, values: range) -> list[int]:
-        return self.draw(st.permutations(values))
+        left = list(values)
+        return [left.pop(self.below(len(left))) for _ in values]
 
     def boolean(self) -> bool:
         return self.draw(st.booleans())
