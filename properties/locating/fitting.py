@@ -16,6 +16,8 @@ from harness.spec.precision import SINGLE
 
 FEWEST_NUMBERS = 24  # with fewer, one parameter fits almost anything
 LEFT_OVER = 0.6  # of the error, at most
+# Several may fit a faint fault. Unless one leaves little of the error, a closer one takes its place.
+CERTAIN, CLOSER = 0.15, 0.8
 COARSE_STEPS, FINE_STEPS = 9, 16
 GOLDEN = (5**0.5 - 1) / 2
 
@@ -40,15 +42,21 @@ class ParameterFit:
         """`windows` are worth trying besides the usual ones."""
         if np.count_nonzero(self._truth) < FEWEST_NUMBERS or not np.isfinite(self._got).all():
             return ""
+        said, whole = "", self._error(self._truth)
+        most = LEFT_OVER * whole
         if factor := self._factor():
-            return f"{label(self.ctx.capabilities, self.key)} is {_times(factor)} times what it should be"
+            said = f"{label(self.ctx.capabilities, self.key)} is {_times(factor)} times what it should be"
+            most = CLOSER * self._error(self._truth * factor)
+            if most < CERTAIN * whole:
+                return said
         subject = "the backward pass" if isinstance(self.key, Gradient) else "the code"
-        most = LEFT_OVER * self._error(self._truth)
         for changed, words in self._candidates(windows):
             other = self.case.with_options(**changed)
-            if self._error(self._formula(other)) < most and self._passes(other, self._got):
-                return f"{subject} {words}"
-        return ""
+            if (error := self._error(self._formula(other))) < most and self._passes(other, self._got):
+                said, most = f"{subject} {words}", CLOSER * error
+                if most < CERTAIN * whole:
+                    break
+        return said
 
     def _factor(self) -> float | None:
         got, truth = self._got * self._shares, self._truth * self._shares

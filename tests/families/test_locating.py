@@ -13,7 +13,9 @@ from harness.fuzzing.run import FuzzSettings, fuzz_target
 from harness.fuzzing.session import open_session
 from harness.fuzzing.target import read_target
 from harness.fuzzing.window_convention import with_window_alone
+from harness.properties.context import CheckContext
 from harness.properties.inputs.large_cases import build_large
+from harness.properties.locating.fitting import ParameterFit
 from harness.properties.locating.readout import MaskReadout
 from harness.spec import rounded
 from harness.spec.large_case import LargeRecipe
@@ -204,3 +206,20 @@ def test_an_option_that_should_be_off_is_not_spelt_as_null(tmp_path, warm):
     binding = bound(tmp_path, passed='"False", "None"')
     write(binding, binding.read_text() + "\noptions = { window = 2 }")
     assert "binding should not set `window`" in own_causes(checked(binding, warm, "formula"))[0].message
+
+
+def test_a_faint_cap_is_not_taken_for_a_factor(tmp_path, warm):
+    target = read_target(str(bound(tmp_path, before(LOGITS, "logits = 50 * np.tanh(logits / 50)"))))
+    with open_session(target, warm=warm) as session:
+        runner = session.runner(session.spec())
+        sizes = {"B": 1, "Hkv": 1, "G": 1, "T": 34, "S": 297, "D": 16, "Dv": 16}
+        said = set()
+        for seed in range(8):
+            recipe = LargeRecipe(sizes, seed, "float32", {"causal": False}, regime="rising")
+            case = build_large(runner.formula, runner.capabilities, recipe)
+            seen = runner.subject.run(case).results
+            coarse = replace(case, dtype="bfloat16")
+            said.add(ParameterFit(CheckContext(runner), coarse, "context", seen).explanation())
+    assert any("softcap of 50" in each for each in said) and not any("times what" in each for each in said), (
+        said
+    )
