@@ -89,6 +89,9 @@ def large_recipes(
             sizes = _fitted(formula, capabilities, drawn, options)
             if step.form == "square" or _reads_the_last_key(formula, sizes, options):
                 break
+        layers = capabilities.arrays & formula.signature.layers
+        if step.heads and any(prod(formula.signature.shape(name, sizes)) > MOST_ELEMENTS for name in layers):
+            continue  # an option, such as `rotary_dim`, has made the heads wide
         is_plain = step.variety == "plain"
         regimes = ("unit", "marked") if is_plain else ("sharp", "unit", "peaked", "marked", "rising", "flat")
         mask: Any = step.only * (step.only in masks) if is_plain else cycle(("mask", group), ["", "", *masks])

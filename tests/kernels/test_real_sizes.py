@@ -2,6 +2,7 @@
 
 import json
 import tracemalloc
+from dataclasses import replace as replace_fields
 
 import numpy as np
 import pytest
@@ -254,3 +255,12 @@ def test_the_calibration_rounds_as_the_dtype_does(dtype):
     random = np.random.RandomState(0)
     values = (random.standard_normal(10_000) * 10 ** random.uniform(-9, 4, 10_000)).astype(np.float32)
     assert (stored(values, JUDGED_AS[dtype]) == rounded(values, dtype)).mean() > 0.99  # all but ties
+
+
+def test_many_heads_make_no_huge_layer_where_an_option_sets_the_width():
+    formula, capabilities, _ = recipes_of("decode")
+    assert "Wq" in capabilities.arrays
+    options = {**capabilities.options, "rope": ("half",), "rotary_dim": (128,), "rope_scaling": (None,)}
+    options = {name: values for name, values in options.items() if name not in formula.signature.mods}
+    capabilities = replace_fields(capabilities, options=options, fixed={"E": "H * D"})
+    assert max(r.sizes["E"] for r in large_recipes(formula, capabilities, "bfloat16", 70, 2, "")) <= 16 * 256
