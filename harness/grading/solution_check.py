@@ -70,8 +70,9 @@ def require_passing(report: Report, assignment_file: str) -> None:
                     f"{assignment_file}: the solution fails its own checks, so no one was graded.",
                     *sections,
                     *filter(None, [report.review and words.sentence(report.review)]),
-                    "Correct the solution, or the binding if it does not describe it. For a check that the "
-                    'course does not ask for, put `checks = { NAME = "waived" }` in the binding.',
+                    "Correct the solution, or the binding if it does not describe it. A variant such as "
+                    "ALiBi goes under [options]: `harness fuzz BINDING` looks for the line to add. For a "
+                    'check that the course does not ask for, put `checks = { NAME = "waived" }` in the binding.',
                 ]
             )
         )
