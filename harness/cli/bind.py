@@ -68,7 +68,7 @@ def command(
 def _is_a_folder(target: str) -> bool:
     """A Hugging Face model's, or the config in one."""
     try:
-        return target.endswith(".json") or Path(target, "config.json").expanduser().is_file()
+        return target.lower().endswith(".json") or Path(target, "config.json").expanduser().is_file()
     except (OSError, RuntimeError):  # no path at all
         return False
 

@@ -75,9 +75,12 @@ def _reach_map(model: ScannedModel, law: Law, finding: ScanFinding) -> ReachMap 
         wider = _found_again(model, law, finding, _cut(model.size, 2, _MAP_LENGTH)) or finding
         with suppress(Exception):  # the finding stands without its picture
             maps = reach_maps(copy(model.tracer), wider.breach) if wider.breach else None
-    if maps is None:
+    if maps is None or maps[0].shape != maps[1].shape:
         return None
-    expected, got = (each[:LONGEST_MAP, :LONGEST_MAP].tolist() for each in maps)
+    # A few tokens past the first difference show its pattern, and leave room for both maps side by side.
+    first = min((max(each) for each in (maps[0] != maps[1]).nonzero().tolist()), default=0)
+    shown = min(max(first + _MAP_LENGTH // 2, _MAP_LENGTH), LONGEST_MAP)
+    expected, got = (each[:shown, :shown].tolist() for each in maps)
     return ReachMap(expected, got) if expected != got else None
 
 

@@ -15,7 +15,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from harness.base.errors import UsageError, nearest
-from harness.base.text import read_text
+from harness.base.text import decode_source, read_bytes
 from harness.scanning.errors import described_with_line
 from harness.scanning.hugging_face.folder import load_folder
 from harness.scanning.state import seeded
@@ -41,7 +41,7 @@ class ScanTarget:
 
 def load_target(text: str, weights: bool | None = None, trust_code: bool = False) -> ScanTarget:
     path = Path(text).expanduser()
-    if path.is_dir() or (path.suffix == ".json" and path.is_file()):
+    if path.is_dir() or (path.suffix.lower() == ".json" and path.is_file()):
         model, notes, loaded = load_folder(path, weights, trust_code)
         return ScanTarget(model, shown=text, absolute=str(path.resolve()), notes=notes, weights=loaded)
     if weights is not None or trust_code:
@@ -129,8 +129,9 @@ def _look_in(*folders: Path) -> None:
 
 def _import_file(file: Path) -> ModuleType:
     """A file in a package is imported as part of it. Any other is run afresh, since it may have changed."""
+    source = decode_source(read_bytes(file))
     # A relative import shows a package that has no __init__.py.
-    level = max(map(len, _RELATIVE_IMPORT.findall(read_text(file))), default=0)
+    level = max(map(len, _RELATIVE_IMPORT.findall(source)), default=0)
     root = file.parents[min(level, len(file.parents) - 1)]
     while (root / "__init__.py").is_file():
         root = root.parent
@@ -141,5 +142,5 @@ def _import_file(file: Path) -> ModuleType:
         return importlib.import_module(".".join(file.relative_to(root).with_suffix("").parts))
     module = sys.modules["scanned_model"] = ModuleType("scanned_model")
     module.__file__ = str(file)
-    exec(compile(file.read_bytes(), file, "exec"), vars(module))
+    exec(compile(source, file, "exec"), vars(module))
     return module

@@ -205,8 +205,15 @@ def test_a_scale_that_cannot_be_read_is_listed_as_not_tested(models):
     assert "the scale of 1, which could not be read" in report.not_tested
 
 
-def test_padding_is_judged_behind_a_class_token(models):
+@pytest.mark.parametrize("shift", [0, -1])
+def test_padding_is_judged_beside_a_class_token(models, shift):
     inputs = models.torch.randn(2, 9, models.WIDTH), models.torch.tensor([9, 4])
-    assert harness.scan(models.Classifier(), *inputs, strict=True).passed
-    report = harness.scan(models.Classifier((True, False, True)), *inputs)
+    assert harness.scan(models.Classifier(shift=shift), *inputs, strict=True).passed
+    report = harness.scan(models.Classifier((True, False, True), shift), *inputs)
     assert (marked(report), len(own_causes(report))) == ({"layers.1": "failed"}, 1)
+
+
+@pytest.mark.parametrize(("span", "shown"), [(2, 8), (20, 24)])
+def test_a_map_ends_soon_after_its_first_difference(models, span, shown):
+    [check] = own_causes(harness.scan(models.stacked(*map(models.BandedAttention, (48, span, 48)))))
+    assert len(check.example.reach.got) == shown

@@ -188,3 +188,10 @@ def test_what_people_save_gets_the_way_to_scan_it(tmp_path, file, target, said):
 def test_shrinking_does_not_mend_heads_that_cannot_be_grouped(tmp_path):
     with pytest.raises(harness.UsageError, match="32 heads cannot share 5"):
         harness.scan(config(tmp_path, model_type="llama", num_attention_heads=32, num_key_value_heads=5))
+
+
+def test_files_are_read_as_windows_saves_them(tmp_path):
+    (file := tmp_path / "model.py").write_text(SOURCE, encoding="utf-16")
+    assert load_target(f"{file}:gpt").model.blocks
+    with pytest.raises(harness.UsageError, match="no `model_type`"):
+        load_target(str(write(tmp_path / "config.JSON", "{}")))

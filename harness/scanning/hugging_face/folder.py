@@ -147,7 +147,7 @@ def _tiny(file: Path, config: Any, trust_code: bool) -> tuple[nn.Module, list[st
         return first
     raise UsageError(
         f"No small model that runs can be built from {file}: {problems[0]}. "
-        "Build one yourself in a function, and scan that: file.py:make."
+        "Check the config's values, or build the model in a function and scan that: file.py:make."
     )
 
 

@@ -85,11 +85,11 @@ def _weighs_padding(model: ScannedModel, contrast: Contrast, path: str) -> bool:
     batch, queries = contrast.reference, model.tracer.stream_of(path)
     real = batch.streams[contrast.stream].real
     axes = model.tracer.axes.get(Site(path, 0))
-    prefix = axes.prefix if axes and queries == contrast.stream else 0
+    own = axes.own if axes and queries == contrast.stream else slice(None)
     for each in recorded(model.interface, batch).computations:
         with suppress(ReplayError):
             weights = each.tensor("weights") if each.layer == path else None
-            weights = None if weights is None else weights[:, :, prefix:, prefix:]
+            weights = None if weights is None else weights[:, :, own, own]
             if weights is None or (len(weights), weights.shape[-1]) != real.shape:
                 continue
             stray = weights.nan_to_num(0).abs().amax(1) * ~real[:, None]

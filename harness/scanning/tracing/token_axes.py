@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -24,6 +24,7 @@ class TokenAxes:
     stream: int | None = None
     prefix: int = 0  # tokens that the model puts in front, such as a class token
     whole: Whole = Whole.POOLED  # from which on it is compared, if it has no axis of tokens
+    suffix: int = 0  # tokens that the model puts at the end
 
     def arranged(self, tensor: Tensor, batch: Batch) -> Tensor | None:
         """A view with the axes [rows, tokens, ...]. None if this call laid it out otherwise."""
@@ -31,14 +32,21 @@ class TokenAxes:
             return None
         if self.tokens is None or self.stream is None:
             return tensor.movedim(self.rows, 0)[:, None]
-        if tensor.shape[self.tokens] != self.prefix + batch.streams[self.stream].length:
+        if tensor.shape[self.tokens] != self.prefix + batch.streams[self.stream].length + self.suffix:
             return None
-        return tensor.movedim((self.rows, self.tokens), (0, 1))[:, self.prefix :]
+        return tensor.movedim((self.rows, self.tokens), (0, 1))[:, self.own]
 
-    def in_front(self, tensor: Tensor) -> Tensor:
-        """A view of the tokens that the model puts in front, as [rows, tokens, ...]."""
-        assert self.tokens is not None
-        return tensor.movedim((self.rows, self.tokens), (0, 1))[:, : self.prefix]
+    @property
+    def own(self) -> slice:
+        """Where the input's tokens lie among those that the model adds."""
+        return slice(self.prefix, -self.suffix or None)
+
+    def added(self, tensor: Tensor) -> list[Tensor]:
+        """Views of the tokens that the model adds, as [rows, tokens, ...]."""
+        if self.tokens is None or not (self.prefix or self.suffix):
+            return []
+        tokens = tensor.movedim((self.rows, self.tokens), (0, 1))
+        return [tokens[:, : self.prefix], tokens[:, tokens.shape[1] - self.suffix :]]
 
     def labels(self, batch: Batch) -> Tensor:
         if self.stream is None:
@@ -76,7 +84,32 @@ def find_axes(
         found = _axes(shape, by_rows.get(site), by_length.get(site), size, cuts)
         is_mask = found and site.argument is not None and found.tokens == len(shape) - 1
         axes[site] = None if is_mask else found
-    return axes
+    return _with_suffixes(interface, size, axes)
+
+
+def _with_suffixes(
+    interface: ModelInterface, size: BatchSize, axes: dict[Site, TokenAxes | None]
+) -> dict[Site, TokenAxes | None]:
+    """Added tokens are taken to stand in front, unless a change to the last token shows earlier than that."""
+    site, first = next(((s, each) for s, each in axes.items() if each and each.prefix), (None, None))
+    if site is None or first is None or first.stream is None or first.tokens is None:
+        return axes
+    batch, seen = interface.draw(size), []
+    tokens = batch.streams[first.stream]
+    last = (torch.arange(tokens.length) == tokens.length - 1).expand_as(tokens.real)
+    other = batch.having(first.stream, tokens.changed(last, interface.unlike(batch).streams[first.stream]))
+    for each in (batch, other):
+        watch(interface, each, [site.module], lambda at, x, _: seen.append(x.clone()) if at == site else None)
+    if len(seen) != 2 or seen[0].shape != seen[1].shape:
+        return axes
+    moved = (seen[0] != seen[1]).movedim(first.tokens, 0).flatten(1).any(1).tolist()
+    if sum(moved) != 1 or (suffix := moved[::-1].index(True)) > first.prefix:
+        return axes
+    return axes | {
+        at: replace(each, prefix=each.prefix - suffix, suffix=suffix)
+        for at, each in axes.items()
+        if each and (each.stream, each.prefix) == (first.stream, first.prefix)
+    }
 
 
 def _axes(

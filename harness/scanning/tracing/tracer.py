@@ -116,8 +116,9 @@ class ModuleTracer:
             view = axes.arranged(copy := tensor.clone(), fed)
             assert view is not None
             view[rows, tokens] = expected
-            if axes.prefix:  # or a class token would carry the fault into later layers
-                axes.in_front(copy)[rows] = axes.in_front(reference[site])[fed.rows[rows]]
+            # Or a class token would carry the fault into later layers.
+            for own, right in zip(axes.added(copy), axes.added(reference[site]), strict=True):
+                own[rows] = right[fed.rows[rows]]
             return copy
 
         inputs = any(site.argument is not None for site in sites)

@@ -35,7 +35,7 @@ class Source:
             return replace(
                 load_target(str(path / "config.json") if is_folder else self.target), shown=self.target
             )
-        if path.is_dir() or path.suffix == ".json":
+        if path.is_dir() or path.suffix.lower() == ".json":
             raise UsageError(f"{self.target} is built from its config. Leave out --init and --inputs.")
         if path.suffix == ".py":
             raise UsageError(f"Name the class in {self.target}, as in {self.target}:Attention.")
