@@ -72,7 +72,8 @@ def require_passing(report: Report, assignment_file: str) -> None:
                     *filter(None, [report.review and words.sentence(report.review)]),
                     "Correct the solution, or the binding if it does not describe it. A variant such as "
                     "ALiBi goes under [options]: `harness fuzz BINDING` looks for the line to add. For a "
-                    'check that the course does not ask for, put `checks = { NAME = "waived" }` in the binding.',
+                    'check that the course does not ask for, put `checks = { NAME = "waived" }` in the '
+                    "binding.",
                 ]
             )
         )
