@@ -28,7 +28,9 @@ def is_only_rounding(
     if fits_the_shift and key == Gradient("keys"):  # which widened only the row of each query's top key
         return True
     is_widespread = allowance.is_exceeded_by_most(got) or (allowance.beside_a_kernel(got) or 0) > _COARSE
-    if not fits_the_shift and (allowance.share(got) > COARSEST or not is_widespread):
+    # Under autograd, a tiled softmax sends each tile's rounding to the one key that held the maximum then.
+    may_be_rounding = is_widespread or isinstance(key, Gradient)
+    if not fits_the_shift and (allowance.share(got) > COARSEST or not may_be_rounding):
         return False
     # Only the rows that are beyond it count, or the noise in the others would hide a fault in a few.
     beyond = allowance.row_shares(got) > 1
