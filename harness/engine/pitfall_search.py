@@ -149,8 +149,10 @@ class PitfallSearch:
         # But a habit of right code, such as a finite fill, may show once another fault is there.
         habits = [variant for variant in unused if variant.mutant.tier == "stretch" and self.guess]
         pairs = likely_pairs(self._views, self.guess, tried, [*self._stages.values()], common)
+        siblings = [variant for variant in common if self.guess and variant.mutant is self.guess[-1].mutant]
         return (
-            self._extend(habits + common, fits, ())
+            self._replace_the_last(siblings, tried)
+            or self._extend(habits + common, fits, ())
             or self._replace_the_last(common, tried)
             or self._extend([], fits, pairs)
         )

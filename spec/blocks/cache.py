@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from harness.spec import Capabilities, Case, Scalar
+from harness.spec import Capabilities, Case, Scalar, Signature
 from harness.spec.block import Block, Options, Probe, Random, Sizes, Slot
 from harness.spec.blocks.rotary import longest
 
@@ -28,6 +28,9 @@ class Cache(Block):
     variables: tuple[str, ...] = ("offset", "visible")
     # Long enough for calls after an eviction, which tell a window that only evicts from none.
     probes = (Probe("window", sizes={"S": 16}, options={"window": bool}),)
+
+    def is_on(self, signature: Signature, case: Case) -> bool:
+        return True
 
     def fit(self, sizes: Sizes, options: Options, capabilities: Capabilities) -> Sizes:
         length = sizes["S"]
