@@ -44,5 +44,5 @@ def test_an_error_of_that_size_which_comes_again_is_one(benchmark, monkeypatch):
         return right(q, k, *rest)
 
     monkeypatch.setitem(benchmark.KERNELS, KERNEL, wrong)
-    with pytest.raises(Violation, match="gradient of keys.* S=256"):
+    with pytest.raises(Violation, match=r"gradient of keys.* S=256"):
         worst_error(benchmark)
