@@ -49,6 +49,8 @@ def prepared(ctx: CheckContext, case: Case) -> KeyGroups:
     groups = KeyGroups(case, ctx.capabilities)
     if case.sizes[SOURCE] >= _LONG:
         case = unmasked(case)  # a mask could hide the far keys, which are all that a long case is for
+        if None in ctx.capabilities.options.get("window", ()):
+            case = case.with_options(window=None)
         case = cut(cut(case, BATCH, 1), SOURCE, min(_LONGEST, groups.count * groups.size))
         case = cut(case, QUERIES, case.sizes[SOURCE] if case.option("causal") else 8)
     else:

@@ -151,10 +151,11 @@ def dropout_rate(ctx: CheckContext, case: Case) -> None:
     claim="In training mode, the gradients are those of the formula with the forward pass's mask.",
     why="With any other mask the gradients are those of another function, and eval mode cannot show it.",
     hint="Keep the forward pass's mask. Multiply by it, with its scale, in both d_values and d_weights.",
-    inputs=replace(_INPUTS, gradients="yes"),
+    # Several long cases, since a window or causality may hide the far keys of one.
+    inputs=replace(_INPUTS, gradients="yes", shapes=("small", "long")),
     needs=(*_NEEDS, Feature.GRADIENTS),
     explained_by=("dropout", "gradients"),
-    trials=4,
+    trials=8,
 )
 def dropout_gradients(ctx: CheckContext, case: Case) -> None:
     run = training_run(ctx, prepared(ctx, case))
