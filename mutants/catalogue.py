@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -91,7 +92,7 @@ def load_catalogue(family: Family, folders: Sequence[Path | str] = ()) -> Catalo
     mutants: dict[str, Mutant] = {}
     files: dict[str, Path] = {}
     for path in dict.fromkeys(file for folder in (*built_in, *folders) for file in mutant_files(folder)):
-        mutant = read_mutant(path, family.name)
+        mutant = (_read_built_in if path.parent in built_in else read_mutant)(path, family.name)
         if mutant.family not in ("", family.name) or family.name in mutant.not_in:
             continue
         # A shared mutant gives way, since it may have reached the family after an instructor chose that id.
@@ -109,6 +110,9 @@ def read_mutant(path: Path, family_name: str = "") -> Mutant:
     if reason := why_not_an_id(mutant.id):
         raise UsageError(f"{path}: {reason}")
     return mutant
+
+
+_read_built_in = cache(read_mutant)
 
 
 def in_order(mutants: Iterable[Mutant]) -> tuple[Mutant, ...]:

@@ -49,7 +49,8 @@ class Case:
 
     def option(self, name: str, default: Scalar = None) -> Any:
         """An option may be an expression over the sizes, so that it follows them as they shrink."""
-        return evaluate(self.options.get(name, default), self.sizes)
+        value = self.options.get(name, default)
+        return evaluate(value, self.sizes) if isinstance(value, str) else value
 
     def with_arrays(self, changed: Mapping[str, Array]) -> Case:
         return replace(self, arrays={**self.arrays, **changed})

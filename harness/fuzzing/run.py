@@ -75,7 +75,9 @@ def fuzz_target(
     with open_session(target, settings.device, warm, timer) as session:
         with ThreadPoolExecutor(1) as meanwhile:
             meanwhile.submit(import_module, "harness.engine.live_cases")  # while the worker imports the code
+            if_there_is_time = meanwhile.submit(load_catalogue, family)
             spec = session.spec()
+            if_there_is_time.cancel()
         checks = family.checks_for(spec, graded=False, large=settings.max_length != 0)
         progress(0, len(checks), f"seed {seed}")
         run = adapted(session, spec, settings.dtypes)
