@@ -24,6 +24,7 @@ from harness.spec import Capabilities
 DEFAULT_EXAMPLES = 40
 FULL_SHARE = 50  # a check with this many trials gets all the examples, and others in proportion
 LEAST_SHARE = 0.2
+IN_TURN = 0.55  # of the examples. By default that is each kind of case twice
 ROUND = 200  # Hypothesis remembers what it has tried, so a long search starts afresh this often
 COMPILATIONS = 8  # after which a check with a full share stops
 FAILED = 10.0  # radii, as a score
@@ -80,8 +81,9 @@ class LiveCases:
             except Exception as error:
                 raise _Stop from error
 
-        # Each kind of case comes once before the search is left to itself.
-        kinds = int(min(left, max(len(ALL_SHAPES), len(check.inputs.scenarios))))
+        # Each kind of case comes before the search is left to itself. These trials overlap, and so cost less.
+        share_in_turn = min(left, DEFAULT_EXAMPLES) * IN_TURN
+        kinds = int(min(left, max(len(ALL_SHAPES), len(check.inputs.scenarios), share_in_turn)))
         drawn = draw_recipes(builder, capabilities, check.inputs, kinds, f"{self.seed} {check.id}")
         in_lanes(run, takewhile(may_go_on, drawn), check.interleaved)
         try:
