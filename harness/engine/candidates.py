@@ -23,11 +23,14 @@ class Candidates:
         """
         has_its_own = not widely and any(variant.mutant.stage == stage for variant in self._variants)
 
+        blocks = {*filter(None, self._blocks.values())}
+        turned_on = {block for block in blocks if any(block.is_on(self._signature, case) for case in cases)}
+
         def may_show(variant: Variant) -> bool:
             block, only = self._blocks[variant.mutant.id], variant.mutant.stage
             if only != stage and (only or (block and has_its_own)):
                 return False
-            return not block or any(block.is_on(self._signature, case) for case in cases)
+            return not block or block in turned_on
 
         def is_foreign(variant: Variant) -> bool:
             block = self._blocks[variant.mutant.id]
